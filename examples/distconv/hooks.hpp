@@ -1,0 +1,39 @@
+// The trainer's callback interface, shaped like LBANN's. By default nothing happens.
+#pragma once
+
+#include "layers.hpp"
+
+namespace distconv {
+
+class Hooks {
+ public:
+  Hooks() = default;
+  Hooks(const Hooks&) = delete;
+  Hooks& operator=(const Hooks&) = delete;
+  virtual ~Hooks() = default;
+
+  virtual void on_setup_begin() {}
+  virtual void on_setup_begin(const Layer& /*layer*/) {}
+  virtual void on_setup_end(const Layer& /*layer*/) {}
+  virtual void on_setup_end() {}
+
+  virtual void on_forward_prop_begin() {}
+  virtual void on_forward_prop_begin(const Layer& /*layer*/) {}
+  virtual void on_forward_prop_end(const Layer& /*layer*/, const Tensor& /*output*/) {}
+  virtual void on_forward_prop_end() {}
+
+  virtual void on_backward_prop_begin() {}
+  virtual void on_backward_prop_begin(const Layer& /*layer*/) {}
+  virtual void on_backward_prop_end(const Layer& /*layer*/) {}
+  virtual void on_backward_prop_end() {}
+
+  virtual void on_optimize_begin() {}
+  virtual void on_optimize_begin(const Layer& /*layer*/) {}
+  virtual void on_optimize_end(const Layer& /*layer*/) {}
+  virtual void on_optimize_end() {}
+
+  virtual void on_batch_end() {}
+  virtual void on_epoch_end() {}
+};
+
+}  // namespace distconv

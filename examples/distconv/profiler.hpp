@@ -1,0 +1,58 @@
+// All that the trainer needs to adopt layermem. No byte is reported here: the malloc source measures them.
+#pragma once
+
+#include "hooks.hpp"
+
+#include <layermem/training.hpp>
+
+namespace distconv {
+
+class Profiler : public Hooks {
+ public:
+  void on_setup_begin() override { callback_.on_setup_begin(); }
+  void on_setup_begin(const Layer& l) override { callback_.on_setup_begin(l.name, l.type); }
+  void on_setup_end(const Layer& l) override {
+    if (const Weights& w = l.weights; w.outputs != 0) {
+      callback_.describe_weights(l.name, {{l.name.c_str(), w.values.data(), {w.outputs, w.inputs + 1}},
+                                          w.values.bytes(),
+                                          {w.gradient.data(), w.gradient.bytes()}});
+    }
+    callback_.on_setup_end(l.name);
+  }
+  void on_setup_end() override { callback_.on_setup_end(); }
+  void on_forward_prop_begin() override { callback_.on_forward_prop_begin(); }
+  void on_forward_prop_begin(const Layer& l) override { callback_.on_forward_prop_begin(l.name); }
+  void on_forward_prop_end(const Layer& l, const Tensor& output) override {
+    if (l.input_with_halo) describe(l, "in", *l.input_with_halo);
+    describe(l, "out", output);
+    if (const Buffer* b = l.exchange_buffer())
+      callback_.declare_buffer(l.name, {b->data(), b->bytes()}, layermem::Role::communication);
+    callback_.on_forward_prop_end(l.name);
+  }
+  void on_forward_prop_end() override { callback_.on_forward_prop_end(); }
+  void on_backward_prop_begin() override { callback_.on_backward_prop_begin(); }
+  void on_backward_prop_begin(const Layer& l) override { callback_.on_backward_prop_begin(l.name); }
+  void on_backward_prop_end(const Layer& l) override { callback_.on_backward_prop_end(l.name); }
+  void on_backward_prop_end() override { callback_.on_backward_prop_end(); }
+  void on_optimize_begin() override { callback_.on_optimize_begin(); }
+  void on_optimize_begin(const Layer& l) override { callback_.on_optimize_begin(l.name); }
+  void on_optimize_end(const Layer& l) override { callback_.on_optimize_end(l.name); }
+  void on_optimize_end() override { callback_.on_optimize_end(); }
+  void on_batch_end() override { callback_.on_batch_end(); }
+  void on_epoch_end() override { callback_.on_epoch_end(); }
+
+ private:
+  void describe(const Layer& l, const char* name, const Tensor& t) {
+    const auto shape = [&](Extents e) { return layermem::Shape{t.layout.batch, t.layout.channels, e[0], e[1], e[2]}; };
+    callback_.describe_tensor(l.name, {.name = name,
+                                       .address = t.values.data(),
+                                       .global_shape = shape(t.layout.volume),
+                                       .local_shape = shape(t.layout.local().extents()),
+                                       .stored_shape = shape(t.stored.extents()),
+                                       .border_copy = l.copies_at_border});
+  }
+
+  layermem::training::Callback callback_;
+};
+
+}  // namespace distconv

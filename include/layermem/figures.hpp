@@ -1,0 +1,178 @@
+// What a profile says, as plain values. docs/accounting.md defines each figure.
+#pragma once
+
+#include <layermem/layermem.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <numeric>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace layermem {
+
+using Bytes = std::int64_t;
+
+enum class Phase : std::uint8_t {
+  setup = LAYERMEM_SETUP,
+  forward = LAYERMEM_FORWARD,
+  backward = LAYERMEM_BACKWARD,
+  optimizer = LAYERMEM_OPTIMIZER,
+  recompute = LAYERMEM_RECOMPUTE,
+};
+
+enum class Role : std::uint8_t {
+  weight = LAYERMEM_WEIGHT,
+  gradient = LAYERMEM_GRADIENT,
+  optimizer_state = LAYERMEM_OPTIMIZER_STATE,
+  activation = LAYERMEM_ACTIVATION,
+  activation_gradient = LAYERMEM_ACTIVATION_GRADIENT,
+  workspace = LAYERMEM_WORKSPACE,
+  communication = LAYERMEM_COMMUNICATION,
+  other = LAYERMEM_OTHER,
+  undecided = LAYERMEM_UNDECIDED,
+};
+
+enum class State : std::uint8_t { running, finished, died };
+
+inline constexpr std::array phases{Phase::setup, Phase::forward, Phase::backward, Phase::optimizer, Phase::recompute};
+inline constexpr std::array roles{
+    Role::weight,    Role::gradient,      Role::optimizer_state, Role::activation, Role::activation_gradient,
+    Role::workspace, Role::communication, Role::other,           Role::undecided};
+
+constexpr const char* name_of(Phase phase) {
+  constexpr std::array names{"setup", "forward", "backward", "optimizer", "recompute"};
+  return names.at(static_cast<std::size_t>(phase));
+}
+
+constexpr const char* name_of(Role role) {
+  constexpr std::array names{"weight",    "gradient",      "optimizer_state", "activation", "activation_gradient",
+                             "workspace", "communication", "other",           "undecided"};
+  return names.at(static_cast<std::size_t>(role));
+}
+
+constexpr const char* name_of(State state) {
+  constexpr std::array names{"running", "finished", "died"};
+  return names.at(static_cast<std::size_t>(state));
+}
+
+/// An array that is indexed by an enumeration.
+template <class Key, class Value, std::size_t Size>
+struct EnumArray {
+  std::array<Value, Size> values{};
+
+  Value& operator[](Key key) { return values[static_cast<std::size_t>(key)]; }
+  const Value& operator[](Key key) const { return values[static_cast<std::size_t>(key)]; }
+};
+
+using ByRole = EnumArray<Role, Bytes, roles.size()>;
+
+inline Bytes total(const ByRole& bytes) { return std::accumulate(bytes.values.begin(), bytes.values.end(), Bytes{0}); }
+
+/// A place in the run. There is no phase outside calls.
+struct Moment {
+  std::uint64_t step = 0;
+  std::string layer;
+  std::optional<Phase> phase;
+};
+
+struct PhaseFigures {
+  std::uint64_t calls = 0;
+  Bytes workspace_bytes = 0;          ///< The most workspace that one call held.
+  Bytes retained_bytes = 0;           ///< The most that one call allocated and left live.
+  Bytes rise_bytes = 0;               ///< The highest rise of the space during one call, children included.
+  Bytes first_step_growth_bytes = 0;  ///< The net change over the calls of step 1, children left out.
+};
+
+struct TensorFigures {
+  std::string name;
+  Role role{};
+  std::string dtype;
+  Bytes bytes = 0;
+  Bytes halo_bytes = 0;  ///< Part of `bytes`.
+  std::vector<std::int64_t> global_shape, local_shape, stored_shape;
+  bool border_copy = false;
+  bool measured = false;  ///< Whether a source saw all of its bytes.
+  std::string owner;      ///< The layer that is charged for it, if that is another one.
+};
+
+struct LayerFigures {
+  std::string name, type;
+  ByRole at_peak, max, live;
+  Bytes max_bytes = 0;  ///< The most that it held at once, over all roles.
+  ByRole subtree_max;   ///< `max` and `max_bytes` with descendants; zero for a layer that has none.
+  Bytes subtree_max_bytes = 0;
+  EnumArray<Phase, PhaseFigures, layermem::phases.size()> phases;
+  std::vector<TensorFigures> tensors;
+};
+
+/// `count` consecutive steps: the highest of their peaks, and what was live after the last.
+struct StepFigures {
+  std::uint64_t first = 0, count = 0;
+  Bytes peak_bytes = 0, live_bytes = 0;
+};
+
+struct Mark {
+  std::string name;
+  std::uint64_t ordinal = 0;  ///< 1 for the first mark of this name.
+  std::uint64_t step = 0;
+  Bytes live_bytes = 0;
+};
+
+/// The three levels at one moment.
+struct Reading {
+  std::uint64_t step = 0;
+  Bytes used_bytes = 0, cached_bytes = 0, charged_bytes = 0;
+
+  /// Nothing where less is charged than is known, as when requested pages are not resident.
+  [[nodiscard]] std::optional<Bytes> untracked_bytes() const {
+    const Bytes rest = charged_bytes - used_bytes - cached_bytes;
+    return rest < 0 ? std::nullopt : std::optional(rest);
+  }
+};
+
+struct PoolFigures {
+  Bytes reserved_bytes = 0, reserved_peak_bytes = 0, cached_bytes = 0, cached_at_peak_bytes = 0;
+};
+
+struct SpaceFigures {
+  std::string name;
+  std::vector<std::string> sources;
+  Bytes min_block_bytes = 0;
+  Bytes peak_bytes = 0, live_bytes = 0;
+  std::optional<Moment> peak_at;
+  std::optional<PoolFigures> pools;  ///< Only if there was a segment.
+  std::optional<Reading> reading;    ///< The one with the highest charge.
+  std::vector<LayerFigures> layers;
+  std::vector<StepFigures> series;
+  std::vector<Mark> marks;
+};
+
+struct Failure {
+  std::string space;
+  Bytes bytes = 0, live_bytes = 0;
+  Moment at;
+};
+
+struct Quality {
+  std::uint64_t dropped_events = 0, unknown_frees = 0, unbalanced_calls = 0, split_steps = 0;
+  std::uint64_t missed_frees = 0, unseen_declarations = 0;
+};
+
+struct RankFigures {
+  int rank = 0, world_size = 0;
+  std::string program, host, target;
+  std::map<std::string, std::string> tags;
+  std::uint64_t steps = 0;
+  State state{};
+  std::optional<Moment> open_call;
+  std::vector<Failure> failures;  ///< The latest 16.
+  Quality quality;
+  std::vector<SpaceFigures> spaces;
+  std::vector<std::string> notices;
+};
+
+}  // namespace layermem

@@ -1,0 +1,110 @@
+/* layermem's C API. docs/accounting.md defines the words used here.
+ *
+ * Every function may be called from any thread, and is harmless before start and after stop. Addresses are never
+ * dereferenced, and strings are copied. */
+#ifndef LAYERMEM_LAYERMEM_H
+#define LAYERMEM_LAYERMEM_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#define LAYERMEM_API __attribute__((visibility("default")))
+
+#ifdef __cplusplus
+#define LAYERMEM_ENUM enum : int /* so that any int that a C caller passes is a valid value */
+extern "C" {
+#else
+#define LAYERMEM_ENUM enum
+#endif
+
+/* Where bytes live. Each space has its own peak. */
+typedef uint32_t layermem_space;
+#define LAYERMEM_HOST 0U
+#define LAYERMEM_PINNED 1U
+#define LAYERMEM_MANAGED 2U
+#define LAYERMEM_CUDA(n) (3U + (layermem_space)(n))
+
+typedef LAYERMEM_ENUM{
+    LAYERMEM_SETUP, LAYERMEM_FORWARD, LAYERMEM_BACKWARD, LAYERMEM_OPTIMIZER, LAYERMEM_RECOMPUTE,
+} layermem_phase;
+
+typedef LAYERMEM_ENUM{
+    LAYERMEM_WEIGHT,
+    LAYERMEM_GRADIENT,
+    LAYERMEM_OPTIMIZER_STATE,
+    LAYERMEM_ACTIVATION,
+    LAYERMEM_ACTIVATION_GRADIENT,
+    LAYERMEM_WORKSPACE,
+    LAYERMEM_COMMUNICATION,
+    LAYERMEM_OTHER,
+    LAYERMEM_UNDECIDED,
+} layermem_role;
+
+/* Names one call, from layermem_enter to layermem_exit. */
+typedef uint64_t layermem_call;
+
+/* Starts recording into a subdirectory of `directory` (NULL: LAYERMEM_OUTPUT, else ./layermem-out), or joins the
+ * recording that is already on. Returns 0, or prints one line to standard error and returns -1. */
+LAYERMEM_API int layermem_start(const char* directory);
+/* Finishes the profile; a normal exit does so too. Returns 0, or -1 if the profile could not be written in full. */
+LAYERMEM_API int layermem_stop(void);
+
+/* The same name gives the same id, for the life of the process. Dots in the name give the tree. `type` may be NULL. */
+LAYERMEM_API uint32_t layermem_layer(const char* name, const char* type);
+LAYERMEM_API layermem_call layermem_enter(uint32_t layer, layermem_phase phase);
+/* Also closes any deeper call left open. */
+LAYERMEM_API void layermem_exit(layermem_call call);
+LAYERMEM_API void layermem_end_step(void);
+
+/* For a framework's allocator: report a block after it is had, and its free before it is released. */
+LAYERMEM_API void layermem_on_alloc(layermem_space space, const void* address, size_t bytes);
+LAYERMEM_API void layermem_on_free(layermem_space space, const void* address);
+LAYERMEM_API void layermem_on_failure(layermem_space space, size_t bytes);
+
+/* For a pool: a segment is reserved, not used, and what no block fills is cached. Report it before its blocks.
+ * Freeing a range of segments, whole or in part, ends the blocks in it. */
+LAYERMEM_API void layermem_on_segment_alloc(layermem_space space, const void* address, size_t bytes);
+LAYERMEM_API void layermem_on_segment_free(layermem_space space, const void* address, size_t bytes);
+
+/* Gives a range of measured bytes an owner and a role, until its block is freed. */
+LAYERMEM_API void layermem_declare(layermem_space space, const void* address, size_t bytes, uint32_t layer,
+                                   layermem_role role);
+
+#define LAYERMEM_MAX_DIMENSIONS 16
+
+/* A tensor, or one rank's shard of it. Shapes are in N, C, D, H, W order. */
+typedef struct layermem_tensor {
+  size_t size;      /* sizeof(layermem_tensor) */
+  const char* name; /* within the layer, such as "in" or "out" */
+  layermem_role role;
+  layermem_space space;
+  const void* address;
+  const char* dtype;    /* such as "float32" */
+  size_t element_bytes; /* 0: from the first number in dtype, which is taken as bits */
+  size_t dimensions;
+  const int64_t* global_shape;
+  const int64_t* local_shape;  /* NULL: as global */
+  const int64_t* stored_shape; /* local with halo. NULL: as local */
+  int border_copy;             /* made at the border between a sharded and an unsharded layer */
+} layermem_tensor;
+
+/* Moves no owner. A layer keeps the largest description of each name and role. */
+LAYERMEM_API void layermem_describe(uint32_t layer, const layermem_tensor* tensor);
+
+/* Notes the bytes in use at this moment under `name`. */
+LAYERMEM_API void layermem_mark(const char* name);
+
+/* These two also hold when called before start. The rank overrides the launcher's variables. */
+LAYERMEM_API void layermem_set_rank(int rank, int world_size);
+LAYERMEM_API void layermem_tag(const char* key, const char* value);
+
+/* Between these, the calling thread's allocations and frees are not recorded: for an adapter's own memory, which must
+ * be both allocated and freed in a pause. Pauses nest. */
+LAYERMEM_API void layermem_pause(void);
+LAYERMEM_API void layermem_resume(void);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,78 @@
+// Reports as values: read from files or taken from this process, merged, and rendered.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace layermem {
+
+/// Bad input or a failed file operation. The message names the thing and the cause, on one line.
+class LAYERMEM_API Error : public std::runtime_error {
+ public:
+  using std::runtime_error::runtime_error;
+};
+
+/// The options of `layermem report`; see docs/command-line.md.
+struct ReportOptions {
+  std::optional<int> rank;
+  std::string space;  ///< Empty: all.
+  int depth = 0;      ///< 0: no roll-up.
+  int top = 12;       ///< 0: all rows.
+  std::string sort;   ///< Empty: by total in tables, and in the model's order in data.
+  bool color = false;
+  bool brief = false;  ///< Keep only what text and Markdown need, which is far less with many ranks.
+};
+
+struct Finding {
+  std::string kind;
+  int rank = 0;
+  std::string space, layer;
+  Bytes bytes = 0;
+  std::string message;
+};
+
+/// The memory that a report holds is layermem's own, and is not counted as the job's. Functions throw Error.
+class LAYERMEM_API Report {
+ public:
+  /// `path` is an output directory (its newest run is read), one run's subdirectory, or one profile.
+  static Report load(const std::filesystem::path& path, const ReportOptions& options = {});
+  /// This process so far, or its last recording if that has stopped. With neither, it is a missing rank.
+  static Report current(const ReportOptions& options = {});
+  static Report deserialize(std::string_view bytes);
+
+  Report(const Report& other);
+  Report(Report&& other) noexcept;
+  Report& operator=(const Report& other);
+  Report& operator=(Report&& other) noexcept;
+  ~Report();
+
+  /// Adds other ranks, taken with the same options. The order of merging does not change the result. A rank that
+  /// both have is reported as a warning.
+  void merge(Report other);
+  [[nodiscard]] std::string serialize() const;
+
+  /// In order of rank. In a brief report they have no spaces.
+  [[nodiscard]] const std::vector<RankFigures>& ranks() const;
+  [[nodiscard]] std::vector<Finding> findings() const;
+  /// Sentences that name the ranks that are missing, dead or still running, and the files that were left out.
+  [[nodiscard]] std::vector<std::string> warnings() const;
+  /// `format` is text, json, csv, markdown or lbann.
+  [[nodiscard]] std::string render(std::string_view format = "text") const;
+
+ private:
+  struct Data;
+  explicit Report(std::unique_ptr<Data> data);
+  std::unique_ptr<Data> data_;
+};
+
+/// Whether a brief report is enough for `format`. Throws Error if there is no such format.
+LAYERMEM_API bool is_brief_format(std::string_view format);
+
+}  // namespace layermem

@@ -1,0 +1,70 @@
+find_package(Threads REQUIRED)
+find_package(absl REQUIRED)
+find_package(nlohmann_json 3.9 REQUIRED)
+find_package(CLI11 2 REQUIRED)
+find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
+find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+
+set(public_headers include callbacks/pmr callbacks/training)
+list(TRANSFORM public_headers PREPEND ${PROJECT_SOURCE_DIR}/)
+
+# A shared library `layermem::<name>` that exports only what its version script lists.
+function(add_public_library target name exports)
+  add_library(${target} SHARED ${ARGN})
+  add_library(layermem::${name} ALIAS ${target})
+  set_target_properties(${target} PROPERTIES
+    EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION 0 INSTALL_RPATH $ORIGIN LINK_DEPENDS ${exports})
+  # Hooks run until the process ends, so the library is never unloaded; and lazy binding would run inside malloc.
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--as-needed,-z,nodelete,-z,now)
+endfunction()
+
+add_library(layermem_support STATIC support/launcher.cpp support/sizes.cpp support/text.cpp support/variables.cpp)
+target_include_directories(layermem_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
+
+# The pipeline, from the journal to the renderers. Tests link it too.
+add_library(layermem_pipeline STATIC
+  journal/ring.cpp
+  ledger/books.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp ledger/kept_step.cpp ledger/ledger.cpp
+  ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp
+  profile/file.cpp profile/format.cpp profile/reader.cpp profile/run.cpp profile/writer.cpp
+  analysis/layers.cpp analysis/load.cpp analysis/merged.cpp
+  analysis/findings/halo.cpp analysis/findings/imbalance.cpp analysis/findings/workspace.cpp
+  render/csv.cpp render/formats.cpp render/json.cpp render/lbann.cpp render/markdown.cpp render/notes.cpp
+  render/page.cpp render/peak_table.cpp render/tables.cpp render/text.cpp)
+target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+target_link_libraries(layermem_pipeline
+  PUBLIC layermem_support absl::btree absl::flat_hash_map Threads::Threads
+  PRIVATE absl::cleanup nlohmann_json::nlohmann_json)
+
+add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
+  api/control.cpp api/hooks.cpp api/notes.cpp api/report.cpp
+  recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp recorder/registry.cpp recorder/session.cpp)
+target_include_directories(layermem PUBLIC
+  "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+target_compile_features(layermem INTERFACE cxx_std_17)
+target_link_libraries(layermem PRIVATE layermem_pipeline ${CMAKE_DL_LIBS})
+
+add_public_library(layermem_malloc malloc ${CMAKE_CURRENT_SOURCE_DIR}/sources/malloc/exports.map
+  sources/malloc/malloc.cpp sources/malloc/mmap.cpp sources/malloc/new.cpp)
+target_include_directories(layermem_malloc PRIVATE .)
+# The sanitizers' runtimes call malloc and mmap before they can check anything.
+target_compile_options(layermem_malloc PRIVATE -fno-builtin -fno-plt -fno-sanitize=address,thread)
+target_link_libraries(layermem_malloc PUBLIC layermem PRIVATE ${CMAKE_DL_LIBS})
+# Keeps the library in a program that does not call malloc itself.
+target_link_options(layermem_malloc INTERFACE LINKER:--no-as-needed)
+
+if(TARGET MPI::MPI_CXX)
+  add_public_library(layermem_mpi mpi ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map mpi/report.cpp)
+  target_include_directories(layermem_mpi PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/mpi>)
+  # The installed package adds the MPI of whichever language its user has enabled.
+  target_link_libraries(layermem_mpi PUBLIC layermem $<BUILD_INTERFACE:MPI::MPI_CXX>)
+endif()
+
+add_executable(layermem_cli cli/child.cpp cli/main.cpp cli/report.cpp cli/run.cpp)
+file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set_target_properties(layermem_cli PROPERTIES OUTPUT_NAME layermem EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
+target_compile_definitions(layermem_cli PRIVATE
+  LAYERMEM_VERSION="${PROJECT_VERSION}" LAYERMEM_MALLOC_LIBRARY="$<TARGET_SONAME_FILE_NAME:layermem_malloc>")
+target_link_libraries(layermem_cli PRIVATE layermem layermem_support CLI11::CLI11 ${CMAKE_DL_LIBS})
+add_dependencies(layermem_cli layermem_malloc)

@@ -1,0 +1,24 @@
+// What in a run deserves the user's attention. Each rule has a file in findings/.
+#pragma once
+
+#include "analysis/merged.hpp"
+
+#include <optional>
+
+namespace layermem::analysis {
+
+std::optional<Finding> find_imbalance(const SpaceAcross& space);
+std::optional<Finding> find_halo_overhead(const SpaceAcross& space);
+std::optional<Finding> find_dominant_workspace(const SpaceAcross& space);
+
+inline std::vector<Finding> findings(const Merged& merged) {
+  std::vector<Finding> found;
+  for (const SpaceAcross* space : merged.spaces_by_peak()) {
+    for (const auto rule : {find_imbalance, find_dominant_workspace, find_halo_overhead}) {
+      if (std::optional<Finding> finding = rule(*space)) found.push_back(std::move(*finding));
+    }
+  }
+  return found;
+}
+
+}  // namespace layermem::analysis

@@ -1,0 +1,30 @@
+// One rank's layers, as a report lists them.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <string>
+#include <vector>
+
+namespace layermem::analysis {
+
+/// Leaves out the layers that had no call, byte or tensor. With a `depth` above 0, deeper layers join their ancestors.
+std::vector<LayerFigures> listed_layers(std::vector<LayerFigures> layers, int depth);
+
+/// What `--sort` asks for.
+struct Order {
+  enum Kind : std::uint8_t { by_total, by_role, by_name, by_model };
+  Kind kind = by_total;
+  Role role{};
+
+  /// Throws Error if there is no such column.
+  static Order parse(const std::string& column);
+
+  /// Whether `a` comes before `b`, by their bytes at the peak or else by their maxima.
+  [[nodiscard]] bool before(const LayerFigures& a, const LayerFigures& b, bool at_peak) const;
+};
+
+/// A role's column heading.
+const char* heading_of(Role role);
+
+}  // namespace layermem::analysis

@@ -1,0 +1,48 @@
+#include "analysis/load.hpp"
+
+#include "profile/reader.hpp"
+#include "profile/run.hpp"
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <set>
+
+namespace layermem::analysis {
+
+Merged load(const std::filesystem::path& path, const ReportOptions& options) {
+  profile::RunFiles run = profile::find_run(path);
+  if (options.rank && !run.by_rank.contains(*options.rank)) {
+    throw Error(absl::StrFormat("%s: no profile of rank %d; the lowest rank is %d and the highest %d", path.string(),
+                                *options.rank, run.by_rank.begin()->first, run.by_rank.rbegin()->first));
+  }
+
+  Merged merged;
+  merged.options = options;
+  std::set<std::string> spaces;
+  for (const auto& [rank, file] : run.by_rank) {
+    if (options.rank && rank != *options.rank) continue;
+    RankFigures figures;
+    try {
+      figures = profile::read_profile(file).figures;
+    } catch (const Error& error) {
+      run.missing_ranks.push_back(rank);
+      run.notices.emplace_back(error.what());
+      continue;
+    }
+    for (const SpaceFigures& space : figures.spaces) spaces.insert(space.name);
+    merge(merged, merged_from(std::move(figures), options));
+  }
+  if (merged.ranks.empty()) throw Error(run.notices.back());
+  if (merged.spaces.empty()) {
+    throw Error(absl::StrFormat("%s: no space '%s'; the run has %s", path.string(), options.space,
+                                absl::StrJoin(spaces, ", ")));
+  }
+  std::ranges::sort(run.missing_ranks);
+  merged.missing_ranks = std::move(run.missing_ranks);
+  merged.notices = std::move(run.notices);
+  return merged;
+}
+
+}  // namespace layermem::analysis

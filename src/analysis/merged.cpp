@@ -1,0 +1,132 @@
+#include "analysis/merged.hpp"
+
+#include "analysis/layers.hpp"
+
+#include <absl/strings/ascii.h>
+
+#include <algorithm>
+
+namespace layermem::analysis {
+namespace {
+
+template <class T>
+void append(std::vector<T>& into, std::vector<T>& from) {
+  into.insert(into.end(), std::make_move_iterator(from.begin()), std::make_move_iterator(from.end()));
+}
+
+void merge(LayerAcross& into, LayerAcross& from) {
+  if (std::pair(from.figures.max_bytes, into.rank) > std::pair(into.figures.max_bytes, from.rank)) {
+    into.rank = from.rank;
+    into.figures = std::move(from.figures);
+  }
+  append(into.max_bytes, from.max_bytes);
+  into.place = std::min(into.place, from.place);
+}
+
+void merge(SpaceAcross& into, SpaceAcross& from);
+
+template <class Value>
+void merge(std::map<std::string, Value>& into, std::map<std::string, Value>& from) {
+  into.merge(from);  // leaves the names that both have
+  for (auto& [name, value] : from) merge(into.at(name), value);
+}
+
+void merge(SpaceAcross& into, SpaceAcross& from) {
+  if (std::pair(from.worst.peak_bytes, into.worst_rank) > std::pair(into.worst.peak_bytes, from.worst_rank)) {
+    into.worst_rank = from.worst_rank;
+    into.worst = std::move(from.worst);
+  }
+  append(into.peaks, from.peaks);
+  merge(into.layers, from.layers);
+}
+
+/// `cuda` stands for every device.
+bool is_picked(const std::string& space, const std::string& typed) {
+  const std::string wanted = absl::AsciiStrToLower(absl::StripAsciiWhitespace(typed));
+  return wanted.empty() || space == wanted || space.starts_with(wanted + ":");
+}
+
+Merged empty_with(const ReportOptions& options) {
+  Order::parse(options.sort);
+  if (options.depth < 0 || options.top < 0) throw Error("--depth and --top cannot be negative");
+  Merged merged;
+  merged.options = options;
+  return merged;
+}
+
+}  // namespace
+
+Spread spread_of(std::vector<Bytes> values) {
+  std::ranges::sort(values);
+  const std::size_t count = values.size();
+  const Bytes sum = std::accumulate(values.begin(), values.end(), Bytes{0});
+  return {values.front(), std::midpoint(values[(count - 1) / 2], values[count / 2]), sum / std::ssize(values),
+          values.back()};
+}
+
+std::vector<const LayerAcross*> SpaceAcross::in_model_order() const {
+  std::vector<const LayerAcross*> ordered;
+  ordered.reserve(layers.size());
+  for (const auto& [name, layer] : layers) ordered.push_back(&layer);
+  std::ranges::sort(ordered, {}, &LayerAcross::place);
+  return ordered;
+}
+
+std::vector<const SpaceAcross*> Merged::spaces_by_peak() const {
+  std::vector<const SpaceAcross*> ordered;
+  ordered.reserve(spaces.size());
+  for (const auto& [name, space] : spaces) ordered.push_back(&space);
+  std::ranges::stable_sort(ordered, std::greater(), [](const SpaceAcross* space) { return space->worst.peak_bytes; });
+  return ordered;
+}
+
+Merged merged_without(int rank, const ReportOptions& options) {
+  Merged merged = empty_with(options);
+  merged.missing_ranks = {rank};
+  return merged;
+}
+
+Merged merged_from(RankFigures rank, const ReportOptions& options) {
+  Merged merged = empty_with(options);
+  const Order order = Order::parse(options.sort);
+  if (options.rank && *options.rank != rank.rank) return merged;
+
+  std::erase_if(rank.spaces, [&](const SpaceFigures& space) { return !is_picked(space.name, options.space); });
+  for (SpaceFigures& space : rank.spaces) {
+    space.layers = listed_layers(std::move(space.layers), options.depth);
+    SpaceAcross& across = merged.spaces[space.name] = {rank.rank, space, {space.peak_bytes}, {}};
+    for (int place = 0; const LayerFigures& layer : space.layers) {
+      across.layers[layer.name] = {rank.rank, layer, {layer.max_bytes}, {rank.rank, place++}};
+    }
+    if (!options.sort.empty()) {
+      std::ranges::stable_sort(space.layers, [&](const auto& a, const auto& b) { return order.before(a, b, true); });
+    }
+  }
+  if (options.brief) rank.spaces = std::vector<SpaceFigures>();
+  merged.ranks.push_back(std::move(rank));
+  return merged;
+}
+
+void merge(Merged& into, Merged&& from) {
+  for (const RankFigures& rank : from.ranks) {
+    if (std::ranges::binary_search(into.ranks, rank.rank, {}, &RankFigures::rank)) {
+      // No error, because that would leave the other ranks of a collective report waiting.
+      into.notices.push_back("More than one process has rank " + std::to_string(rank.rank) +
+                             "; give each its own with layermem_set_rank.");
+    }
+  }
+  const bool in_order = into.ranks.empty() || from.ranks.empty() || into.ranks.back().rank < from.ranks.front().rank;
+  append(into.ranks, from.ranks);
+  if (!in_order) std::ranges::sort(into.ranks, {}, &RankFigures::rank);
+  merge(into.spaces, from.spaces);
+
+  std::vector<int> missing;
+  std::ranges::set_union(into.missing_ranks, from.missing_ranks, std::back_inserter(missing));
+  std::erase_if(missing,
+                [&](int rank) { return std::ranges::binary_search(into.ranks, rank, {}, &RankFigures::rank); });
+  into.missing_ranks = std::move(missing);
+  append(into.notices, from.notices);
+  std::ranges::sort(into.notices);
+}
+
+}  // namespace layermem::analysis

@@ -1,0 +1,64 @@
+// Ranks merged. Merging is associative and commutative, so a tree of MPI ranks and a loop over files agree.
+#pragma once
+
+#include "support/figure_fields.hpp"
+
+#include <layermem/report.hpp>
+
+#include <map>
+#include <tuple>
+
+namespace layermem {
+inline auto fields(ReportOptions& v) { return std::tie(v.rank, v.space, v.depth, v.top, v.sort, v.color, v.brief); }
+}  // namespace layermem
+
+namespace layermem::analysis {
+
+struct Spread {
+  Bytes min = 0, median = 0, mean = 0, max = 0;
+};
+
+/// The median of an even count is the mean of the middle two; means are rounded down. `values` is not empty.
+Spread spread_of(std::vector<Bytes> values);
+
+/// One layer, over the ranks that have it.
+struct LayerAcross {
+  int rank = 0;          // where it held the most; the lowest of equals
+  LayerFigures figures;  // on that rank
+  std::vector<Bytes> max_bytes;
+  std::pair<int, int> place;  // the lowest rank that has it, and its place there
+};
+inline auto fields(LayerAcross& v) { return std::tie(v.rank, v.figures, v.max_bytes, v.place); }
+
+struct SpaceAcross {
+  int worst_rank = 0;  // with the highest peak; the lowest of equals
+  SpaceFigures worst;
+  std::vector<Bytes> peaks;
+  std::map<std::string, LayerAcross> layers;
+
+  [[nodiscard]] std::vector<const LayerAcross*> in_model_order() const;
+};
+inline auto fields(SpaceAcross& v) { return std::tie(v.worst_rank, v.worst, v.peaks, v.layers); }
+
+struct Merged {
+  // On the wire, a `top` of 0 is absent, and must not come back as the default.
+  ReportOptions options{.rank = {}, .space = {}, .top = 0, .sort = {}};
+  std::vector<RankFigures> ranks;  // in order; without spaces if the options say brief
+  std::map<std::string, SpaceAcross> spaces;
+  std::vector<int> missing_ranks;
+  std::vector<std::string> notices;
+
+  /// The highest peak first.
+  [[nodiscard]] std::vector<const SpaceAcross*> spaces_by_peak() const;
+};
+inline auto fields(Merged& v) { return std::tie(v.options, v.ranks, v.spaces, v.missing_ranks, v.notices); }
+
+/// Applies the options; one that picks another rank leaves the result empty. Throws Error if they make no sense.
+Merged merged_from(RankFigures rank, const ReportOptions& options);
+
+/// For a rank that has recorded nothing.
+Merged merged_without(int rank, const ReportOptions& options);
+
+void merge(Merged& into, Merged&& from);
+
+}  // namespace layermem::analysis

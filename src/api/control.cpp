@@ -1,0 +1,88 @@
+// The C API's start and stop, by hand and with the process.
+#include <layermem/layermem.h>
+#include <layermem/source.h>
+
+#include "api/guarded.hpp"
+#include "support/text.hpp"
+#include "support/variables.hpp"
+
+#include <absl/strings/str_format.h>
+#include <dlfcn.h>
+
+namespace {
+
+using namespace layermem;
+using recorder::Recorder;
+
+/// Returns what `work` does, or says what it threw and returns -1.
+template <class Work>
+int reporting(Work&& work) {
+  int result = -1;
+  api::guarded([&] {
+    try {
+      result = work();
+    } catch (const std::exception& error) {
+      warn(error.what());
+    }
+  });
+  return result;
+}
+
+void check_malloc_variable() {
+  if (environment_switch("LAYERMEM_MALLOC").value_or(false) &&
+      dlsym(RTLD_DEFAULT, "layermem_malloc_source") == nullptr) {
+    warn(
+        "LAYERMEM_MALLOC is set, but the malloc source is not loaded; use layermem run, or link or preload "
+        "liblayermem_malloc.so");
+  }
+}
+
+[[gnu::constructor]] void start_with_process() {
+  reporting([] {
+    if (environment_switch("LAYERMEM_RECORD").value_or(false)) Recorder::instance().start("", true);
+    return 0;
+  });
+}
+
+[[gnu::destructor]] void stop_with_process() {
+  // A paused thread may be exiting from a signal handler that interrupted layermem. The file is whole without a stop.
+  if (recorder::gate.ring.is_open() && recorder::this_thread.pauses == 0) layermem_stop();
+}
+
+}  // namespace
+
+int layermem_start(const char* directory) {
+  return reporting([&] {
+    check_malloc_variable();
+    Recorder::instance().start(directory == nullptr ? "" : directory, false);
+    return 0;
+  });
+}
+
+int layermem_stop(void) {
+  return reporting([] {
+    Recorder::instance().stop();
+    return Recorder::instance().gave_up() ? -1 : 0;
+  });
+}
+
+void layermem_set_rank(int rank, int world_size) {
+  reporting([&] {
+    if (rank < 0 || rank >= world_size || world_size > most_ranks) {
+      throw Error(absl::StrFormat("layermem_set_rank: there is no rank %d of %d; ignored", rank, world_size));
+    }
+    Recorder::instance().set_rank(rank, world_size);
+    return 0;
+  });
+}
+
+size_t layermem_min_block(void) {
+  Bytes bytes = default_min_block;
+  api::guarded([&] {
+    try {
+      bytes = min_block_variable();
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): start reports it
+    }
+  });
+  return static_cast<size_t>(bytes);
+}

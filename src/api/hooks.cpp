@@ -1,0 +1,133 @@
+// The hooks of the C API: each appends one event.
+#include <layermem/layermem.h>
+#include <layermem/source.h>
+
+#include "api/guarded.hpp"
+#include "recorder/openmp.hpp"
+#include "recorder/recorder.hpp"
+
+namespace {
+
+using layermem::api::guarded;
+using layermem::journal::Kind;
+using namespace layermem::recorder;
+
+/// What `enter` returns while nothing is recorded. It is not 0, so that the exit of a zeroed call is counted.
+constexpr layermem_call unrecorded_call = ~layermem_call{0};
+
+bool is_recording() { return gate.ring.is_open(); }
+bool follows_memory() { return is_recording() && this_thread.pauses == 0; }
+
+/// Out of range, it becomes a value that the ledger rejects.
+std::uint8_t narrow(int value) { return value < 0 || value > UINT8_MAX ? UINT8_MAX : static_cast<std::uint8_t>(value); }
+
+void record_range(Kind kind, layermem_space space, const void* address, size_t bytes, std::uint32_t subject = 0,
+                  std::uint8_t detail = 0) {
+  record({reinterpret_cast<std::uintptr_t>(address),
+          bytes,
+          {subject, space <= UINT8_MAX ? kind : Kind::dropped, static_cast<std::uint8_t>(space), detail}});
+}
+
+void record_owned(Kind kind, layermem_space space, const void* address, size_t bytes) {
+  record_range(kind, space, address, bytes, this_thread.id, is_openmp_worker() ? 1 : 0);
+}
+
+void end_thread(void* /*unused*/) {
+  if (is_recording()) record({.stamp = {this_thread.id, Kind::end_thread}});
+}
+
+[[gnu::noinline]] void introduce_thread() {
+  guarded([] {
+    Recorder::instance().participate();
+    find_openmp_runtimes();
+  });
+  if (this_thread.id != 0) return;
+  static constinit std::atomic<std::uint32_t> threads = 0;
+  while (this_thread.id == 0) this_thread.id = ++threads;
+  // A key, because the destructor of a thread_local would allocate.
+  static const pthread_key_t key = [] {
+    pthread_key_t created{};
+    pthread_key_create(&created, end_thread);
+    return created;
+  }();
+  pthread_setspecific(key, &this_thread);
+}
+
+}  // namespace
+
+layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
+  if (!is_recording()) return unrecorded_call;
+  if (this_thread.id == 0 || gate.awaits_participation.load(std::memory_order_relaxed)) [[unlikely]]
+    introduce_thread();
+  const layermem_call call = (layermem_call{this_thread.id} << 40U) + ++this_thread.calls;
+  record({call, layer, {this_thread.id, Kind::enter, 0, narrow(phase)}});
+  return call;
+}
+
+void layermem_exit(layermem_call call) {
+  if (is_recording() && call != unrecorded_call) record({call, 0, {this_thread.id, Kind::exit}});
+}
+
+void layermem_end_step(void) {
+  if (!is_recording()) return;
+  guarded([] {
+    Recorder::instance().end_step();
+    find_openmp_runtimes();
+  });
+}
+
+void layermem_on_alloc(layermem_space space, const void* address, size_t bytes) {
+  if (follows_memory() && address != nullptr) record_owned(Kind::alloc, space, address, bytes);
+}
+
+void layermem_on_free(layermem_space space, const void* address) {
+  if (follows_memory() && address != nullptr) record_range(Kind::free, space, address, 0);
+}
+
+void layermem_on_failure(layermem_space space, size_t bytes) {
+  if (follows_memory()) record_owned(Kind::failure, space, nullptr, bytes);
+}
+
+void layermem_on_segment_alloc(layermem_space space, const void* address, size_t bytes) {
+  if (follows_memory()) record_range(Kind::segment_alloc, space, address, bytes);
+}
+
+void layermem_on_segment_free(layermem_space space, const void* address, size_t bytes) {
+  if (follows_memory()) record_range(Kind::segment_free, space, address, bytes);
+}
+
+void layermem_declare(layermem_space space, const void* address, size_t bytes, uint32_t layer, layermem_role role) {
+  if (is_recording()) record_range(Kind::declare, space, address, bytes, layer, narrow(role));
+}
+
+void layermem_on_system_alloc(layermem_space space, const void* address, size_t bytes) {
+  if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes);
+}
+
+void layermem_on_system_free(layermem_space space, const void* address) {
+  if (follows_memory()) record_range(Kind::system_free, space, address, 0);
+}
+
+void layermem_on_system_unmap(layermem_space space, const void* address, size_t bytes) {
+  if (follows_memory()) record_range(Kind::system_unmap, space, address, bytes);
+}
+
+void layermem_undo_system_free(layermem_space space, const void* address, size_t bytes) {
+  if (!follows_memory()) return;
+  bool cancelled = false;
+  guarded([&] {
+    cancelled =
+        Recorder::instance().cancel_free(static_cast<std::uint8_t>(space), reinterpret_cast<std::uintptr_t>(address));
+  });
+  if (!cancelled) layermem_on_system_alloc(space, address, bytes);
+}
+
+void layermem_on_charge(layermem_space space, size_t bytes) {
+  if (is_recording()) record_range(Kind::charge, space, nullptr, bytes);
+}
+
+void layermem_pause(void) { ++this_thread.pauses; }
+
+void layermem_resume(void) {
+  if (this_thread.pauses != 0) --this_thread.pauses;
+}

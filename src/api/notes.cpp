@@ -1,0 +1,105 @@
+// The functions of the C API that take text.
+#include <layermem/layermem.h>
+#include <layermem/source.h>
+
+#include "api/guarded.hpp"
+
+#include <algorithm>
+#include <cstdlib>
+
+namespace {
+
+using namespace layermem;
+using recorder::bounded;
+using recorder::Registry;
+
+template <class Write>
+void with_notes(Write&& write) {
+  api::guarded([&] { recorder::Recorder::instance().with_notes(write); });
+}
+
+/// `float32` and `float8_e4m3` name their bits. Returns 0 if `dtype` does not.
+std::size_t element_bytes_of(const std::string& dtype) {
+  if (dtype == "bool") return 1;
+  const std::size_t digit = dtype.find_first_of("0123456789");
+  const std::size_t bits = digit == std::string::npos ? 0 : std::strtoul(dtype.c_str() + digit, nullptr, 10);
+  return bits % 8 == 0 ? bits / 8 : 0;
+}
+
+std::optional<Bytes> bytes_of(const std::vector<std::int64_t>& shape, std::size_t element_bytes) {
+  auto bytes = static_cast<Bytes>(element_bytes);
+  for (const std::int64_t extent : shape) {
+    if (extent < 0 || __builtin_mul_overflow(bytes, extent, &bytes)) return std::nullopt;
+  }
+  return bytes;
+}
+
+/// Nothing if the description makes no sense.
+std::optional<TensorFigures> figures_of(const layermem_tensor* given) {
+  if (given == nullptr || given->size < sizeof(layermem_tensor) || given->space > UINT8_MAX ||
+      given->dimensions > LAYERMEM_MAX_DIMENSIONS || (given->global_shape == nullptr && given->dimensions != 0) ||
+      given->role < LAYERMEM_WEIGHT || given->role >= LAYERMEM_UNDECIDED) {
+    return std::nullopt;
+  }
+  const auto shape = [&](const std::int64_t* extents, const std::vector<std::int64_t>& otherwise) {
+    return extents == nullptr ? otherwise : std::vector(extents, extents + given->dimensions);
+  };
+  TensorFigures tensor;
+  tensor.name = bounded(given->name);
+  tensor.role = static_cast<Role>(given->role);
+  tensor.dtype = bounded(given->dtype);
+  tensor.global_shape = shape(given->global_shape, {});
+  tensor.local_shape = shape(given->local_shape, tensor.global_shape);
+  tensor.stored_shape = shape(given->stored_shape, tensor.local_shape);
+  tensor.border_copy = given->border_copy != 0;
+
+  const std::size_t element = given->element_bytes != 0 ? given->element_bytes : element_bytes_of(tensor.dtype);
+  const std::optional<Bytes> local = bytes_of(tensor.local_shape, element),
+                             stored = bytes_of(tensor.stored_shape, element);
+  if (element == 0 || element > UINT32_MAX || !local || !stored || *stored < *local) return std::nullopt;
+  tensor.bytes = *stored;
+  tensor.halo_bytes = *stored - *local;
+  return tensor;
+}
+
+}  // namespace
+
+uint32_t layermem_layer(const char* name, const char* type) {
+  std::uint32_t id = 0;
+  with_notes([&](Registry& registry, const Registry::Append& append) {
+    id = registry.layer(name == nullptr || *name == '\0' ? "(unnamed)" : bounded(name), bounded(type), append);
+  });
+  return id;
+}
+
+void layermem_tag(const char* key, const char* value) {
+  with_notes(
+      [&](Registry& registry, const Registry::Append& append) { registry.tag(bounded(key), bounded(value), append); });
+}
+
+void layermem_add_source(layermem_space space, const char* name, size_t min_block) {
+  if (space > UINT8_MAX) return;
+  with_notes([&](Registry& registry, const Registry::Append& append) {
+    registry.source({static_cast<std::uint8_t>(space), bounded(name), static_cast<Bytes>(min_block)}, append);
+  });
+}
+
+void layermem_mark(const char* name) {
+  if (!recorder::gate.ring.is_open()) return;
+  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
+    write_note(journal::MarkNote{bounded(name)}, append);
+  });
+}
+
+void layermem_describe(uint32_t layer, const layermem_tensor* tensor) {
+  if (!recorder::gate.ring.is_open()) return;
+  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
+    if (std::optional<TensorFigures> figures = figures_of(tensor)) {
+      write_note(journal::TensorNote{static_cast<std::uint8_t>(tensor->space), layer,
+                                     reinterpret_cast<std::uintptr_t>(tensor->address), std::move(*figures)},
+                 append);
+    } else {
+      append({.stamp = {.kind = journal::Kind::dropped}});
+    }
+  });
+}

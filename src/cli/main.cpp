@@ -1,0 +1,102 @@
+#include "cli/commands.hpp"
+#include "support/text.hpp"
+
+#include <absl/strings/numbers.h>
+#include <CLI/CLI.hpp>
+
+#include <algorithm>
+#include <span>
+
+namespace {
+
+using namespace layermem;
+
+constexpr int bad_usage = 2;
+
+/// Decimal whatever its leading zeros, which CLI11's own conversion would take for octal.
+template <class Target>
+CLI::Option* add_count(CLI::App& command, const std::string& name, Target& target, const std::string& help) {
+  const auto store = [&target, name](const std::string& text) {
+    int count = 0;
+    if (!absl::SimpleAtoi(text, &count) || count < 0)
+      throw Error(name + ": '" + text + "' is not a whole number of 0 or more");
+    target = count;
+  };
+  return command.add_option_function<std::string>(name, store, help)->type_name("N");
+}
+
+CLI::App& add_run(CLI::App& app, cli::RunArguments& arguments) {
+  CLI::App& run = *app.add_subcommand("run", "Run a program and record it: layermem run [OPTIONS] -- COMMAND...");
+  run.add_option("-o,--output", arguments.output, "Where profiles go (default: ./layermem-out)")->type_name("DIR");
+  run.add_flag("--malloc", arguments.malloc, "Follow malloc, operator new and anonymous mmap");
+  run.add_option_function<std::string>(
+         "--min-block", [&](const std::string& text) { arguments.min_block = text; },
+         "The smallest block that --malloc follows (default: 1KiB; 0 is all)")
+      ->type_name("SIZE");
+  run.add_option("--target", arguments.target, "A name for the hardware")->type_name("NAME");
+  run.add_option("--tag", arguments.tags, "Label the run; may be repeated")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false);
+  return *run.prefix_command();
+}
+
+CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
+  CLI::App& report = *app.add_subcommand("report", "Print the per-layer report of a run");
+  ReportOptions& options = arguments.options;
+  report
+      .add_option("DIR", arguments.path, "An output directory, one run in it, or one profile (default: ./layermem-out)")
+      ->type_name("");
+  report.add_option("--format", arguments.format, "text (default), json, csv, markdown or lbann")->type_name("FORMAT");
+  report.add_option("-o,--output", arguments.output, "Write to a file; its extension is the default format")
+      ->type_name("FILE");
+  add_count(report, "--rank", options.rank, "Only this rank");
+  report.add_option("--space", options.space, "Only this space: host, pinned, managed, cuda or cuda:N")
+      ->type_name("SPACE");
+  add_count(report, "--depth", options.depth, "Roll layers up to N components of their names");
+  add_count(report, "--top", options.top, "Rows in each table (default: 12; 0 is all)");
+  report.add_option("--sort", options.sort, "total, name, model, or a role such as workspace")->type_name("COLUMN");
+  return report;
+}
+
+int dispatch(std::span<char*> argv) {
+  CLI::App app("layermem: which layer holds what at the peak of a training run", "layermem");
+  app.set_version_flag("--version", "layermem " LAYERMEM_VERSION);
+  app.require_subcommand(0, 1);
+  cli::RunArguments run_arguments;
+  cli::ReportArguments report_arguments;
+  const CLI::App& run = add_run(app, run_arguments);
+  const CLI::App& report = add_report(app, report_arguments);
+
+  // The parser never sees what follows `run ... --`, so that the program gets it unchanged.
+  const bool runs = argv.size() > 1 && std::string_view(argv[1]) == "run";
+  const auto dashes = runs ? std::ranges::find(argv, std::string_view("--")) : argv.end();
+  try {
+    app.parse(static_cast<int>(dashes - argv.begin()), argv.data());
+  } catch (const CLI::Success& success) {
+    return app.exit(success);
+  } catch (const CLI::ParseError& error) {
+    throw Error(std::string(error.what()) + "; see layermem --help");
+  }
+
+  if (report.parsed()) {
+    report_arguments.top_was_given = report.count("--top") != 0;
+    return cli::report(report_arguments);
+  }
+  if (!run.parsed()) throw Error("name a command, run or report; see layermem --help");
+  const std::vector<std::string> before_dashes = run.remaining();
+  if (!before_dashes.empty() && before_dashes.front().starts_with('-')) {
+    throw Error("run: there is no option " + before_dashes.front() + "; see layermem run --help");
+  }
+  const auto command = before_dashes.empty() && dashes != argv.end() ? dashes + 1 : dashes - std::ssize(before_dashes);
+  run_arguments.command.assign(command, argv.end());
+  return cli::run(run_arguments);
+}
+
+}  // namespace
+
+int main(int argc, char** argv) try {
+  return dispatch({argv, static_cast<std::size_t>(argc)});
+} catch (const std::exception& error) {
+  warn(error.what());
+  return bad_usage;
+}

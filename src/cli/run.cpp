@@ -1,0 +1,90 @@
+#include "cli/child.hpp"
+#include "cli/commands.hpp"
+#include "support/launcher.hpp"
+#include "support/sizes.hpp"
+#include "support/text.hpp"
+#include "support/variables.hpp"
+
+#include <dlfcn.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace layermem::cli {
+namespace {
+
+namespace fs = std::filesystem;
+
+void set(const char* name, const std::string& value) { setenv(name, value.c_str(), 1); }
+
+void prepend(const char* name, const std::string& value) {
+  const std::string rest = environment(name);
+  set(name, rest.empty() ? value : value + ":" + rest);
+}
+
+/// The source lies beside the core library, wherever that was installed or moved.
+void preload_malloc_source() {
+  Dl_info core{};
+  dladdr(dlsym(RTLD_NEXT, "layermem_start"), &core);
+  const fs::path directory = fs::canonical(core.dli_fname == nullptr ? "/proc/self/exe" : core.dli_fname).parent_path();
+  const std::string library = directory / LAYERMEM_MALLOC_LIBRARY;
+  if (!fs::exists(library))
+    throw Error(library + ": --malloc needs this library, and it is missing; reinstall layermem");
+  // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
+  const bool has_space = library.find(' ') != std::string::npos;
+  if (has_space) prepend("LD_LIBRARY_PATH", directory);
+  prepend("LD_PRELOAD", has_space ? LAYERMEM_MALLOC_LIBRARY : library);
+  set("LAYERMEM_MALLOC", "1");
+}
+
+void export_options(const RunArguments& arguments) {
+  const Bytes min_block = arguments.min_block ? parse_size(*arguments.min_block, "--min-block") : min_block_variable();
+  set("LAYERMEM_MIN_BLOCK", std::to_string(min_block));
+  journal_events_variable();  // so that a bad value is reported once, here
+
+  std::map<std::string, std::string> tags = tags_variable();
+  for (const std::string& text : arguments.tags) {
+    auto [key, value] = parse_tag(text, "--tag");
+    tags[key] = std::move(value);
+  }
+  if (!tags.empty()) set("LAYERMEM_TAG", format_tags(tags));
+  if (!arguments.target.empty()) set("LAYERMEM_TARGET", arguments.target);
+  if (arguments.malloc || environment_switch("LAYERMEM_MALLOC").value_or(false)) preload_malloc_source();
+}
+
+/// Relative, if that is shorter.
+std::string shown(const fs::path& path) {
+  std::error_code error;
+  const std::string relative = fs::relative(path, error);
+  return error || relative.empty() || relative.starts_with("..") ? path.string() : relative;
+}
+
+}  // namespace
+
+int run(const RunArguments& arguments) {
+  if (arguments.command.empty()) throw Error("run: name a command, as in layermem run --malloc -- ./train");
+  export_options(arguments);
+  const std::optional<Launcher> launcher = find_launcher();
+  const std::string output = output_directory(arguments.output), id = run_id(launcher);
+  make_directory(output);
+  set("LAYERMEM_OUTPUT", output);
+  set("LAYERMEM_RUN_ID", id);
+  set("LAYERMEM_RECORD", "1");
+  set("LAYERMEM_RUN_PID", std::to_string(getpid()));
+
+  const int status = run_child(arguments.command);
+  if (!launcher || launcher->rank == 0) {
+    const fs::path directory = fs::path(output) / id;
+    std::error_code error;
+    if (fs::is_empty(directory, error) || error) {
+      warn(
+          "nothing was recorded: the program must be linked to layermem, or be dynamically linked and run with "
+          "--malloc");
+    } else {
+      warn("to see the profile: layermem report " + shown(directory));
+    }
+  }
+  return end_like(status);
+}
+
+}  // namespace layermem::cli

@@ -1,0 +1,38 @@
+#include "journal/ring.hpp"
+
+#include <chrono>
+#include <limits>
+#include <thread>
+
+namespace layermem::journal {
+
+void Ring::open(std::span<Event> slots, std::uint64_t position) {
+  slots_ = slots.data();
+  capacity_ = slots.size();
+  head_.store(position, std::memory_order_release);
+  recycle(position);
+}
+
+std::uint64_t Ring::close() {
+  // No limit is above this head, so a writer that has read the old limit fails to claim.
+  const std::uint64_t end = head_.exchange(std::numeric_limits<std::uint64_t>::max());
+  (void)read(limit_.exchange(0) - capacity_, end);
+  return end;
+}
+
+Events Ring::read(std::uint64_t begin, std::uint64_t end) const {
+  Event* const slots = slots_;
+  const std::uint64_t capacity = capacity_;
+  for (std::uint64_t position = begin; position < end; ++position) {
+    const std::atomic_ref stamp(slots[position & (capacity - 1)].stamp);
+    // A writer is a few instructions from its commit unless it was preempted; sleeping lets it run at any priority.
+    for (int tries = 0; stamp.load(std::memory_order_acquire).lap != lap_of(position, capacity); ++tries) {
+      if (tries > 1000) std::this_thread::sleep_for(std::chrono::microseconds(20));
+    }
+  }
+  return {slots, begin, end, capacity - 1};
+}
+
+void Ring::cancel(std::uint64_t position) { slots_[position & (capacity_ - 1)].stamp.kind = Kind::nothing; }
+
+}  // namespace layermem::journal

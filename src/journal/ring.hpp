@@ -1,0 +1,55 @@
+// The journal: a ring of events that any thread appends to, in one total order.
+#pragma once
+
+#include "journal/event.hpp"
+
+#include <atomic>
+#include <span>
+
+namespace layermem::journal {
+
+/// A writer claims a position only when its slot is free, and commits it without waiting for anything. So whoever
+/// reads may wait for every claimed position while holding any lock.
+///
+/// All zeros is a closed ring. `try_append` and `is_open` are for any thread; the rest is for one at a time.
+class Ring {
+ public:
+  /// `slots` is zeroed, and its size is a power of two. `position` is above every position used before.
+  void open(std::span<Event> slots, std::uint64_t position);
+  /// Refuses further events, and waits for those under way. Returns the position after the last.
+  std::uint64_t close();
+
+  [[nodiscard]] bool is_open() const { return limit_.load(std::memory_order_relaxed) != 0; }
+  [[nodiscard]] bool is_full() const { return head() >= limit_.load(std::memory_order_relaxed); }
+  [[nodiscard]] std::uint64_t head() const { return head_.load(std::memory_order_relaxed); }
+
+  /// Returns the position after the event, or 0 if the ring is full or closed.
+  std::uint64_t try_append(Event event) {
+    std::uint64_t position = head_.load(std::memory_order_acquire);
+    do {
+      if (position >= limit_.load(std::memory_order_acquire)) [[unlikely]]
+        return 0;
+    } while (!head_.compare_exchange_weak(position, position + 1, std::memory_order_acquire));
+    Event& slot = slots_[position & (capacity_ - 1)];
+    event.stamp.lap = lap_of(position, capacity_);
+    slot.address = event.address;
+    slot.bytes = event.bytes;
+    std::atomic_ref(slot.stamp).store(event.stamp, std::memory_order_release);
+    return position + 1;
+  }
+
+  /// Waits until the claimed positions [begin, end) are committed.
+  [[nodiscard]] Events read(std::uint64_t begin, std::uint64_t end) const;
+  /// Turns a committed event into `nothing`.
+  void cancel(std::uint64_t position);
+  /// Lets writers reuse the slots of all positions before this one.
+  void recycle(std::uint64_t position) { limit_.store(position + capacity_, std::memory_order_release); }
+
+ private:
+  Event* slots_ = nullptr;
+  std::uint64_t capacity_ = 0;
+  std::atomic<std::uint64_t> limit_ = 0;
+  alignas(64) std::atomic<std::uint64_t> head_ = 0;
+};
+
+}  // namespace layermem::journal

@@ -1,0 +1,331 @@
+#include "ledger/books.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace layermem::ledger {
+namespace {
+
+Change use(SpaceId space, const Piece& piece, Bytes bytes, CallSlot call) {
+  return {bytes, piece.birth, piece.layer, space, call, Change::use, piece.role};
+}
+
+Change of_segments(SpaceId space, Change::Kind kind, Bytes bytes) {
+  return {.bytes = bytes, .space = space, .kind = kind};
+}
+
+/// A header and alignment explain only so much; a system block larger than that is carved up by the framework.
+bool is_arena(Range system_block, Range framework_block) {
+  return system_block.size() > 2 * framework_block.size() + 4096;
+}
+
+}  // namespace
+
+template <class Visit>
+void Books::for_each_piece(Visit&& visit) {
+  for (std::size_t space = 0; space < spaces_.size(); ++space) {
+    for (Pieces& pieces : spaces_[space].pieces.values) {
+      for (auto& [address, piece] : pieces) visit(static_cast<SpaceId>(space), piece);
+    }
+  }
+}
+
+// Calls
+
+void Books::enter(ThreadId thread, std::uint64_t token, LayerId layer, Phase phase) {
+  const CallSlot slot =
+      calls_.push({.token = token, .opened = changes_.next(), .thread = thread, .layer = layer, .phase = phase});
+  if (slot == 0) {
+    ++quality_.dropped_events;
+    return;
+  }
+  changes_.add({.bytes = static_cast<Bytes>(phase),
+                .block = calls_[slot].parent,
+                .layer = layer,
+                .call = slot,
+                .kind = Change::enter});
+}
+
+void Books::exit(ThreadId thread, std::uint64_t token) {
+  const CallSlot slot = calls_.find(token, thread);
+  const ThreadId owner = calls_[slot].thread;
+  if (slot == 0 || owner != thread) ++quality_.unbalanced_calls;
+  if (slot == 0) return;
+  for (; calls_.innermost(owner) != slot; ++quality_.unbalanced_calls) close_innermost(owner);
+  close_innermost(owner);
+}
+
+void Books::end_thread(ThreadId thread) {
+  for (; calls_.innermost(thread) != 0; ++quality_.unbalanced_calls) close_innermost(thread);
+}
+
+void Books::end_all_threads() {
+  for (const OpenCall& call : calls_.slots()) end_thread(call.thread);
+}
+
+void Books::close_innermost(ThreadId thread) {
+  const CallSlot slot = calls_.innermost(thread);
+  decide(slot);
+  changes_.add({.call = slot, .kind = Change::exit});
+  calls_.pop(thread);
+}
+
+// Roles
+
+void Books::end_step() {
+  for (std::size_t slot = 1; slot < calls_.slots().size(); ++slot) decide(static_cast<CallSlot>(slot));
+  step_start_ = changes_.next();
+}
+
+void Books::leave_undecided() {
+  for_each_piece([&](SpaceId space, Piece& piece) {
+    if (!may_be_workspace(piece)) return;
+    relabel(space, piece, piece.layer, Role::undecided);
+    calls_[piece.call].has_undecided = true;
+  });
+}
+
+void Books::decide(CallSlot slot) {
+  if (!std::exchange(calls_[slot].has_undecided, false)) return;
+  for_each_piece([&](SpaceId space, Piece& piece) {
+    if (piece.role == Role::undecided && piece.call == slot && !piece.is(Piece::hidden)) {
+      relabel(space, piece, piece.layer, role_after(calls_[slot].phase));
+    }
+  });
+}
+
+void Books::declare(SpaceId space, Range range, LayerId layer, Role role) {
+  bool seen = false;
+  Bytes moved = 0;
+  std::vector<Change> gains;
+  for (const Level level : {Level::framework, Level::system}) {
+    Pieces& pieces = space_at(space).pieces[level];
+    if (moved == range.size()) break;
+    for (const Address address : pieces.cut_out(range)) {
+      Piece& piece = pieces.at(address);
+      if (piece.is(Piece::hidden)) continue;
+      seen = true;
+      moved += piece.bytes;
+      if (!piece.is(Piece::declared)) {
+        relabel(space, piece, layer, role);
+        piece.set(Piece::declared);
+      } else if (piece.layer != layer || piece.role != role) {
+        changes_.add(use(space, piece, -piece.bytes, open_maker(piece)));
+        piece.layer = layer;
+        piece.role = role;
+        piece.set(Piece::redeclared);
+        gains.push_back(use(space, piece, piece.bytes, open_maker(piece)));
+      }
+    }
+  }
+  for (const Change& gain : gains) changes_.add(gain);
+  if (!seen && range.size() != 0) ++quality_.unseen_declarations;
+}
+
+/// Holds from the piece's birth, or from the last settling if that is later.
+void Books::relabel(SpaceId space, Piece& piece, LayerId layer, Role role) {
+  if (piece.layer == layer && piece.role == role) return;
+  const bool in_place = piece.birth > changes_.start() && !piece.is(Piece::corrected);
+  if (!in_place) correct_since_birth(space, piece, Change::use, -piece.bytes);
+  piece.layer = layer;
+  piece.role = role;
+  if (in_place) {
+    changes_.at(piece.birth) = use(space, piece, piece.bytes, piece.call);
+  } else {
+    correct_since_birth(space, piece, Change::use, piece.bytes);
+  }
+}
+
+void Books::correct_since_birth(SpaceId space, const Piece& piece, Change::Kind kind, Bytes bytes) {
+  const Position position = std::max(piece.birth, changes_.start());
+  const CallSlot call = position == piece.birth ? piece.call : open_maker(piece);
+  changes_.correct(position, kind == Change::use ? use(space, piece, bytes, call) : of_segments(space, kind, bytes));
+}
+
+// Blocks
+
+void Books::allocate(SpaceId space, Level level, Range range, CallSlot call) {
+  Space& books = space_at(space);
+  Pieces& pieces = books.pieces[level];
+  const OpenCall& maker = calls_[call];
+  Piece piece{range.size(), changes_.next(), maker.layer, call, role_after(maker.phase)};
+
+  if (level == Level::framework) {
+    if (const auto stale = pieces.find(range.begin); stale != pieces.end()) {
+      ++quality_.missed_frees;
+      end_block(space, level, stale);
+    }
+    if (!books.segments.covers(range)) hide_what_lies_below(space, range);
+    if (books.segments.covers(range)) {
+      piece.set(Piece::pooled);
+      changes_.add(of_segments(space, Change::pool, piece.bytes));
+    }
+    piece.birth = changes_.next();
+  }
+  while (!pieces.insert(range.begin, piece)) [[unlikely]] {
+    ++quality_.missed_frees;
+    end_block(space, level, pieces.find(range.begin));
+    piece.birth = changes_.next();
+  }
+  changes_.add(use(space, piece, piece.bytes, call));
+}
+
+void Books::free(SpaceId space, Level level, Address address) {
+  Pieces& pieces = space_at(space).pieces[level];
+  const auto first = pieces.find(address);
+  if (first == pieces.end() || first->second.is(Piece::interior)) [[unlikely]] {
+    free_unknown(space, level, address);
+  } else {
+    end_block(space, level, first);
+  }
+}
+
+void Books::free_unknown(SpaceId space, Level level, Address address) {
+  std::map<Address, Address>& backing = spaces_[space].backing;
+  if (level == Level::framework && backing.contains(address)) {
+    remove_segment(space, {address, backing.extract(address).mapped()});
+  } else {
+    ++quality_.unknown_frees;
+  }
+}
+
+void Books::unmap(SpaceId space, Range range) {
+  Pieces& pieces = space_at(space).pieces[Level::system];
+  for (const Address address : pieces.cut_out(range)) {
+    const auto found = pieces.find(address);
+    const Piece piece = found->second;
+    pieces.erase(found);
+    end_piece(space, address, piece);
+  }
+  // What is left after the hole is a block of its own.
+  if (const auto rest = pieces.find(range.end); rest != pieces.end()) rest->second.clear(Piece::interior);
+}
+
+void Books::end_block(SpaceId space, Level level, Pieces::Map::iterator first) {
+  Pieces& pieces = spaces_[space].pieces[level];
+  for (auto found = first;;) {
+    const auto [address, piece] = *found;
+    pieces.erase(found);
+    end_piece(space, address, piece);
+    if (!piece.is(Piece::continued)) [[likely]]
+      return;
+    found = pieces.find(address + piece.bytes);
+    if (found == pieces.end() || !found->second.is(Piece::interior)) return;
+  }
+}
+
+void Books::end_piece(SpaceId space, Address address, Piece piece) {
+  if (piece.is(Piece::hidden)) {
+    remove_segment(space, Range::of(address, piece.bytes));
+    return;
+  }
+  if (may_be_workspace(piece)) relabel(space, piece, piece.layer, Role::workspace);
+  changes_.add(use(space, piece, -piece.bytes, open_maker(piece)));
+  if (piece.is(Piece::pooled)) changes_.add(of_segments(space, Change::pool, -piece.bytes));
+}
+
+// Overlapping sources
+
+void Books::hide(SpaceId space, Piece& piece) {
+  if (piece.is(Piece::hidden)) return;
+  if (piece.is(Piece::redeclared)) {
+    changes_.add(use(space, piece, -piece.bytes, open_maker(piece)));
+  } else if (piece.birth > changes_.start() && !piece.is(Piece::corrected)) {
+    changes_.at(piece.birth).bytes = 0;
+  } else {
+    correct_since_birth(space, piece, Change::use, -piece.bytes);
+  }
+  piece.set(Piece::hidden);
+}
+
+void Books::hide_what_lies_below(SpaceId space, Range range) {
+  Pieces& system = spaces_[space].pieces[Level::system];
+  for (const Address address : system.overlapping(range)) {
+    const Range block = system.block_around(address);
+    if (is_arena(block, range)) {
+      add_segment(space, block);
+    } else {
+      for (const Address part : system.overlapping(block)) hide(space, system.at(part));
+    }
+  }
+}
+
+void Books::add_segment(SpaceId space, Range range) {
+  Space& books = space_at(space);
+  Bytes from_now = books.segments.add(range);
+  const auto reserve = [&](Piece& piece) {
+    if (piece.is(Piece::hidden)) return;
+    hide(space, piece);
+    const Bytes from_birth = std::min(piece.bytes, from_now);
+    correct_since_birth(space, piece, Change::reserve, from_birth);
+    from_now -= from_birth;
+  };
+
+  Pieces& system = books.pieces[Level::system];
+  Pieces& framework = books.pieces[Level::framework];
+  for (const Address address : system.cut_out(range)) reserve(system.at(address));
+  // A pool may take its segments from an allocator that reports blocks itself.
+  if (const auto same = framework.find(range.begin);
+      same != framework.end() && same->second.bytes == range.size() &&
+      !same->second.is(Piece::pooled | Piece::interior | Piece::continued)) {
+    reserve(same->second);
+    framework.erase(same);
+    books.backing[range.begin] = range.end;
+  }
+  changes_.add(of_segments(space, Change::reserve, from_now));
+
+  for (const Address address : framework.overlapping(range)) {
+    Piece& piece = framework.at(address);
+    if (piece.is(Piece::pooled) || !books.segments.covers(Range::of(address, piece.bytes))) continue;
+    piece.set(Piece::pooled);
+    changes_.add(of_segments(space, Change::pool, piece.bytes));
+  }
+}
+
+void Books::remove_segment(SpaceId space, Range range) {
+  Space& books = space_at(space);
+  const Bytes removed = books.segments.remove(range);
+  if (removed == 0) return;
+  Pieces& framework = books.pieces[Level::framework];
+  for (const Address address : framework.overlapping(range)) {
+    const auto found = framework.find(address);
+    if (found == framework.end() || !found->second.is(Piece::pooled)) continue;
+    end_block(space, Level::framework, framework.find(framework.block_around(address).begin));
+  }
+  changes_.add(of_segments(space, Change::reserve, -removed));
+}
+
+// Questions
+
+std::optional<LayerId> Books::owner_of(SpaceId space, Range range) {
+  std::optional<LayerId> owner;
+  Bytes counted = 0;
+  for (const Level level : {Level::framework, Level::system}) {
+    Pieces& pieces = space_at(space).pieces[level];
+    for (const Address address : pieces.overlapping(range)) {
+      const Piece& piece = pieces.at(address);
+      if (piece.is(Piece::hidden)) continue;
+      counted += range.within(Range::of(address, piece.bytes)).size();
+      if (!owner) owner = piece.layer;
+    }
+    if (counted >= range.size()) return owner;
+  }
+  return std::nullopt;
+}
+
+std::size_t Books::piece_count() const {
+  std::size_t count = 0;
+  for (const Space& space : spaces_)
+    count += space.pieces[Level::system].size() + space.pieces[Level::framework].size();
+  return count;
+}
+
+std::vector<Change> Books::holdings() {
+  std::vector<Change> held;
+  for_each_piece([&](SpaceId space, const Piece& piece) {
+    if (!piece.is(Piece::hidden)) held.push_back(use(space, piece, piece.bytes, 0));
+  });
+  return held;
+}
+
+}  // namespace layermem::ledger

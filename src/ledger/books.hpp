@@ -1,0 +1,112 @@
+// Who holds each live block, and in what role: the rules of docs/accounting.md. Events go in, and changes come out.
+#pragma once
+
+#include "ledger/calls.hpp"
+#include "ledger/changes.hpp"
+#include "ledger/pieces.hpp"
+
+#include <optional>
+#include <tuple>
+#include <vector>
+
+namespace layermem::ledger {
+
+/// `system` is malloc, mmap or a driver; a `framework` allocator lies above it.
+enum class Level : std::uint8_t { system, framework };
+
+struct StoredPiece {
+  using RawOnWire = void;
+  Address address = 0;
+  Piece piece;
+};
+
+struct StoredSpace {
+  std::vector<StoredPiece> system, framework;
+  std::map<Address, Address> segments, backing;
+};
+inline auto fields(StoredSpace& v) { return std::tie(v.system, v.framework, v.segments, v.backing); }
+
+/// The books between two settlings.
+struct StoredBooks {
+  std::vector<StoredSpace> spaces;
+  std::vector<OpenCall> calls;
+  Position next = 0, step_start = 0;
+};
+inline auto fields(StoredBooks& v) { return std::tie(v.spaces, v.calls, v.next, v.step_start); }
+
+class Books {
+ public:
+  Books() = default;
+  /// Throws Error if `stored` contradicts itself or names a layer beyond `layers`.
+  Books(const StoredBooks& stored, std::size_t layers, const Quality& quality);
+  [[nodiscard]] StoredBooks store() const;
+
+  Changes& changes() { return changes_; }
+  [[nodiscard]] const Calls& calls() const { return calls_; }
+  Quality& quality() { return quality_; }
+  [[nodiscard]] const Quality& quality() const { return quality_; }
+
+  void enter(ThreadId thread, std::uint64_t token, LayerId layer, Phase phase);
+  void exit(ThreadId thread, std::uint64_t token);
+  /// Closes the calls that a thread, or every thread, has left open.
+  void end_thread(ThreadId thread);
+  void end_all_threads();
+
+  void allocate(SpaceId space, Level level, Range range, CallSlot call);
+  void free(SpaceId space, Level level, Address address);
+  void unmap(SpaceId space, Range range);
+  void add_segment(SpaceId space, Range range);
+  void remove_segment(SpaceId space, Range range);
+  void declare(SpaceId space, Range range, LayerId layer, Role role);
+
+  /// From here on nothing that is live can turn out to be workspace.
+  void end_step();
+  /// For settling in the middle of a step: marks what may still turn out to be workspace.
+  void leave_undecided();
+
+  /// The owner of the first byte of `range`, if every byte of it is counted.
+  std::optional<LayerId> owner_of(SpaceId space, Range range);
+  [[nodiscard]] std::size_t piece_count() const;
+  /// A change for each piece that is counted.
+  std::vector<Change> holdings();
+
+ private:
+  struct Space {
+    EnumArray<Level, Pieces, 2> pieces;
+    RangeSet segments;
+    std::map<Address, Address> backing;  // framework blocks that turned out to be segments: begin and end
+  };
+
+  Space& space_at(SpaceId space) {
+    if (space >= spaces_.size()) [[unlikely]]
+      spaces_.resize(space + 1);
+    return spaces_[space];
+  }
+  template <class Visit>
+  void for_each_piece(Visit&& visit);
+
+  [[nodiscard]] CallSlot open_maker(const Piece& piece) const {
+    return calls_.still_open(piece.call, piece.birth) ? piece.call : 0;
+  }
+  [[nodiscard]] bool may_be_workspace(const Piece& piece) const {
+    return !piece.is(Piece::declared | Piece::hidden) && piece.birth >= step_start_ && open_maker(piece) != 0;
+  }
+
+  void close_innermost(ThreadId thread);
+  void decide(CallSlot slot);
+  void relabel(SpaceId space, Piece& piece, LayerId layer, Role role);
+  void correct_since_birth(SpaceId space, const Piece& piece, Change::Kind kind, Bytes bytes);
+  void hide(SpaceId space, Piece& piece);
+  void hide_what_lies_below(SpaceId space, Range range);
+  void free_unknown(SpaceId space, Level level, Address address);
+  void end_block(SpaceId space, Level level, Pieces::Map::iterator first);
+  void end_piece(SpaceId space, Address address, Piece piece);
+
+  std::vector<Space> spaces_;
+  Calls calls_;
+  Changes changes_;
+  Position step_start_ = 0;
+  Quality quality_;
+};
+
+}  // namespace layermem::ledger

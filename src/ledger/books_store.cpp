@@ -1,0 +1,59 @@
+// The books in a checkpoint.
+#include "ledger/books.hpp"
+#include "support/figure_fields.hpp"
+
+#include <layermem/report.hpp>
+
+namespace layermem::ledger {
+namespace {
+
+std::vector<StoredPiece> store_pieces(const Pieces& pieces) {
+  std::vector<StoredPiece> stored;
+  stored.reserve(pieces.size());
+  for (const auto& [address, piece] : pieces) stored.push_back({address, piece});
+  return stored;
+}
+
+const std::vector<OpenCall>& checked_calls(const StoredBooks& stored, std::size_t layers) {
+  const std::vector<OpenCall>& calls = stored.calls;
+  const auto sound = [&](const OpenCall& call) {
+    if (call.layer >= layers || call.parent >= calls.size()) return false;
+    const OpenCall& parent = calls[call.parent];
+    return call.parent == 0 || (parent.opened != 0 && parent.opened < call.opened && parent.thread == call.thread);
+  };
+  if (calls.empty() || calls.front().opened != 0 || !std::ranges::all_of(calls, sound)) throw Error("a broken call");
+  return calls;
+}
+
+}  // namespace
+
+Books::Books(const StoredBooks& stored, std::size_t layers, const Quality& quality)
+    : calls_(checked_calls(stored, layers)), changes_(stored.next), step_start_(stored.step_start), quality_(quality) {
+  const auto restore = [&](const std::vector<StoredPiece>& from, Pieces& into) {
+    for (const auto& [address, piece] : from) {
+      if (piece.layer >= layers || piece.call >= stored.calls.size() || !is_known(piece.role) ||
+          piece.birth >= stored.next || piece.bytes < 0) {
+        throw Error("a broken block");
+      }
+      into.insert(address, piece);
+    }
+  };
+  for (const StoredSpace& from : stored.spaces) {
+    Space& space = spaces_.emplace_back();
+    restore(from.system, space.pieces[Level::system]);
+    restore(from.framework, space.pieces[Level::framework]);
+    space.segments.ends = from.segments;
+    space.backing = from.backing;
+  }
+}
+
+StoredBooks Books::store() const {
+  StoredBooks stored{{}, calls_.slots(), changes_.next(), step_start_};
+  for (const Space& space : spaces_) {
+    stored.spaces.push_back({store_pieces(space.pieces[Level::system]), store_pieces(space.pieces[Level::framework]),
+                             space.segments.ends, space.backing});
+  }
+  return stored;
+}
+
+}  // namespace layermem::ledger

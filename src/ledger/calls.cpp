@@ -1,0 +1,57 @@
+#include "ledger/calls.hpp"
+
+#include <algorithm>
+#include <limits>
+
+namespace layermem::ledger {
+
+Calls::Calls(std::vector<OpenCall> slots) : slots_(std::move(slots)) {
+  for (std::size_t slot = 1; slot < slots_.size(); ++slot) {
+    const OpenCall& call = slots_[slot];
+    if (call.opened == 0) {
+      free_.push_back(static_cast<CallSlot>(slot));
+    } else if (call.opened > slots_[innermost(call.thread)].opened) {
+      set_innermost(call.thread, static_cast<CallSlot>(slot));
+    }
+  }
+}
+
+CallSlot Calls::find(std::uint64_t token, ThreadId likely_thread) const {
+  const auto matches = [&](const OpenCall& call) { return call.opened != 0 && call.token == token; };
+  if (const CallSlot slot = innermost(likely_thread); matches(slots_[slot])) return slot;
+  const auto found = std::ranges::find_if(slots_, matches);
+  return static_cast<CallSlot>(found == slots_.end() ? 0 : found - slots_.begin());
+}
+
+CallSlot Calls::push(OpenCall call) {
+  if (free_.empty()) {
+    if (slots_.size() > std::numeric_limits<CallSlot>::max()) return 0;
+    free_.push_back(static_cast<CallSlot>(slots_.size()));
+    slots_.emplace_back();
+  }
+  const CallSlot slot = free_.back();
+  free_.pop_back();
+  call.parent = innermost(call.thread);
+  slots_[slot] = call;
+  set_innermost(call.thread, slot);
+  return slot;
+}
+
+void Calls::pop(ThreadId thread) {
+  const CallSlot slot = innermost(thread);
+  set_innermost(thread, slots_[slot].parent);
+  slots_[slot] = {};
+  free_.push_back(slot);
+}
+
+void Calls::set_innermost(ThreadId thread, CallSlot slot) {
+  if (slot == 0) {
+    innermost_.erase(thread);
+  } else {
+    innermost_[thread] = slot;
+  }
+  latest_thread_ = thread;
+  latest_innermost_ = slot;
+}
+
+}  // namespace layermem::ledger

@@ -1,0 +1,91 @@
+// What the events of one step, or one part of it, did to each layer's bytes.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <cstdint>
+#include <span>
+#include <vector>
+
+namespace layermem::ledger {
+
+using LayerId = std::uint32_t;
+using SpaceId = std::uint8_t;
+/// An open call. Slots are reused; 0 is no call.
+using CallSlot = std::uint16_t;
+/// Counts changes from the start of the run.
+using Position = std::uint64_t;
+
+struct Change {
+  /// Kept steps store these numbers.
+  enum Kind : std::uint8_t {
+    use,      // `bytes` more are held by `layer` in `role`
+    reserve,  // `bytes` more are in segments
+    pool,     // `bytes` more of the segments are filled by blocks
+    enter,    // `call` opens, of `layer`; `bytes` is its phase and `block` its parent's slot
+    exit,     // `call` closes
+    failure,  // `call` could not get `bytes`
+    charge,   // the system charges `bytes`
+    mark,     // `block` indexes the names of marks
+  };
+
+  Bytes bytes = 0;
+  Position block = 0;  // where the block was born, which identifies it
+  LayerId layer : 24 = 0;
+  SpaceId space = 0;
+  CallSlot call = 0;  // the call that made the block, while that is open
+  Kind kind = use;
+  Role role{};
+};
+static_assert(sizeof(Change) == 24);
+
+/// Replaces changes of one instant by their sums for each block, owner and role, in order of birth.
+void net(std::vector<Change>& changes);
+
+/// The changes since the last settling, in order. Until they are settled they can be corrected, which is what gives
+/// the ledger its hindsight.
+class Changes {
+ public:
+  explicit Changes(Position start = 1) { restart_at(start); }
+
+  /// Corrections to blocks that were born earlier apply at this position, which holds no change of its own.
+  [[nodiscard]] Position start() const { return start_; }
+  [[nodiscard]] Position next() const { return start_ + changes_.size(); }
+
+  void add(const Change& change) { changes_.push_back(change); }
+  Change& at(Position position) { return changes_[position - start_]; }
+  /// Adds a change at the same instant as the one at `position`.
+  void correct(Position position, const Change& change) { corrections_.push_back({position, change}); }
+
+  /// Ends correcting. Each instant is netted and its losses put first, so that no sum ever passes through a value
+  /// higher than one that it really had.
+  void seal();
+  void restart() { restart_at(next()); }
+
+  /// Calls `visit` with consecutive spans of the sealed changes.
+  template <class Visit>
+  void for_each_span(Visit&& visit) const {
+    std::span<const Change> rest = changes_;
+    for (const Correction& correction : corrections_) {
+      const std::size_t before = rest.size() - (next() - correction.position);
+      visit(rest.first(before));
+      visit(std::span(&correction.change, 1));
+      rest = rest.subspan(before);
+    }
+    visit(rest);
+  }
+
+ private:
+  struct Correction {
+    Position position;
+    Change change;
+  };
+
+  void restart_at(Position start);
+
+  Position start_ = 0;
+  std::vector<Change> changes_;
+  std::vector<Correction> corrections_;
+};
+
+}  // namespace layermem::ledger

@@ -1,0 +1,259 @@
+#include "ledger/ledger.hpp"
+
+#include "journal/note.hpp"
+
+#include <algorithm>
+#include <utility>
+
+namespace layermem::ledger {
+namespace {
+
+using journal::Event;
+using journal::Kind;
+
+constexpr std::uint64_t largest_block = std::uint64_t{1} << 48U;
+constexpr std::size_t most_note_bytes = 1U << 16U, most_tags = 1024;
+/// With more blocks than this, a kept step starts from each layer's sums, so that a profile's size stays bounded.
+constexpr std::size_t most_kept_blocks = 100'000;
+
+bool is_sound(Address address, std::uint64_t bytes) { return bytes <= largest_block && address + bytes >= address; }
+
+std::vector<Change> sums_by_layer(const Tally& tally) {
+  std::vector<Change> sums;
+  for (const SpaceTally& space : tally.spaces()) {
+    for (LayerId layer = 0; layer < tally.layer_count(); ++layer) {
+      for (const Role role : roles) {
+        const Bytes bytes = space.figures().layers[layer].live[role];
+        if (bytes != 0) sums.push_back({.bytes = bytes, .layer = layer, .space = space.progress().id, .role = role});
+      }
+    }
+  }
+  return sums;
+}
+
+Progress& progress_of(Checkpoint& checkpoint) {
+  if (!checkpoint.progress) throw Error("a checkpoint that cannot be continued");
+  return *checkpoint.progress;
+}
+
+}  // namespace
+
+Ledger::Ledger(Checkpoint checkpoint)
+    : tally_(std::move(checkpoint.figures), std::move(progress_of(checkpoint).tally)),
+      books_(progress_of(checkpoint).books, tally_.layer_count(), tally_.rank().quality),
+      kept_(std::move(checkpoint.steps)),
+      note_(std::move(progress_of(checkpoint).note)),
+      split_(progress_of(checkpoint).split) {
+  if (books_.calls().slots().size() != tally_.store().calls.size()) throw Error("two different lists of calls");
+}
+
+void Ledger::settle(journal::Events events, Cut cut) {
+  journal::Events steps = events;
+  while (steps.end > steps.begin && events[steps.end - 1].stamp.kind != Kind::end_step) --steps.end;
+  take(steps);
+  if (steps.end == events.end || tally_.rank().state == State::finished) return;
+
+  keep_latest_step();
+  events.begin = steps.end;
+  take(events);
+  books_.leave_undecided();
+  close_part();
+  if (cut == Cut::journal_full) {
+    if (!std::exchange(split_, true)) ++books_.quality().split_steps;
+  } else if (!split_ && (tally_.step() == 1 || has_peak(tally_.step()))) {
+    keep_step(tally_.step());
+  }
+}
+
+void Ledger::prepare(journal::Events notes) {
+  take(notes);
+  close_part();
+}
+
+RankFigures Ledger::figures() const {
+  RankFigures figures = tally_.figures();
+  figures.quality = books_.quality();
+  return figures;
+}
+
+Checkpoint Ledger::checkpoint() {
+  keep_latest_step();
+  Checkpoint checkpoint{figures(), kept_, std::nullopt};
+  if (checkpoint.figures.state != State::finished)
+    checkpoint.progress = {books_.store(), tally_.store(), note_, split_};
+  return checkpoint;
+}
+
+void Ledger::take(journal::Events events) {
+  for (std::uint64_t position = events.begin; position < events.end; ++position) {
+    if (tally_.rank().state == State::finished) [[unlikely]]
+      return;
+    if (closed_) [[unlikely]]
+      begin_part();
+    if (!take(events[position])) [[unlikely]]
+      ++books_.quality().dropped_events;
+  }
+}
+
+/// Returns false for an event that makes no sense. Arguments are checked here, and not by the hooks, so that the same
+/// checks protect the reader of a damaged journal.
+inline bool Ledger::take(const Event& event) {
+  const auto [subject, kind, space, detail, lap] = event.stamp;
+  const bool sound = is_sound(event.address, event.bytes);
+  const Range range{event.address, event.address + event.bytes};
+  const auto owner = [&stamp = event.stamp, this] { return books_.calls().owner(stamp.subject, stamp.detail != 0); };
+  const auto amount = static_cast<Bytes>(std::min<std::uint64_t>(event.bytes, std::numeric_limits<Bytes>::max()));
+
+  switch (kind) {
+    case Kind::system_alloc:
+      if (sound) books_.allocate(space, Level::system, range, owner());
+      return sound;
+    case Kind::system_free:
+      books_.free(space, Level::system, event.address);
+      return true;
+    case Kind::alloc:
+      if (!has_framework_source_[space]) {
+        has_framework_source_[space] = true;
+        tally_.add_source(space, "api", 0);
+      }
+      if (sound) books_.allocate(space, Level::framework, range, owner());
+      return sound;
+    case Kind::free:
+      books_.free(space, Level::framework, event.address);
+      return true;
+    case Kind::system_unmap:
+      if (sound) books_.unmap(space, range);
+      return sound;
+    case Kind::segment_alloc:
+      if (sound) books_.add_segment(space, range);
+      return sound;
+    case Kind::segment_free:
+      if (sound) books_.remove_segment(space, range);
+      return sound;
+    case Kind::declare:
+      if (!sound || subject >= tally_.layer_count() || Role{detail} >= Role::undecided) return false;
+      books_.declare(space, range, subject, Role{detail});
+      return true;
+    case Kind::enter: {
+      // A call of an unknown layer or phase is still opened, so that its exit is balanced.
+      const bool known = event.bytes < tally_.layer_count() && is_known(Phase{detail});
+      books_.enter(subject, event.address, known ? static_cast<LayerId>(event.bytes) : 0,
+                   known ? Phase{detail} : Phase::setup);
+      return known;
+    }
+    case Kind::exit:
+      books_.exit(subject, event.address);
+      return true;
+    case Kind::end_thread:
+      books_.end_thread(subject);
+      return true;
+    case Kind::end_step:
+      end_step();
+      return true;
+    case Kind::failure:
+      books_.changes().add({.bytes = amount, .space = space, .call = owner(), .kind = Change::failure});
+      return true;
+    case Kind::charge:
+      books_.changes().add({.bytes = amount, .space = space, .kind = Change::charge});
+      return true;
+    case Kind::text:
+      if (note_.size() >= most_note_bytes) return false;
+      note_.append(reinterpret_cast<const char*>(&event), journal::text_bytes);
+      return true;
+    case Kind::note:
+      return take_note(event);
+    case Kind::stop:
+      books_.end_all_threads();
+      tally_.rank().state = State::finished;
+      return true;
+    case Kind::nothing:
+      return true;
+    case Kind::dropped:
+      break;
+  }
+  return false;
+}
+
+bool Ledger::take_note(const Event& event) try {
+  std::string bytes = std::exchange(note_, {});
+  if (event.bytes > bytes.size() || bytes.size() - event.bytes >= journal::text_bytes) return false;
+  bytes.resize(event.bytes);
+
+  switch (journal::NoteKind{event.stamp.detail}) {
+    case journal::NoteKind::layer:
+      return tally_.define(wire::decode<journal::LayerNote>(bytes));
+    case journal::NoteKind::tag: {
+      const auto tag = wire::decode<journal::TagNote>(bytes);
+      auto& tags = tally_.rank().tags;
+      if (tags.size() == most_tags && !tags.contains(tag.key)) return false;
+      tags[tag.key] = tag.value;
+      return true;
+    }
+    case journal::NoteKind::source: {
+      const auto source = wire::decode<journal::SourceNote>(bytes);
+      tally_.add_source(source.space, source.name, source.min_block);
+      return true;
+    }
+    case journal::NoteKind::tensor: {
+      const auto [space, layer, address, tensor] = wire::decode<journal::TensorNote>(bytes);
+      return is_sound(address, tensor.bytes) &&
+             tally_.describe(space, layer, tensor, books_.owner_of(space, Range::of(address, tensor.bytes)));
+    }
+    case journal::NoteKind::mark:
+      marks_.push_back(wire::decode<journal::MarkNote>(bytes).name);
+      books_.changes().add({.block = marks_.size() - 1, .kind = Change::mark});
+      return true;
+  }
+  return false;
+} catch (const Error&) {
+  return false;
+}
+
+void Ledger::begin_part() {
+  books_.changes().restart();
+  marks_.clear();
+  closed_ = latest_is_unpacked_ = false;
+}
+
+void Ledger::close_part() {
+  start_of_part_ = tally_.calls_and_segments();
+  books_.changes().seal();
+  books_.changes().for_each_span(
+      [&](std::span<const Change> changes) { books_.quality().dropped_events += tally_.apply(changes, marks_); });
+  closed_ = true;
+}
+
+void Ledger::end_step() {
+  books_.end_step();
+  close_part();
+  tally_.end_step();
+  const std::uint64_t step = tally_.rank().steps;
+  latest_is_unpacked_ = !std::exchange(split_, false);
+  if (step == 1 || has_peak(step)) keep_latest_step();
+}
+
+bool Ledger::has_peak(std::uint64_t step) const {
+  return std::ranges::any_of(tally_.spaces(), [&](const SpaceTally& space) {
+    const std::optional<Moment>& peak_at = space.figures().peak_at;
+    return peak_at && peak_at->step == step;
+  });
+}
+
+void Ledger::keep_latest_step() {
+  if (std::exchange(latest_is_unpacked_, false)) keep_step(tally_.rank().steps);
+}
+
+/// Keeps the part that was closed last, which must be all of `step` so far.
+void Ledger::keep_step(std::uint64_t step) {
+  std::erase_if(kept_, [&](const KeptStep& kept) {
+    return kept.number != 1 && kept.number != tally_.rank().steps && !has_peak(kept.number);
+  });
+  const bool by_block = books_.piece_count() <= most_kept_blocks;
+  ChangePacker start, changes;
+  start.add(holdings_before(books_.changes(), by_block ? books_.holdings() : sums_by_layer(tally_), by_block));
+  start.add(start_of_part_);
+  books_.changes().for_each_span([&](std::span<const Change> span) { changes.add(span); });
+  kept_.push_back({step, start.take(), changes.take()});
+}
+
+}  // namespace layermem::ledger

@@ -1,0 +1,76 @@
+// The replay engine: a pure function from events to figures, for the running job and for the reader of a dead one.
+#pragma once
+
+#include "journal/event.hpp"
+#include "ledger/books.hpp"
+#include "ledger/kept_step.hpp"
+#include "ledger/tally.hpp"
+
+#include <bitset>
+#include <optional>
+
+namespace layermem::ledger {
+
+/// What a ledger needs, beside its figures, to take more events.
+struct Progress {
+  StoredBooks books;
+  StoredTally tally;
+  std::string note;  // the start of a note whose end has not come
+  bool split = false;
+};
+inline auto fields(Progress& v) { return std::tie(v.books, v.tally, v.note, v.split); }
+
+/// A ledger as a profile stores it.
+struct Checkpoint {
+  RankFigures figures;
+  std::vector<KeptStep> steps;       // the first, each space's peak's, and the latest
+  std::optional<Progress> progress;  // absent once the run has stopped
+};
+inline auto fields(Checkpoint& v) { return std::tie(v.figures, v.steps, v.progress); }
+
+class Ledger {
+ public:
+  /// `about` gives the figures that no event does: program, host and target.
+  explicit Ledger(RankFigures about = {}) { tally_.rank() = std::move(about); }
+  /// Throws Error if the checkpoint has no progress, or contradicts itself.
+  explicit Ledger(Checkpoint checkpoint);
+
+  /// Why events may end in the middle of a step.
+  enum class Cut : std::uint8_t {
+    journal_full,  // more of the step will follow
+    end,           // these are the last
+  };
+
+  /// Settles each step that ends in `events`, and then whatever follows the last of them.
+  void settle(journal::Events events, Cut cut);
+  /// Takes notes that hold from before the first event.
+  void prepare(journal::Events notes);
+  /// Every space lists every layer, by id.
+  [[nodiscard]] RankFigures figures() const;
+  [[nodiscard]] Checkpoint checkpoint();
+
+ private:
+  void take(journal::Events events);
+  bool take(const journal::Event& event);
+  bool take_note(const journal::Event& event);
+  void begin_part();
+  void close_part();
+  void end_step();
+  [[nodiscard]] bool has_peak(std::uint64_t step) const;
+  void keep_step(std::uint64_t step);
+  void keep_latest_step();
+
+  Tally tally_;
+  Books books_;
+  std::vector<KeptStep> kept_;
+  std::string note_;
+  std::vector<std::string> marks_;
+  std::bitset<256> has_framework_source_;
+  bool split_ = false;  // whether a part of this step has been settled
+  // The changes of the last part stay until the next begins, so the latest step is packed only if somebody asks.
+  bool closed_ = false;
+  bool latest_is_unpacked_ = false;
+  std::vector<Change> start_of_part_;
+};
+
+}  // namespace layermem::ledger

@@ -1,0 +1,144 @@
+#include "ledger/space_tally.hpp"
+
+namespace layermem::ledger {
+namespace {
+
+constexpr std::size_t exact_steps = 16, most_series_entries = 1024 + exact_steps;
+constexpr std::size_t most_marks = 4096, most_marks_of_a_name = 256;
+
+void join(StepFigures& earlier, const StepFigures& later) {
+  earlier.count += later.count;
+  earlier.peak_bytes = std::max(earlier.peak_bytes, later.peak_bytes);
+  earlier.live_bytes = later.live_bytes;
+}
+
+/// After the first steps, entries all cover the same number of steps, which doubles whenever the series is full.
+void append(std::vector<StepFigures>& series, const StepFigures& step) {
+  if (series.size() > exact_steps + 1 && series.back().count < series[exact_steps].count) {
+    join(series.back(), step);
+    return;
+  }
+  if (series.size() == most_series_entries) {
+    std::size_t kept = exact_steps;
+    for (std::size_t i = exact_steps; i < series.size(); i += 2) {
+      series[kept] = series[i];
+      join(series[kept++], series[i + 1]);
+    }
+    series.resize(kept);
+  }
+  series.push_back(step);
+}
+
+}  // namespace
+
+std::string space_name(SpaceId space) {
+  constexpr std::array names{"host", "pinned", "managed"};
+  return space < names.size() ? names.at(space) : "cuda:" + std::to_string(space - names.size());
+}
+
+SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::vector<LayerId>& parents)
+    : figures_(std::move(figures)), progress_(std::move(progress)), nodes_(parents.size()) {
+  for (LayerId layer = 0; layer < nodes_.size(); ++layer) {
+    const ByRole& live = figures_.layers[layer].live;
+    nodes_[layer].parent = parents[layer];
+    nodes_[layer].live = total(live);
+    if (parents[layer] != 0) nodes_[parents[layer]].has_children = true;
+    for (LayerId id = layer; id != 0; id = parents[id]) {
+      for (const Role role : roles) nodes_[id].subtree_live[role] += live[role];
+      nodes_[id].subtree_live_bytes += total(live);
+    }
+  }
+}
+
+SpaceFigures SpaceTally::finished_figures() const {
+  SpaceFigures figures = figures_;
+  for (std::size_t id = 0; id < nodes_.size(); ++id) {
+    if (nodes_[id].peak != peak_) figures.layers[id].at_peak = figures.layers[id].live;
+  }
+  return figures;
+}
+
+void SpaceTally::add_layer(const std::string& name, const std::string& type, LayerId parent) {
+  if (Node& node = nodes_[parent]; parent != 0 && !node.has_children) {
+    // Until its first child, a layer is its whole subtree.
+    LayerFigures& figures = figures_.layers[parent];
+    node.has_children = true;
+    node.subtree_live = figures.live;
+    node.subtree_live_bytes = node.live;
+    figures.subtree_max = figures.max;
+    figures.subtree_max_bytes = figures.max_bytes;
+  }
+  nodes_.emplace_back().parent = parent;
+  LayerFigures& layer = figures_.layers.emplace_back();
+  layer.name = name;
+  layer.type = type;
+}
+
+bool SpaceTally::rise() {
+  progress_.step_peak = figures_.live_bytes;
+  if (figures_.live_bytes <= figures_.peak_bytes) return false;
+  figures_.peak_bytes = figures_.live_bytes;
+  ++peak_;
+  if (figures_.pools) figures_.pools->cached_at_peak_bytes = figures_.pools->cached_bytes;
+  return true;
+}
+
+void SpaceTally::reserve(Bytes bytes) {
+  PoolFigures& pools = figures_.pools ? *figures_.pools : figures_.pools.emplace();
+  add(bytes, pools.reserved_bytes, pools.reserved_peak_bytes);
+  pools.cached_bytes += bytes;
+}
+
+void SpaceTally::pool(Bytes bytes) {
+  if (figures_.pools) figures_.pools->cached_bytes -= bytes;
+}
+
+void SpaceTally::charge(Bytes bytes, std::uint64_t step) {
+  if (figures_.reading && figures_.reading->charged_bytes >= bytes) return;
+  figures_.reading = {step, figures_.live_bytes, figures_.pools ? figures_.pools->cached_bytes : 0, bytes};
+}
+
+bool SpaceTally::mark(const std::string& name, std::uint64_t step) {
+  std::vector<Mark>& marks = figures_.marks;
+  std::vector<std::ptrdiff_t> same;
+  for (auto it = marks.begin(); it != marks.end(); ++it) {
+    if (it->name == name) same.push_back(it - marks.begin());
+  }
+  const std::uint64_t ordinal = same.empty() ? 1 : marks[same.back()].ordinal + 1;
+  // The first half stays, and the second half is the latest.
+  if (same.size() == most_marks_of_a_name) marks.erase(marks.begin() + same[same.size() / 2]);
+  if (marks.size() == most_marks) return false;
+  marks.push_back({name, ordinal, step, figures_.live_bytes});
+  return true;
+}
+
+void SpaceTally::end_step(std::uint64_t step) {
+  append(figures_.series, {step, 1, progress_.step_peak, figures_.live_bytes});
+  progress_.step_peak = figures_.live_bytes;
+}
+
+void SpaceTally::enter(CallSlot slot, const std::vector<CallSlot>& open) {
+  pass_on_high(open);
+  if (slot >= progress_.calls.size()) progress_.calls.resize(slot + 1);
+  progress_.calls[slot] = {.at_entry = figures_.live_bytes, .high = figures_.live_bytes};
+}
+
+void SpaceTally::exit(CallSlot slot, CallSlot parent, const std::vector<CallSlot>& open, PhaseFigures& phase,
+                      bool first_step) {
+  pass_on_high(open);
+  const CallTally& call = progress_.calls[slot];
+  const Bytes growth = figures_.live_bytes - call.at_entry;
+  phase.workspace_bytes = std::max(phase.workspace_bytes, call.most_workspace);
+  phase.retained_bytes = std::max(phase.retained_bytes, call.retained);
+  phase.rise_bytes = std::max(phase.rise_bytes, call.high - call.at_entry);
+  if (first_step) phase.first_step_growth_bytes += growth - call.growth_of_children;
+  if (parent != 0) progress_.calls[parent].growth_of_children += growth;
+}
+
+void SpaceTally::pass_on_high(const std::vector<CallSlot>& open) {
+  if (progress_.high == 0) return;
+  for (const CallSlot slot : open) progress_.calls[slot].high = std::max(progress_.calls[slot].high, progress_.high);
+  progress_.high = 0;
+}
+
+}  // namespace layermem::ledger

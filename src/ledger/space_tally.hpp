@@ -1,0 +1,109 @@
+// The figures of one space, kept up to date change by change.
+#pragma once
+
+#include "ledger/changes.hpp"
+
+#include <algorithm>
+#include <string>
+#include <tuple>
+#include <vector>
+
+namespace layermem::ledger {
+
+std::string space_name(SpaceId space);
+
+/// What one open call has done in one space.
+struct CallTally {
+  Bytes at_entry = 0, high = 0, retained = 0, workspace = 0, most_workspace = 0, growth_of_children = 0;
+};
+inline auto fields(CallTally& v) {
+  return std::tie(v.at_entry, v.high, v.retained, v.workspace, v.most_workspace, v.growth_of_children);
+}
+
+/// What a space's tally needs, beside its figures, to go on.
+struct SpaceProgress {
+  SpaceId id = 0;
+  Bytes step_peak = 0;
+  Bytes high = 0;                  // since the last enter or exit on any thread
+  std::vector<CallTally> calls{};  // by slot
+};
+inline auto fields(SpaceProgress& v) { return std::tie(v.id, v.step_peak, v.high, v.calls); }
+
+class SpaceTally {
+ public:
+  /// `parents` has an entry for each layer of `figures`: 0 for a root, else a lower id.
+  SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::vector<LayerId>& parents);
+
+  /// `at_peak` is up to date only in the result of `finished_figures`.
+  SpaceFigures& figures() { return figures_; }
+  [[nodiscard]] const SpaceFigures& figures() const { return figures_; }
+  [[nodiscard]] SpaceFigures finished_figures() const;
+  [[nodiscard]] const SpaceProgress& progress() const { return progress_; }
+
+  void add_layer(const std::string& name, const std::string& type, LayerId parent);
+
+  /// Returns whether this is a new peak.
+  bool use(const Change& change) {
+    const Bytes bytes = change.bytes;
+    const Role role = change.role;
+    LayerFigures& layer = figures_.layers[change.layer];
+    Node& node = nodes_[change.layer];
+    if (node.peak != peak_) {
+      layer.at_peak = layer.live;
+      node.peak = peak_;
+    }
+    add(bytes, layer.live[role], layer.max[role]);
+    add(bytes, node.live, layer.max_bytes);
+    for (LayerId id = node.has_children ? change.layer : node.parent; id != 0; id = nodes_[id].parent) {
+      add(bytes, nodes_[id].subtree_live[role], figures_.layers[id].subtree_max[role]);
+      add(bytes, nodes_[id].subtree_live_bytes, figures_.layers[id].subtree_max_bytes);
+    }
+    if (change.call != 0) {
+      CallTally& call = progress_.calls[change.call];
+      call.retained += bytes;
+      if (role == Role::workspace) add(bytes, call.workspace, call.most_workspace);
+    }
+    add(bytes, figures_.live_bytes, progress_.high);
+    if (figures_.live_bytes <= progress_.step_peak) [[likely]]
+      return false;
+    return rise();
+  }
+
+  void reserve(Bytes bytes);
+  void pool(Bytes bytes);
+  void charge(Bytes bytes, std::uint64_t step);
+  /// False if there are too many marks.
+  bool mark(const std::string& name, std::uint64_t step);
+  void end_step(std::uint64_t step);
+
+  /// `open` lists the calls that were open until now.
+  void enter(CallSlot slot, const std::vector<CallSlot>& open);
+  void exit(CallSlot slot, CallSlot parent, const std::vector<CallSlot>& open, PhaseFigures& phase, bool first_step);
+
+ private:
+  struct Node {
+    // Copying every layer at each new peak would be quadratic. A layer's `at_peak` is saved at its first change after
+    // a peak instead; until then, `live` is the value.
+    std::uint64_t peak = 0;
+    Bytes live = 0;
+    LayerId parent = 0;
+    bool has_children = false;
+    Bytes subtree_live_bytes = 0;
+    ByRole subtree_live{};
+  };
+
+  static void add(Bytes bytes, Bytes& sum, Bytes& most) {
+    sum += bytes;
+    most = std::max(most, sum);
+  }
+
+  bool rise();
+  void pass_on_high(const std::vector<CallSlot>& open);
+
+  SpaceFigures figures_;
+  SpaceProgress progress_;
+  std::vector<Node> nodes_;
+  std::uint64_t peak_ = 0;  // counts new peaks
+};
+
+}  // namespace layermem::ledger

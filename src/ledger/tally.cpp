@@ -1,0 +1,211 @@
+#include "ledger/tally.hpp"
+
+#include "support/layer_names.hpp"
+
+#include <algorithm>
+
+namespace layermem::ledger {
+namespace {
+
+constexpr std::size_t most_failures = 16, most_tensors_of_a_layer = 1024;
+
+bool fit_together(const RankFigures& figures, const StoredTally& stored) {
+  const std::size_t layers = stored.parents.size(), slots = stored.calls.size();
+  if (layers == 0 || slots == 0 || stored.spaces.empty() || stored.spaces.size() != figures.spaces.size()) return false;
+  for (std::size_t id = 0; id < layers; ++id) {
+    if (stored.parents[id] != 0 && stored.parents[id] >= id) return false;
+  }
+  using std::ranges::all_of;
+  return all_of(stored.calls, [&](const TalliedCall& call) { return call.layer < layers && call.parent < slots; }) &&
+         all_of(stored.open, [&](CallSlot slot) { return slot < slots; }) &&
+         all_of(stored.spaces, [&](const SpaceProgress& space) { return space.calls.size() == slots; }) &&
+         all_of(figures.spaces, [&](const SpaceFigures& space) { return space.layers.size() == layers; });
+}
+
+}  // namespace
+
+Tally::Tally() : parents_(1), calls_(1) {
+  SpaceFigures host;
+  host.name = space_name(LAYERMEM_HOST);
+  host.layers.emplace_back().name = outside_layer;
+  spaces_.emplace_back(std::move(host), SpaceProgress{.calls = {{}}}, parents_);
+  places_[LAYERMEM_HOST] = 1;
+}
+
+Tally::Tally(RankFigures figures, StoredTally stored) {
+  if (!fit_together(figures, stored)) throw Error("figures that do not fit their layers and calls");
+  parents_ = std::move(stored.parents);
+  calls_ = std::move(stored.calls);
+  open_ = std::move(stored.open);
+  for (std::size_t i = 0; i < stored.spaces.size(); ++i) {
+    places_[stored.spaces[i].id] = static_cast<std::uint16_t>(i + 1);
+    spaces_.emplace_back(std::move(figures.spaces[i]), std::move(stored.spaces[i]), parents_);
+  }
+  figures.spaces.clear();
+  figures.open_call.reset();
+  rank_ = std::move(figures);
+}
+
+RankFigures Tally::figures() const {
+  RankFigures figures = rank_;
+  for (const SpaceTally& space : spaces_) figures.spaces.push_back(space.finished_figures());
+  if (!open_.empty()) set_moment(figures.open_call.emplace(), open_.back());
+  return figures;
+}
+
+StoredTally Tally::store() const {
+  StoredTally stored{parents_, calls_, open_, {}};
+  for (const SpaceTally& space : spaces_) stored.spaces.push_back(space.progress());
+  return stored;
+}
+
+bool Tally::define(const journal::LayerNote& layer) {
+  if (layer.id < layer_count()) {
+    for (SpaceTally& space : spaces_) space.figures().layers[layer.id].type = layer.type;
+    return true;
+  }
+  if (layer.id != layer_count() || layer.parent >= layer.id) return false;
+  parents_.push_back(layer.parent);
+  for (SpaceTally& space : spaces_) space.add_layer(layer.name, layer.type, layer.parent);
+  return true;
+}
+
+bool Tally::describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner) {
+  if (layer >= layer_count()) return false;
+  std::vector<LayerFigures>& layers = space_at(space).figures().layers;
+  tensor.measured = owner.has_value();
+  if (owner && *owner != layer) tensor.owner = layers[*owner].name;
+
+  std::vector<TensorFigures>& tensors = layers[layer].tensors;
+  const auto same = std::ranges::find_if(
+      tensors, [&](const TensorFigures& other) { return other.name == tensor.name && other.role == tensor.role; });
+  if (same == tensors.end()) {
+    if (tensors.size() == most_tensors_of_a_layer) return false;
+    tensors.push_back(std::move(tensor));
+  } else if (same->bytes <= tensor.bytes) {
+    *same = std::move(tensor);
+  }
+  return true;
+}
+
+void Tally::add_source(SpaceId space, const std::string& name, Bytes min_block) {
+  SpaceFigures& figures = space_at(space).figures();
+  if (std::ranges::count(figures.sources, name) == 0) figures.sources.push_back(name);
+  figures.min_block_bytes = std::max(figures.min_block_bytes, min_block);
+}
+
+std::uint64_t Tally::apply(std::span<const Change> changes, std::span<const std::string> marks) {
+  std::uint64_t dropped = 0;
+  for (const Change& change : changes) {
+    if (change.kind == Change::use) [[likely]] {
+      if (change.bytes == 0) continue;
+      if (SpaceTally& space = space_at(change.space); space.use(change)) {
+        std::optional<Moment>& peak_at = space.figures().peak_at;
+        set_moment(peak_at ? *peak_at : peak_at.emplace(), change.call);
+      }
+      continue;
+    }
+    switch (change.kind) {
+      case Change::reserve:
+        space_at(change.space).reserve(change.bytes);
+        break;
+      case Change::pool:
+        space_at(change.space).pool(change.bytes);
+        break;
+      case Change::charge:
+        space_at(change.space).charge(change.bytes, step());
+        break;
+      case Change::enter:
+        enter(change);
+        break;
+      case Change::exit:
+        exit(change.call);
+        break;
+      case Change::failure:
+        fail(change);
+        break;
+      case Change::mark:
+        for (SpaceTally& space : spaces_) dropped += space.mark(marks[change.block], step()) ? 0 : 1;
+        break;
+      case Change::use:
+        break;
+    }
+  }
+  return dropped;
+}
+
+void Tally::end_step() {
+  ++rank_.steps;
+  for (SpaceTally& space : spaces_) space.end_step(rank_.steps);
+}
+
+std::vector<Change> Tally::calls_and_segments() const {
+  std::vector<Change> changes;
+  for (const SpaceTally& space : spaces_) {
+    if (const std::optional<PoolFigures>& pools = space.figures().pools) {
+      const SpaceId id = space.progress().id;
+      changes.push_back({.bytes = pools->reserved_bytes, .space = id, .kind = Change::reserve});
+      changes.push_back({.bytes = pools->reserved_bytes - pools->cached_bytes, .space = id, .kind = Change::pool});
+    }
+  }
+  for (const CallSlot slot : open_) {
+    const TalliedCall& call = calls_[slot];
+    changes.push_back({.bytes = static_cast<Bytes>(call.phase),
+                       .block = call.parent,
+                       .layer = call.layer,
+                       .call = slot,
+                       .kind = Change::enter});
+  }
+  return changes;
+}
+
+SpaceTally& Tally::add_space(SpaceId id) {
+  SpaceFigures figures;
+  figures.name = space_name(id);
+  for (const LayerFigures& known : spaces_.front().figures().layers) {
+    LayerFigures& layer = figures.layers.emplace_back();
+    layer.name = known.name;
+    layer.type = known.type;
+    for (const Phase phase : phases) layer.phases[phase].calls = known.phases[phase].calls;
+  }
+  spaces_.emplace_back(std::move(figures), SpaceProgress{.id = id, .calls = std::vector<CallTally>(calls_.size())},
+                       parents_);
+  places_[id] = static_cast<std::uint16_t>(spaces_.size());
+  return spaces_.back();
+}
+
+void Tally::set_moment(Moment& moment, CallSlot slot) const {
+  moment.step = step();
+  moment.layer = spaces_.front().figures().layers[calls_[slot].layer].name;
+  moment.phase = slot == 0 ? std::nullopt : std::optional(calls_[slot].phase);
+}
+
+void Tally::enter(const Change& change) {
+  const auto phase = static_cast<Phase>(change.bytes);
+  if (change.call >= calls_.size()) calls_.resize(change.call + 1);
+  calls_[change.call] = {change.layer, phase, static_cast<CallSlot>(change.block)};
+  for (SpaceTally& space : spaces_) {
+    ++space.figures().layers[change.layer].phases[phase].calls;
+    space.enter(change.call, open_);
+  }
+  open_.push_back(change.call);
+}
+
+void Tally::exit(CallSlot slot) {
+  const TalliedCall& call = calls_[slot];
+  for (SpaceTally& space : spaces_) {
+    space.exit(slot, call.parent, open_, space.figures().layers[call.layer].phases[call.phase], rank_.steps == 0);
+  }
+  if (const auto found = std::find(open_.rbegin(), open_.rend(), slot); found != open_.rend()) {
+    open_.erase(std::prev(found.base()));
+  }
+}
+
+void Tally::fail(const Change& change) {
+  const SpaceFigures& space = space_at(change.space).figures();
+  if (rank_.failures.size() == most_failures) rank_.failures.erase(rank_.failures.begin());
+  rank_.failures.push_back({space.name, change.bytes, space.live_bytes, {}});
+  set_moment(rank_.failures.back().at, change.call);
+}
+
+}  // namespace layermem::ledger

@@ -1,0 +1,73 @@
+// Adds changes up into a rank's figures.
+#pragma once
+
+#include "journal/note.hpp"
+#include "ledger/space_tally.hpp"
+
+#include <array>
+#include <span>
+
+namespace layermem::ledger {
+
+struct TalliedCall {
+  LayerId layer = 0;
+  Phase phase{};
+  CallSlot parent = 0;
+};
+inline auto fields(TalliedCall& v) { return std::tie(v.layer, v.phase, v.parent); }
+
+/// What the tally needs, beside its figures, to go on.
+struct StoredTally {
+  std::vector<LayerId> parents;
+  std::vector<TalliedCall> calls;  // by slot
+  std::vector<CallSlot> open;      // oldest first
+  std::vector<SpaceProgress> spaces;
+};
+inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces); }
+
+class Tally {
+ public:
+  /// Starts with the host and the layer `(outside)`.
+  Tally();
+  /// Throws Error if the two do not fit together.
+  Tally(RankFigures figures, StoredTally stored);
+
+  /// Every space lists every layer, by id.
+  [[nodiscard]] RankFigures figures() const;
+  [[nodiscard]] StoredTally store() const;
+
+  /// The figures that belong to no space.
+  RankFigures& rank() { return rank_; }
+  [[nodiscard]] std::uint64_t step() const { return rank_.steps + 1; }
+  [[nodiscard]] std::size_t layer_count() const { return parents_.size(); }
+  [[nodiscard]] const std::vector<SpaceTally>& spaces() const { return spaces_; }
+
+  /// These return false for what makes no sense or is over a limit.
+  bool define(const journal::LayerNote& layer);
+  bool describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner);
+  void add_source(SpaceId space, const std::string& name, Bytes min_block);
+
+  /// Returns how many marks were over the limit.
+  std::uint64_t apply(std::span<const Change> changes, std::span<const std::string> marks);
+  void end_step();
+
+  /// Changes that open the calls that are open now, and make the segments that there are now.
+  [[nodiscard]] std::vector<Change> calls_and_segments() const;
+
+ private:
+  SpaceTally& space_at(SpaceId id) { return places_[id] != 0 ? spaces_[places_[id] - 1] : add_space(id); }
+  SpaceTally& add_space(SpaceId id);
+  void set_moment(Moment& moment, CallSlot slot) const;
+  void enter(const Change& change);
+  void exit(CallSlot slot);
+  void fail(const Change& change);
+
+  RankFigures rank_;
+  std::vector<LayerId> parents_;
+  std::vector<TalliedCall> calls_;
+  std::vector<CallSlot> open_;
+  std::vector<SpaceTally> spaces_;           // the host first
+  std::array<std::uint16_t, 256> places_{};  // 1 + where each space is in spaces_
+};
+
+}  // namespace layermem::ledger

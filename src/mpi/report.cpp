@@ -1,0 +1,121 @@
+// Merges the ranks' reports up a binomial tree: log2(ranks) rounds, in which each rank sends once.
+#include <layermem/mpi.h>
+#include <layermem/layermem.hpp>
+
+#include <algorithm>
+#include <atomic>
+#include <utility>
+
+namespace layermem::mpi {
+namespace {
+
+constexpr std::size_t most_bytes_of_a_message = 1U << 30U;  // MPI's counts are ints
+
+constinit std::atomic<bool> rank_is_set = false;
+
+void check_running() {
+  int initialized = 0, finalized = 0;
+  MPI_Initialized(&initialized);
+  MPI_Finalized(&finalized);
+  if (initialized == 0 || finalized != 0) throw Error("MPI is not running; the files still merge with layermem report");
+}
+
+int rank_in(MPI_Comm communicator) {
+  int rank = 0;
+  MPI_Comm_rank(communicator, &rank);
+  return rank;
+}
+
+int size_of(MPI_Comm communicator) {
+  int size = 0;
+  MPI_Comm_size(communicator, &size);
+  return size;
+}
+
+/// Bytes that are not the job's. MPI's own buffers outlive a call, so MPI is never called in a pause.
+class Message {
+ public:
+  template <class Make>
+  explicit Message(Make&& make) {
+    const Pause pause;
+    bytes = make();
+  }
+  ~Message() {
+    const Pause pause;
+    std::string().swap(bytes);
+  }
+  Message(const Message&) = delete;
+  Message& operator=(const Message&) = delete;
+
+  std::string bytes;
+};
+
+void send(const Report& report, int to, MPI_Comm tree) {
+  const Message message([&] { return report.serialize(); });
+  const std::uint64_t size = message.bytes.size();
+  MPI_Send(&size, 1, MPI_UINT64_T, to, 0, tree);
+  for (std::size_t at = 0; at < size; at += most_bytes_of_a_message) {
+    MPI_Send(&message.bytes[at], static_cast<int>(std::min(size - at, most_bytes_of_a_message)), MPI_BYTE, to, 0, tree);
+  }
+}
+
+Report receive(int from, MPI_Comm tree) {
+  std::uint64_t size = 0;
+  MPI_Recv(&size, 1, MPI_UINT64_T, from, 0, tree, MPI_STATUS_IGNORE);
+  Message message([&] { return std::string(size, '\0'); });
+  for (std::size_t at = 0; at < size; at += most_bytes_of_a_message) {
+    MPI_Recv(&message.bytes[at], static_cast<int>(std::min(size - at, most_bytes_of_a_message)), MPI_BYTE, from, 0,
+             tree, MPI_STATUS_IGNORE);
+  }
+  return Report::deserialize(message.bytes);
+}
+
+}  // namespace
+
+std::optional<Report> report(MPI_Comm communicator, const ReportOptions& options) {
+  check_running();
+  if (communicator == MPI_COMM_NULL) return std::nullopt;
+  if (!rank_is_set) layermem_mpi_set_rank(MPI_COMM_WORLD);
+  Report merged = Report::current(options);
+
+  // A communicator of its own, so that no receive of the job's can take these messages.
+  MPI_Comm tree = MPI_COMM_NULL;
+  MPI_Comm_dup(communicator, &tree);
+  const int rank = rank_in(tree), size = size_of(tree);
+  int distance = 1;
+  for (; distance < size && (rank & distance) == 0; distance *= 2) {
+    if (rank + distance < size) merged.merge(receive(rank + distance, tree));
+  }
+  if (rank != 0) send(merged, rank - distance, tree);
+  MPI_Comm_free(&tree);
+  return rank == 0 ? std::optional(std::move(merged)) : std::nullopt;
+}
+
+}  // namespace layermem::mpi
+
+void layermem_mpi_set_rank(MPI_Comm communicator) try {
+  using namespace layermem::mpi;
+  check_running();
+  if (communicator == MPI_COMM_NULL) return;
+  layermem_set_rank(rank_in(communicator), size_of(communicator));
+  rank_is_set = true;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "layermem: %s\n", error.what());
+}
+
+int layermem_mpi_report(MPI_Comm communicator, const char* format, FILE* stream) try {
+  if (format == nullptr) format = "text";
+  if (stream == nullptr) stream = stdout;
+  layermem::ReportOptions options;
+  options.brief = layermem::is_brief_format(format);
+  // No colour: mpirun gives ranks a terminal even when its own output goes to a file.
+  const std::optional<layermem::Report> report = layermem::mpi::report(communicator, options);
+  if (!report) return 0;
+  const layermem::mpi::Message text([&] { return report->render(format); });
+  if (std::fputs(text.bytes.c_str(), stream) < 0 || std::fflush(stream) != 0)
+    throw layermem::Error("the report could not be written");
+  return 0;
+} catch (const std::exception& error) {
+  std::fprintf(stderr, "layermem: %s\n", error.what());
+  return -1;
+}

@@ -1,0 +1,49 @@
+// The profile file's header; docs/file-format.md has the whole layout.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+namespace layermem::profile {
+
+inline constexpr std::uint32_t format_version = 1;
+inline constexpr std::array<char, 8> magic{'L', 'A', 'Y', 'E', 'R', 'M', 'E', 'M'};
+inline constexpr std::string_view extension = ".lmem";
+inline constexpr std::uint64_t journal_offset = 4096;
+inline constexpr std::uint64_t most_journal_events = std::uint64_t{1} << 26U;
+
+/// Why a process records. Of the files of a run, those with the highest origin are its ranks.
+enum class Origin : std::uint32_t {
+  helper,       // it only inherited the variables
+  program,      // `layermem run` started it
+  launched,     // a launcher started it and gave it a rank
+  participant,  // it called start or entered a layer
+};
+
+struct Identity {
+  std::int32_t rank = 0, world_size = 1;
+  Origin origin{};
+  std::uint32_t pid = 0;
+  std::uint64_t job = 0;  // a hash of the launcher's job
+  std::int64_t started_ns = 0;
+};
+
+struct Header {
+  std::array<char, 8> magic = profile::magic;
+  std::uint32_t version = format_version;
+  std::uint32_t stopped_early = 0;
+  Identity identity;
+  std::uint64_t journal_events = 0;    // the ring's capacity; 0 if the file has none
+  std::uint64_t journal_position = 0;  // of the first event that the checkpoint does not hold
+  std::uint64_t checkpoint_offset = 0, checkpoint_bytes = 0, checkpoint_hash = 0;
+  std::uint64_t header_hash = 0;  // of the bytes before it
+};
+static_assert(sizeof(Header) == 96);
+
+std::uint64_t hash(std::string_view bytes);
+std::uint64_t hash(const Header& header);
+
+}  // namespace layermem::profile

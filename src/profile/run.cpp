@@ -1,0 +1,104 @@
+#include "profile/run.hpp"
+
+#include "profile/file.hpp"
+#include "profile/reader.hpp"
+#include "support/text.hpp"
+
+#include <algorithm>
+
+namespace layermem::profile {
+namespace {
+
+namespace fs = std::filesystem;
+
+struct Candidate {
+  fs::path path;
+  Identity identity;
+};
+
+struct Directory {
+  std::vector<Candidate> profiles;
+  std::vector<std::string> errors;
+  std::int64_t newest_ns = 0;
+
+  [[nodiscard]] bool empty() const { return profiles.empty() && errors.empty(); }
+};
+
+std::vector<fs::path> entries_of(const fs::path& directory, std::error_code& error) {
+  std::vector<fs::path> paths;
+  for (fs::directory_iterator it(directory, error); !error && it != fs::directory_iterator(); it.increment(error)) {
+    paths.push_back(it->path());
+  }
+  std::ranges::sort(paths);
+  return paths;
+}
+
+Directory scan(const std::vector<fs::path>& entries) {
+  Directory directory;
+  for (const fs::path& path : entries) {
+    if (path.extension() != extension) continue;
+    // A file's time changes when it is copied, so it counts only where the header cannot be read.
+    std::int64_t started_ns = 0;
+    try {
+      directory.profiles.push_back({path, read_identity(path)});
+      started_ns = directory.profiles.back().identity.started_ns;
+    } catch (const Error& error) {
+      directory.errors.emplace_back(error.what());
+      if (struct stat status{}; stat(path.c_str(), &status) == 0) {
+        started_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+      }
+    }
+    directory.newest_ns = std::max(directory.newest_ns, started_ns);
+  }
+  return directory;
+}
+
+/// The ranks of the job that started last. A directory holds several jobs if one script ran them all, or if a run id
+/// was used again; where a rank comes twice, another job has begun.
+RunFiles newest_job(std::vector<Candidate> profiles) {
+  const Origin origin =
+      std::ranges::max(profiles, {}, [](const Candidate& c) { return c.identity.origin; }).identity.origin;
+  std::erase_if(profiles, [&](const Candidate& c) { return c.identity.origin != origin; });
+  std::ranges::stable_sort(profiles, {}, [](const Candidate& c) { return c.identity.started_ns; });
+  const Identity newest = profiles.back().identity;
+
+  RunFiles run;
+  for (const auto& [path, identity] : profiles) {
+    if (identity.job != newest.job || identity.world_size != newest.world_size) continue;
+    if (run.by_rank.contains(identity.rank)) run.by_rank.clear();
+    run.by_rank[identity.rank] = path;
+  }
+  for (int rank = 0; rank < newest.world_size; ++rank) {
+    if (!run.by_rank.contains(rank)) run.missing_ranks.push_back(rank);
+  }
+  if (const std::size_t others = profiles.size() - run.by_rank.size(); others != 0) {
+    run.notices.push_back(profiles.back().path.parent_path().string() + ": left out " + counted(others, "profile") +
+                          " of other jobs; name a file to read it");
+  }
+  return run;
+}
+
+}  // namespace
+
+RunFiles find_run(const fs::path& path) {
+  std::error_code error;
+  if (fs::is_regular_file(path, error)) return {{{read_identity(path).rank, path}}, {}, {}};
+
+  const std::vector<fs::path> entries = entries_of(path, error);
+  if (error) fail(path, "read", error.value());
+  Directory newest = scan(entries);
+  if (newest.empty()) {
+    for (const fs::path& entry : entries) {
+      Directory run = scan(entries_of(entry, error));
+      if (!run.empty() && run.newest_ns >= newest.newest_ns) newest = std::move(run);
+    }
+  }
+  if (newest.empty()) throw Error(path.string() + ": no profile there; record one with layermem run");
+  if (newest.profiles.empty()) throw Error(newest.errors.front());
+
+  RunFiles run = newest_job(std::move(newest.profiles));
+  run.notices.insert(run.notices.end(), newest.errors.begin(), newest.errors.end());
+  return run;
+}
+
+}  // namespace layermem::profile

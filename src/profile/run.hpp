@@ -1,0 +1,21 @@
+// Finds the files that belong to one run.
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+namespace layermem::profile {
+
+struct RunFiles {
+  std::map<int, std::filesystem::path> by_rank;
+  std::vector<int> missing_ranks;
+  std::vector<std::string> notices;  // about files that were left out
+};
+
+/// `path` is an output directory, whose newest run is taken; a run's subdirectory; or one profile.
+/// Throws Error if there is no profile to read.
+RunFiles find_run(const std::filesystem::path& path);
+
+}  // namespace layermem::profile

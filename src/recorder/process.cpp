@@ -1,0 +1,58 @@
+#include "recorder/process.hpp"
+
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_split.h>
+#include <fcntl.h>
+#include <unistd.h>
+
+#include <array>
+#include <chrono>
+
+namespace layermem::recorder {
+namespace {
+
+/// Empty if it cannot be read.
+std::string contents_of(const std::string& path) {
+  std::string contents;
+  const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (file < 0) return contents;
+  std::array<char, 1024> buffer{};
+  for (ssize_t count = 0; (count = read(file, buffer.data(), buffer.size())) > 0;)
+    contents.append(buffer.data(), count);
+  close(file);
+  return contents;
+}
+
+bool parent_has_too(const std::string& variable) {
+  const std::string entry = '\0' + variable + "=" + environment(variable.c_str()) + '\0';
+  return ('\0' + contents_of("/proc/" + std::to_string(getppid()) + "/environ")).find(entry) != std::string::npos;
+}
+
+}  // namespace
+
+profile::Origin inherited_origin(const std::optional<Launcher>& launcher) {
+  if (launcher && !parent_has_too(launcher->rank_variable)) return profile::Origin::launched;
+  const std::string runner = environment("LAYERMEM_RUN_PID");
+  const bool first = runner.empty() ? !parent_has_too("LAYERMEM_RECORD") : runner == std::to_string(getppid());
+  return first ? profile::Origin::program : profile::Origin::helper;
+}
+
+profile::Identity identity_of_process(profile::Origin origin, const std::optional<Launcher>& launcher) {
+  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
+  profile::Identity identity{.origin = origin, .pid = static_cast<std::uint32_t>(getpid()), .started_ns = now.count()};
+  if (launcher) {
+    identity.rank = launcher->rank;
+    identity.world_size = launcher->world_size;
+    identity.job = profile::hash(launcher->job);
+  }
+  return identity;
+}
+
+std::optional<std::size_t> resident_bytes() {
+  const std::vector<std::string> pages = absl::StrSplit(contents_of("/proc/self/statm"), ' ');
+  std::size_t resident = 0;
+  if (pages.size() < 2 || !absl::SimpleAtoi(pages[1], &resident)) return std::nullopt;
+  return resident * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+}
+
+}  // namespace layermem::recorder

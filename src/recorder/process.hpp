@@ -1,0 +1,18 @@
+// What the operating system says about this process.
+#pragma once
+
+#include "profile/format.hpp"
+#include "support/launcher.hpp"
+
+#include <optional>
+
+namespace layermem::recorder {
+
+/// The origin of a process that records only because its environment says so.
+profile::Origin inherited_origin(const std::optional<Launcher>& launcher);
+
+profile::Identity identity_of_process(profile::Origin origin, const std::optional<Launcher>& launcher);
+
+std::optional<std::size_t> resident_bytes();
+
+}  // namespace layermem::recorder

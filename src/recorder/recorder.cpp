@@ -1,0 +1,185 @@
+#include "recorder/recorder.hpp"
+
+#include "recorder/process.hpp"
+#include "support/text.hpp"
+#include "support/variables.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace layermem::recorder {
+
+using journal::Event;
+using journal::Kind;
+
+Recorder& Recorder::instance() {
+  static auto* const recorder = new Recorder;
+  return *recorder;
+}
+
+Recorder::Recorder() {
+  if (sysconf(_SC_PAGESIZE) == sizeof gate) madvise(&gate, sizeof gate, MADV_WIPEONFORK);
+  // settling_ is not taken: another library's handler may allocate, and then need it.
+  pthread_atfork([] { instance().control_.lock(); }, [] { instance().control_.unlock(); },
+                 [] { instance().after_fork_in_child(); });
+}
+
+void Recorder::after_fork_in_child() {
+  // Another thread may have been in the middle of settling, so the session is left as it is, and never used.
+  std::construct_at(&gate);
+  std::construct_at(&settling_);
+  static Session* parents = nullptr;
+  parents = session_.release();
+  if (parents != nullptr) parents->file().let_go();
+  const Paused paused;
+  uses_of_directory_.clear();
+  control_.unlock();
+}
+
+template <class Work>
+void Recorder::with_session(Work&& work) {
+  const std::scoped_lock lock(settling_);
+  try {
+    if (session_) work(*session_);
+  } catch (const std::exception& error) {
+    give_up_locked(error.what());
+  }
+}
+
+void Recorder::start(const std::string& directory, bool inherited) {
+  if (!inherited) participate();
+  const std::scoped_lock lock(control_, settling_);
+  if (session_) return;
+
+  min_block_variable();  // so that a bad value is reported here
+  const std::uint64_t journal_events = journal_events_variable();
+  const std::optional<Launcher> launcher = find_launcher();
+  profile::Identity identity =
+      identity_of_process(inherited ? inherited_origin(launcher) : profile::Origin::participant, launcher);
+  if (rank_) std::tie(identity.rank, identity.world_size) = *rank_;
+
+  RankFigures about;
+  about.program = program_invocation_short_name;
+  about.host = profile::host_name();
+  about.target = environment("LAYERMEM_TARGET");
+  about.tags = tags_variable();
+  ledger::Ledger ledger(std::move(about));
+  std::vector<Event> notes;
+  registry_.replay([&](const Event& event) { notes.push_back(event); });
+  ledger.prepare({notes.data(), 0, notes.size()});
+
+  const std::string path = run_directory(directory, launcher);
+  gate.awaits_participation = inherited;
+  session_ = std::make_unique<Session>(gate.ring, next_position_, std::move(ledger), path, identity, journal_events);
+  gave_up_ = false;
+}
+
+std::string Recorder::run_directory(const std::string& directory, const std::optional<Launcher>& launcher) {
+  const std::string output = output_directory(directory);
+  std::string path = output + "/" + run_id(launcher);
+  make_directory(output);
+  if (const int use = ++uses_of_directory_[path]; use > 1) path += "." + std::to_string(use);
+  make_directory(path);
+  return path;
+}
+
+void Recorder::stop() {
+  const std::scoped_lock control(control_);
+  read_charge();
+  append({.stamp = {.kind = Kind::stop}});
+
+  const std::scoped_lock settling(settling_);
+  if (!session_) return;
+  const std::uint64_t end = gate.ring.close();
+  next_position_ = end + 1;
+  const std::unique_ptr<Session> session = std::move(session_);
+  last_figures_.reset();
+  last_figures_ = session->finish(end);
+}
+
+bool Recorder::gave_up() {
+  const std::scoped_lock lock(settling_);
+  return std::exchange(gave_up_, false);
+}
+
+void Recorder::participate() {
+  if (!gate.awaits_participation.exchange(false)) return;
+  with_session([](Session& session) {
+    profile::Identity identity = session.file().identity();
+    identity.origin = profile::Origin::participant;
+    session.file().set_identity(identity);
+  });
+}
+
+void Recorder::set_rank(int rank, int world_size) {
+  const std::scoped_lock lock(control_);
+  rank_ = {rank, world_size};
+  with_session([&](Session& session) {
+    profile::Identity identity = session.file().identity();
+    identity.rank = rank;
+    identity.world_size = world_size;
+    session.file().set_identity(identity);
+  });
+}
+
+void Recorder::end_step() {
+  read_charge();
+  const std::uint64_t end = append({.stamp = {.kind = Kind::end_step}});
+  with_session([&](Session& session) { session.settle(end); });
+}
+
+bool Recorder::cancel_free(std::uint8_t space, std::uint64_t address) {
+  bool cancelled = false;
+  with_session([&](Session& session) { cancelled = session.cancel_free(space, address); });
+  return cancelled;
+}
+
+std::optional<RankFigures> Recorder::figures() {
+  const std::scoped_lock lock(control_, settling_);
+  if (session_) return session_->figures();
+  if (last_figures_ && rank_) std::tie(last_figures_->rank, last_figures_->world_size) = *rank_;
+  return last_figures_;
+}
+
+int Recorder::rank() {
+  const std::scoped_lock lock(control_);
+  return rank_ ? rank_->first : find_launcher().value_or(Launcher{}).rank;
+}
+
+std::uint64_t Recorder::append(const Event& event) {
+  while (gate.ring.is_open()) {
+    if (const std::uint64_t end = gate.ring.try_append(event); end != 0) return end;
+    with_session([](Session& session) { session.make_room(); });
+  }
+  return 0;
+}
+
+void Recorder::read_charge() {
+  if (!gate.ring.is_open()) return;
+  if (const auto bytes = resident_bytes()) append({0, *bytes, {.kind = Kind::charge, .space = LAYERMEM_HOST}});
+}
+
+void Recorder::give_up(const char* cause) noexcept {
+  const std::scoped_lock lock(settling_);
+  give_up_locked(cause);
+}
+
+void Recorder::give_up_locked(const char* cause) noexcept {
+  if (!session_) return;
+  next_position_ = gate.ring.close() + 1;
+  gave_up_ = true;
+  last_figures_.reset();
+  const std::unique_ptr<Session> session = std::move(session_);
+  try {
+    warn(std::string(cause) + "; recording stops, and the job goes on");
+    session->file().mark_stopped_early();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is no memory or no file left to say it in
+  }
+}
+
+void record_slowly(const Event& event) noexcept {
+  const OwnWork own;
+  Recorder::instance().append(event);
+}
+
+}  // namespace layermem::recorder

@@ -1,0 +1,88 @@
+// The running state of the process, behind the public API.
+#pragma once
+
+#include "journal/ring.hpp"
+#include "recorder/registry.hpp"
+#include "recorder/session.hpp"
+#include "recorder/thread.hpp"
+#include "support/launcher.hpp"
+
+#include <memory>
+#include <mutex>
+
+namespace layermem::recorder {
+
+/// A page of its own, which the kernel zeroes in a forked child. That closes the ring before any hook can run there.
+struct alignas(4096) Gate {
+  journal::Ring ring;
+  std::atomic<bool> awaits_participation = false;
+};
+inline constinit Gate gate;
+
+/// Call its functions inside OwnWork. Only those that say so throw anything but std::bad_alloc.
+class Recorder {
+ public:
+  /// It is never destroyed, because hooks run until the process ends.
+  static Recorder& instance();
+
+  /// Both throw Error. `inherited` says that the environment asks for it, not the program.
+  void start(const std::string& directory, bool inherited);
+  void stop();
+  /// Whether a recording has ended in a failure since this was last asked.
+  bool gave_up();
+
+  /// Makes this process a rank of its run.
+  void participate();
+  void set_rank(int rank, int world_size);
+  void end_step();
+  bool cancel_free(std::uint8_t space, std::uint64_t address);
+  /// Of the recording that is on, or else of the last that finished.
+  std::optional<RankFigures> figures();
+  int rank();
+
+  /// Calls `write` with the registry and a function that appends events, while no other thread writes a note.
+  template <class Write>
+  auto with_notes(Write&& write) {
+    const std::scoped_lock lock(control_);
+    return write(registry_, Registry::Append([this](const journal::Event& event) { append(event); }));
+  }
+
+  /// Waits for room if the ring is full. Returns the position after the event, or 0 if nothing is being recorded.
+  std::uint64_t append(const journal::Event& event);
+  /// Ends the recording after a failure, with one line on standard error.
+  void give_up(const char* cause) noexcept;
+
+ private:
+  Recorder();
+
+  /// Runs `work` on the session if there is one, and gives up if that throws.
+  template <class Work>
+  void with_session(Work&& work);
+  void give_up_locked(const char* cause) noexcept;
+  void read_charge();
+  void after_fork_in_child();
+  std::string run_directory(const std::string& directory, const std::optional<Launcher>& launcher);
+
+  // Take control_ before settling_. A thread that waits for room takes only settling_.
+  std::mutex control_;
+  Registry registry_;
+  std::optional<std::pair<int, int>> rank_;
+  std::map<std::string, int> uses_of_directory_;
+
+  std::mutex settling_;
+  std::unique_ptr<Session> session_;
+  std::uint64_t next_position_ = 1;
+  std::optional<RankFigures> last_figures_;
+  bool gave_up_ = false;
+};
+
+[[gnu::noinline]] void record_slowly(const journal::Event& event) noexcept;
+
+/// The hot path.
+inline void record(const journal::Event& event) noexcept {
+  const Paused paused;  // a signal handler that waited for this event would wait for ever
+  if (gate.ring.try_append(event) == 0) [[unlikely]]
+    record_slowly(event);
+}
+
+}  // namespace layermem::recorder

@@ -1,0 +1,61 @@
+#include "recorder/registry.hpp"
+
+#include "profile/format.hpp"
+#include "support/layer_names.hpp"
+#include "support/text.hpp"
+
+#include <absl/strings/str_format.h>
+
+namespace layermem::recorder {
+namespace {
+
+constexpr std::size_t most_layers = 1'000'000, most_text_bytes = 1024;
+
+}  // namespace
+
+std::string bounded(const char* text) {
+  const std::string_view whole = text == nullptr ? "" : text;
+  if (whole.size() <= most_text_bytes) return std::string(whole);
+  return std::string(whole.substr(0, most_text_bytes - 17)) + absl::StrFormat("~%016x", profile::hash(whole));
+}
+
+std::uint32_t Registry::layer(const std::string& name, const std::string& type, const Append& append) {
+  if (name == outside_layer) return 0;
+  if (const auto known = ids_.find(name); known != ids_.end()) {
+    if (journal::LayerNote& note = layers_[known->second - 1]; note.type.empty() && !type.empty()) {
+      note.type = type;
+      write_note(note, append);
+    }
+    return known->second;
+  }
+
+  const std::string parent_name(parent_of(name));
+  const std::uint32_t parent = parent_name.empty() ? 0 : layer(parent_name, "", append);
+  if (layers_.size() == most_layers) {
+    if (!std::exchange(warned_, true)) warn("more than 1,000,000 layers; further ones are counted as (outside)");
+    return 0;
+  }
+  const auto id = static_cast<std::uint32_t>(layers_.size() + 1);
+  layers_.push_back({id, parent, name, type});
+  write_note(layers_.back(), append);
+  ids_[name] = id;
+  return id;
+}
+
+void Registry::tag(const std::string& key, const std::string& value, const Append& append) {
+  tags_[key] = value;
+  write_note(journal::TagNote{key, value}, append);
+}
+
+void Registry::source(const journal::SourceNote& source, const Append& append) {
+  sources_[{source.space, source.name}] = source;
+  write_note(source, append);
+}
+
+void Registry::replay(const Append& append) const {
+  for (const journal::LayerNote& layer : layers_) write_note(layer, append);
+  for (const auto& [key, value] : tags_) write_note(journal::TagNote{key, value}, append);
+  for (const auto& [name, source] : sources_) write_note(source, append);
+}
+
+}  // namespace layermem::recorder

@@ -1,0 +1,37 @@
+// What holds for the life of the process and goes into each of its recordings: layers, tags and sources.
+#pragma once
+
+#include "journal/note.hpp"
+
+#include <absl/container/flat_hash_map.h>
+
+#include <functional>
+#include <map>
+#include <vector>
+
+namespace layermem::recorder {
+
+/// Text that is too long is cut, and ends in a hash of the whole so that different names stay different.
+std::string bounded(const char* text);
+
+/// Each function passes the events of whatever is new to `append`.
+class Registry {
+ public:
+  using Append = std::function<void(const journal::Event&)>;
+
+  /// Also adds the layer's ancestors. Returns 0, which is `(outside)`, if there are too many layers.
+  std::uint32_t layer(const std::string& name, const std::string& type, const Append& append);
+  void tag(const std::string& key, const std::string& value, const Append& append);
+  void source(const journal::SourceNote& source, const Append& append);
+
+  void replay(const Append& append) const;
+
+ private:
+  std::vector<journal::LayerNote> layers_;  // from id 1
+  absl::flat_hash_map<std::string, std::uint32_t> ids_;
+  std::map<std::string, std::string> tags_;
+  std::map<std::pair<std::uint8_t, std::string>, journal::SourceNote> sources_;
+  bool warned_ = false;
+};
+
+}  // namespace layermem::recorder

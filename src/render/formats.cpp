@@ -1,0 +1,34 @@
+#include "render/formats.hpp"
+
+#include <absl/strings/ascii.h>
+
+namespace layermem::render {
+namespace {
+
+constexpr std::array formats{
+    Format{"text", as_text, true},  //
+    Format{"json", as_json, false},        Format{"csv", as_csv, false},
+    Format{"markdown", as_markdown, true}, Format{"lbann", as_lbann, false},
+};
+
+}  // namespace
+
+const Format& format_named(std::string_view name) {
+  const std::string wanted = absl::AsciiStrToLower(absl::StripAsciiWhitespace(std::string(name)));
+  std::string names;
+  for (const Format& format : formats) {
+    if (format.name == wanted) return format;
+    names += (names.empty() ? "" : ", ") + std::string(format.name);
+  }
+  throw Error("--format: there is no format '" + std::string(name) + "'; use one of " + names);
+}
+
+std::string render(const analysis::Merged& merged, std::string_view format) {
+  const Format& chosen = format_named(format);
+  if (merged.ranks.empty())
+    throw Error("nothing has been recorded for this report; call layermem_start, or use layermem run");
+  if (merged.options.brief && !chosen.brief) throw Error("a brief report cannot be rendered as " + std::string(format));
+  return chosen.render(merged);
+}
+
+}  // namespace layermem::render

@@ -1,0 +1,181 @@
+// Schema 1; docs/json.md describes it. Keys may be added, but never changed or removed.
+#include "analysis/findings.hpp"
+#include "render/formats.hpp"
+
+#include <nlohmann/json.hpp>
+
+namespace layermem::render {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <class Value, class Convert>
+Json or_null(const std::optional<Value>& value, Convert&& convert) {
+  return value ? Json(std::invoke(convert, *value)) : Json();
+}
+
+template <class Values, class Convert>
+Json list_of(const Values& values, Convert&& convert) {
+  Json list = Json::array();
+  for (const auto& value : values) list.push_back(convert(value));
+  return list;
+}
+
+Json json_of_moment(const Moment& moment) {
+  return {{"step", moment.step},
+          {"layer", moment.layer},
+          {"phase", or_null(moment.phase, [](Phase p) { return name_of(p); })}};
+}
+
+Json json_of_roles(const ByRole& bytes) {
+  Json json = Json::object();
+  for (const Role role : roles) {
+    if (bytes[role] != 0) json[name_of(role)] = bytes[role];
+  }
+  return json;
+}
+
+Json json_of_tensor(const TensorFigures& tensor) {
+  return {{"name", tensor.name},
+          {"role", name_of(tensor.role)},
+          {"dtype", tensor.dtype},
+          {"bytes", tensor.bytes},
+          {"halo_bytes", tensor.halo_bytes},
+          {"global_shape", tensor.global_shape},
+          {"local_shape", tensor.local_shape},
+          {"stored_shape", tensor.stored_shape},
+          {"border_copy", tensor.border_copy},
+          {"measured", tensor.measured},
+          {"owner", or_null(tensor.owner)}};
+}
+
+Json json_of_layer(const LayerFigures& layer) {
+  Json by_phase = Json::object();
+  for (const Phase phase : phases) {
+    const PhaseFigures& figures = layer.phases[phase];
+    if (figures.calls == 0) continue;
+    by_phase[name_of(phase)] = {{"calls", figures.calls},
+                                {"workspace_bytes", figures.workspace_bytes},
+                                {"retained_bytes", figures.retained_bytes},
+                                {"rise_bytes", figures.rise_bytes},
+                                {"first_step_growth_bytes", figures.first_step_growth_bytes}};
+  }
+  return {{"name", layer.name},
+          {"type", layer.type},
+          {"at_peak", json_of_roles(layer.at_peak)},
+          {"max", json_of_roles(layer.max)},
+          {"live", json_of_roles(layer.live)},
+          {"max_bytes", layer.max_bytes},
+          {"phases", by_phase},
+          {"tensors", list_of(layer.tensors, json_of_tensor)}};
+}
+
+Json json_of_space(const SpaceFigures& space) {
+  const std::optional<Bytes> untracked = space.reading ? space.reading->untracked_bytes() : std::nullopt;
+  const auto json_of_reading = [&](const Reading& reading) -> Json {
+    return {{"step", reading.step},
+            {"charged_bytes", reading.charged_bytes},
+            {"used_bytes", reading.used_bytes},
+            {"cached_bytes", space.pools ? Json(reading.cached_bytes) : Json()}};
+  };
+  const auto json_of_steps = [](const StepFigures& steps) -> Json {
+    return {{"first_step", steps.first},
+            {"steps", steps.count},
+            {"peak_bytes", steps.peak_bytes},
+            {"live_bytes", steps.live_bytes}};
+  };
+  const auto json_of_mark = [](const Mark& mark) -> Json {
+    return {{"name", mark.name}, {"ordinal", mark.ordinal}, {"step", mark.step}, {"live_bytes", mark.live_bytes}};
+  };
+  return {{"sources", space.sources},
+          {"min_block_bytes", space.min_block_bytes},
+          {"reserved_peak_bytes", or_null(space.pools, &PoolFigures::reserved_peak_bytes)},
+          {"cached_bytes", or_null(space.pools, &PoolFigures::cached_bytes)},
+          {"cached_at_peak_bytes", or_null(space.pools, &PoolFigures::cached_at_peak_bytes)},
+          {"untracked_bytes", or_null(untracked, std::identity())},
+          {"reading", or_null(space.reading, json_of_reading)},
+          {"limit_bytes", nullptr},
+          {"peak_bytes", space.peak_bytes},
+          {"live_bytes", space.live_bytes},
+          {"peak_at", or_null(space.peak_at, json_of_moment)},
+          {"layers", list_of(space.layers, json_of_layer)},
+          {"series", list_of(space.series, json_of_steps)},
+          {"marks", list_of(space.marks, json_of_mark)}};
+}
+
+Json json_of_rank(const RankFigures& rank) {
+  Json spaces = Json::object();
+  for (const SpaceFigures& space : rank.spaces) spaces[space.name] = json_of_space(space);
+  const auto json_of_failure = [](const Failure& failure) {
+    Json json = json_of_moment(failure.at);
+    json.update({{"space", failure.space}, {"bytes", failure.bytes}, {"live_bytes", failure.live_bytes}});
+    return json;
+  };
+  const Quality& quality = rank.quality;
+  return {{"rank", rank.rank},
+          {"host", rank.host},
+          {"steps", rank.steps},
+          {"state", name_of(rank.state)},
+          {"open_call", or_null(rank.open_call, json_of_moment)},
+          {"failures", list_of(rank.failures, json_of_failure)},
+          {"quality",
+           {{"dropped_events", quality.dropped_events},
+            {"unknown_frees", quality.unknown_frees},
+            {"unbalanced_calls", quality.unbalanced_calls},
+            {"split_steps", quality.split_steps},
+            {"missed_frees", quality.missed_frees},
+            {"unseen_declarations", quality.unseen_declarations}}},
+          {"notices", rank.notices},
+          {"spaces", spaces}};
+}
+
+Json json_of_spread(const std::vector<Bytes>& values, int rank_of_max) {
+  const analysis::Spread spread = analysis::spread_of(values);
+  return {{"ranks", values.size()},    {"min_bytes", spread.min}, {"median_bytes", spread.median},
+          {"mean_bytes", spread.mean}, {"max_bytes", spread.max}, {"rank_of_max", rank_of_max}};
+}
+
+Json json_across_ranks(const analysis::Merged& merged) {
+  Json spaces = Json::object();
+  for (const auto& [name, space] : merged.spaces) {
+    const auto json_of_spread_layer = [](const analysis::LayerAcross* layer) {
+      Json json = {{"name", layer->figures.name}};
+      json.update(json_of_spread(layer->max_bytes, layer->rank));
+      return json;
+    };
+    spaces[name] = {{"peak", json_of_spread(space.peaks, space.worst_rank)},
+                    {"layers", list_of(space.in_model_order(), json_of_spread_layer)}};
+  }
+  return spaces;
+}
+
+Json json_of_finding(const Finding& finding) {
+  return {{"kind", finding.kind},   {"rank", finding.rank},
+          {"space", finding.space}, {"layer", or_null(finding.layer)},
+          {"bytes", finding.bytes}, {"message", finding.message}};
+}
+
+/// In ASCII, so that no character of a name can act on a terminal.
+std::string dump(const Json& json) { return json.dump(-1, ' ', true, Json::error_handler_t::replace); }
+
+}  // namespace
+
+std::string as_json(const analysis::Merged& merged) {
+  const RankFigures& first = merged.ranks.front();
+  const Json run = {{"program", first.program},
+                    {"world_size", first.world_size},
+                    {"missing_ranks", merged.missing_ranks},
+                    {"target", or_null(first.target)},
+                    {"tags", first.tags},
+                    {"notices", merged.notices}};
+  // One rank at a time, because a tree of thousands would not fit.
+  std::string text = "{\"schema\":1,\n\"run\":" + dump(run) + ",\n\"ranks\":[";
+  for (const RankFigures& rank : merged.ranks) text += (&rank == &first ? "\n" : ",\n") + dump(json_of_rank(rank));
+  text += "],\n\"across_ranks\":" + dump(json_across_ranks(merged));
+  text += ",\n\"findings\":" + dump(list_of(analysis::findings(merged), json_of_finding)) + "}\n";
+  return text;
+}
+
+}  // namespace layermem::render

@@ -1,0 +1,123 @@
+// The sentences that say how far a report can be trusted.
+#include "render/page.hpp"
+#include "support/sizes.hpp"
+#include "support/text.hpp"
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+namespace layermem::render {
+namespace {
+
+constexpr std::size_t most_lines_of_a_kind = 5;
+
+/// `rank 3`, or `ranks 0-2, 5`.
+std::string ranks_named(const std::vector<int>& ranks) {
+  constexpr std::size_t most_runs = 12;
+  std::vector<std::string> runs;
+  std::size_t i = 0;
+  for (; i < ranks.size() && runs.size() < most_runs; ++i) {
+    const int first = ranks[i];
+    while (i + 1 < ranks.size() && ranks[i + 1] == ranks[i] + 1) ++i;
+    runs.push_back(first == ranks[i] ? std::to_string(first) : absl::StrFormat("%d-%d", first, ranks[i]));
+  }
+  return (ranks.size() == 1 ? "rank " : "ranks ") + absl::StrJoin(runs, ", ") +
+         (i < ranks.size() ? absl::StrFormat(" and %d more", ranks.size() - i) : "");
+}
+
+/// Says each thing once, with the ranks that it holds for.
+class Grouped {
+ public:
+  void add(const std::string& text, int rank) {
+    std::vector<int>& ranks = ranks_[text];
+    if (ranks.empty()) order_.push_back(text);
+    if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
+  }
+
+  [[nodiscard]] std::vector<std::string> lines() const {
+    std::vector<std::string> lines;
+    for (const std::string& text : order_) {
+      if (lines.size() == most_lines_of_a_kind) {
+        lines.push_back(absl::StrFormat("%d more like these are in --format json.", order_.size() - lines.size()));
+        break;
+      }
+      lines.push_back("R" + ranks_named(ranks_.at(text)).substr(1) + ": " + text + ".");
+    }
+    return lines;
+  }
+
+ private:
+  std::vector<std::string> order_;
+  std::map<std::string, std::vector<int>> ranks_;
+};
+
+struct Count {
+  std::uint64_t Quality::* count;
+  const char* noun;
+  const char* meaning;
+};
+
+constexpr std::array counts{
+    Count{&Quality::dropped_events, "dropped event", "arguments that made no sense, or a limit reached"},
+    Count{&Quality::unknown_frees, "unknown free", "blocks older than the recording, or freed twice"},
+    Count{&Quality::missed_frees, "missed free", "an address was allocated again while its block was live"},
+    Count{&Quality::unbalanced_calls, "unbalanced call", "an exit without an enter, or a call left open"},
+    Count{&Quality::unseen_declarations, "unseen declaration",
+          "memory that no source saw, such as a block too small to follow"},
+    Count{&Quality::split_steps, "split step",
+          "settled in parts; totals are exact, but some roles were decided late. Raise LAYERMEM_JOURNAL_EVENTS"},
+};
+
+}  // namespace
+
+std::vector<std::string> warnings_of(const analysis::Merged& merged) {
+  Grouped unfinished;
+  for (const RankFigures& rank : merged.ranks) {
+    if (rank.state == State::finished) continue;
+    const std::string where = describe(rank.open_call.value_or(Moment{rank.steps + 1, "", {}}));
+    unfinished.add((rank.state == State::died ? "died in " : "still running, in ") + where, rank.rank);
+  }
+  std::vector<std::string> warnings = unfinished.lines();
+  if (!merged.missing_ranks.empty())
+    warnings.push_back("No readable profile of " + ranks_named(merged.missing_ranks) + ".");
+  warnings.insert(warnings.end(), merged.notices.begin(), merged.notices.end());
+  return warnings;
+}
+
+std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged& merged) {
+  std::vector<std::pair<std::string, std::string>> notes;
+  for (const analysis::SpaceAcross* space : merged.spaces_by_peak()) {
+    const SpaceFigures& figures = space->worst;
+    if (figures.sources.empty()) continue;
+    const Bytes least = figures.min_block_bytes;
+    notes.emplace_back(
+        "sources",
+        absl::StrFormat("%s: %s%s.", figures.name, absl::StrJoin(figures.sources, ", "),
+                        least <= 1 ? "" : "; system blocks under " + format_size(least) + " are not followed"));
+  }
+  for (const auto& [count, noun, meaning] : counts) {
+    std::uint64_t sum = 0;
+    std::vector<int> ranks;
+    for (const RankFigures& rank : merged.ranks) {
+      sum += rank.quality.*count;
+      if (rank.quality.*count != 0) ranks.push_back(rank.rank);
+    }
+    if (sum != 0)
+      notes.emplace_back("quality", absl::StrFormat("%s on %s: %s.", counted(sum, noun), ranks_named(ranks), meaning));
+  }
+
+  Grouped failures, notices;
+  for (const RankFigures& rank : merged.ranks) {
+    for (const Failure& failure : rank.failures) {
+      failures.add(absl::StrFormat("could not get %s of %s memory in %s", format_size(failure.bytes), failure.space,
+                                   describe(failure.at)),
+                   rank.rank);
+    }
+    for (const std::string& notice : rank.notices) notices.add(notice, rank.rank);
+  }
+  for (const std::string& line : failures.lines()) notes.emplace_back("failure", line);
+  for (const std::string& line : notices.lines()) notes.emplace_back("profile", line);
+  return notes;
+}
+
+}  // namespace layermem::render

@@ -1,0 +1,54 @@
+// The report for people, before it is laid out as text or as Markdown. Strings are raw: the layout makes them safe.
+#pragma once
+
+#include "analysis/merged.hpp"
+
+#include <variant>
+
+namespace layermem::render {
+
+struct Line {
+  enum Style : std::uint8_t { title, strong, plain, warning };
+  Style style = plain;
+  std::string text;
+};
+
+struct Column {
+  enum Kind : std::uint8_t { words, number, type };  // where room is short, types are left out
+  std::string heading;
+  Kind kind = number;
+};
+
+using Row = std::vector<std::string>;
+
+/// The first column's heading is the table's title.
+struct Table {
+  std::vector<Column> columns;
+  std::vector<Row> rows;
+  bool ends_in_total = false;
+  std::vector<double> bars{};  // from 0 to 1, for the first rows; drawn where there is room
+  std::vector<std::string> captions{};
+};
+
+struct List {
+  std::string title;
+  std::vector<std::pair<std::string, std::string>> items;  // a label and a sentence
+};
+
+/// Its parts are set off from each other.
+using Page = std::vector<std::variant<std::vector<Line>, Table, List>>;
+
+inline constexpr const char* nothing = "·";
+
+Page page_of(const analysis::Merged& merged);
+
+/// `step 2, backward of conv2`.
+std::string describe(const Moment& moment);
+
+/// What the reader must know to trust the figures; each item is a label and a sentence.
+std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged& merged);
+
+/// A sentence for each group of ranks that is missing, dead or still running, and for each file that was left out.
+std::vector<std::string> warnings_of(const analysis::Merged& merged);
+
+}  // namespace layermem::render

@@ -1,0 +1,31 @@
+// The tables of the report for people.
+#pragma once
+
+#include "render/page.hpp"
+
+namespace layermem::render {
+
+/// The unit of a space's tables, which show tenths of it.
+struct Unit {
+  const char* name;
+  Bytes bytes;
+
+  static Unit for_peak(Bytes peak);
+  [[nodiscard]] Bytes tenths(Bytes amount) const { return (amount * 10 + bytes / 2) / bytes; }
+  [[nodiscard]] std::string show_tenths(Bytes tenths) const;
+  [[nodiscard]] std::string show(Bytes amount) const { return amount == 0 ? nothing : show_tenths(tenths(amount)); }
+};
+
+/// How many of `count` rows to show.
+std::size_t shown_rows(std::size_t count, const ReportOptions& options);
+
+/// What the worst rank's layers held at its peak. The printed figures add up, across and down.
+Table peak_table(const analysis::SpaceAcross& space, const ReportOptions& options);
+/// The most that each layer held, on the rank where that was highest.
+Table max_table(const analysis::SpaceAcross& space, const ReportOptions& options);
+/// The same layers' least, median, mean and most over the ranks.
+Table ranks_table(const analysis::SpaceAcross& space, const ReportOptions& options);
+/// Sharded tensors and border copies. It has no rows if there are none.
+Table shard_table(const analysis::SpaceAcross& space, const ReportOptions& options);
+
+}  // namespace layermem::render

@@ -1,0 +1,166 @@
+// Anonymous mappings, which count while they are writable. glibc's own, for malloc and for stacks, do not come here.
+#include "sources/malloc/source.hpp"
+#include "support/ranges.hpp"
+
+#include <dlfcn.h>
+#include <pthread.h>
+#include <sys/mman.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <cstdarg>
+#include <mutex>
+
+namespace layermem::malloc_source {
+namespace {
+
+/// The pages of the anonymous mappings that are followed. The core is never called with the mutex held: it may wait for
+/// a thread that needs the mutex.
+struct Mappings {
+  std::mutex mutex;
+  RangeSet writable, read_only;
+};
+constinit Mappings* mappings = nullptr;
+
+/// The next definition, so that libraries which watch mappings (MPI, UCX) still see them. It is null until the
+/// constructor has run, since dlsym may allocate, and an allocator may be the caller.
+constinit decltype(&::mmap) next_mmap = nullptr;
+constinit decltype(&::munmap) next_munmap = nullptr;
+constinit decltype(&::mprotect) next_mprotect = nullptr;
+constinit decltype(&::mremap) next_mremap = nullptr;
+
+void* pointer(Address address) { return reinterpret_cast<void*>(address); }  // NOLINT(performance-no-int-to-ptr)
+
+/// Empty if the kernel would refuse the range.
+Range pages_of(const void* address, std::size_t bytes) {
+  const auto page = static_cast<Address>(sysconf(_SC_PAGESIZE));
+  const auto begin = reinterpret_cast<Address>(address);
+  const Address end = (begin + bytes + page - 1) & ~(page - 1);
+  return {begin, begin % page == 0 && end > begin && bytes < Address{1} << 56U ? end : begin};
+}
+
+template <class Change>
+void with_mappings(Change&& change) noexcept {
+  const int error = errno;
+  try {
+    const std::scoped_lock lock(mappings->mutex);
+    change(*mappings);
+  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the job must go on, with one mapping unseen
+  }
+  errno = error;
+}
+
+enum class Was : std::uint8_t { unknown, read_only, writable };
+
+Was forget(Range pages) {
+  Was was = Was::unknown;
+  with_mappings([&](Mappings& known) {
+    if (known.read_only.remove(pages) != 0) was = Was::read_only;
+    if (known.writable.remove(pages) != 0) was = Was::writable;
+  });
+  if (was == Was::writable) layermem_on_system_unmap(LAYERMEM_HOST, pointer(pages.begin), pages.size());
+  return was;
+}
+
+void remember(void* address, std::size_t bytes, bool writable) {
+  with_mappings([&](Mappings& known) { (writable ? known.writable : known.read_only).add(pages_of(address, bytes)); });
+}
+
+void follow(const Hook& hook, void* address, std::size_t bytes, bool writable) {
+  remember(address, bytes, writable);
+  if (writable && bytes >= hook.least()) layermem_on_system_alloc(LAYERMEM_HOST, address, bytes);
+}
+
+void* map(void* wanted, std::size_t bytes, int protection, int flags, int file, off_t offset) {
+  const Hook hook;
+  void* address = next_mmap != nullptr ? next_mmap(wanted, bytes, protection, flags, file, offset)
+                                       : pointer(syscall(SYS_mmap, wanted, bytes, protection, flags, file, offset));
+  if (!hook.reports()) return address;
+  const bool anonymous = (flags & MAP_ANONYMOUS) != 0, writable = (protection & PROT_WRITE) != 0;
+  if (address == MAP_FAILED) {
+    if (anonymous && writable && errno == ENOMEM) layermem_on_failure(LAYERMEM_HOST, bytes);
+    return address;
+  }
+  forget(pages_of(address, bytes));  // what MAP_FIXED replaced, or what was unmapped behind our back
+  if (anonymous) follow(hook, address, bytes, writable);
+  return address;
+}
+
+void protect(const Hook& hook, Range pages, bool writable) {
+  std::vector<Range> changed;
+  with_mappings([&](Mappings& known) {
+    RangeSet& from = writable ? known.read_only : known.writable;
+    changed = from.within(pages);
+    from.remove(pages);
+    for (const Range range : changed) (writable ? known.writable : known.read_only).add(range);
+  });
+  for (const Range range : changed) {
+    const auto bytes = static_cast<std::size_t>(range.size());
+    if (!writable) layermem_on_system_unmap(LAYERMEM_HOST, pointer(range.begin), bytes);
+    if (writable && bytes >= hook.least()) layermem_on_system_alloc(LAYERMEM_HOST, pointer(range.begin), bytes);
+  }
+}
+
+void* remap(void* old, std::size_t old_bytes, std::size_t bytes, int flags, void* wanted) {
+  const Hook hook;
+  const Was was = hook.reports() ? forget(pages_of(old, old_bytes)) : Was::unknown;
+  void* address = next_mremap != nullptr ? next_mremap(old, old_bytes, bytes, flags, wanted)
+                                         : pointer(syscall(SYS_mremap, old, old_bytes, bytes, flags, wanted));
+  if (!hook.reports()) return address;
+  if (address != MAP_FAILED) {
+    forget(pages_of(address, bytes));
+    if (was != Was::unknown) follow(hook, address, bytes, was == Was::writable);
+  } else if (was != Was::unknown) {
+    remember(old, old_bytes, was == Was::writable);
+    if (was == Was::writable) layermem_undo_system_free(LAYERMEM_HOST, old, old_bytes);
+  }
+  return address;
+}
+
+}  // namespace
+
+void prepare_mappings() {
+  next_mmap = reinterpret_cast<decltype(next_mmap)>(dlsym(RTLD_NEXT, "mmap"));
+  next_munmap = reinterpret_cast<decltype(next_munmap)>(dlsym(RTLD_NEXT, "munmap"));
+  next_mprotect = reinterpret_cast<decltype(next_mprotect)>(dlsym(RTLD_NEXT, "mprotect"));
+  next_mremap = reinterpret_cast<decltype(next_mremap)>(dlsym(RTLD_NEXT, "mremap"));
+  mappings = new Mappings;  // hooks run until the process ends
+  // Another thread may hold the mutex at a fork, so the child starts afresh, as its recording does.
+  pthread_atfork(nullptr, nullptr, [] { std::construct_at(mappings); });
+}
+
+}  // namespace layermem::malloc_source
+
+using namespace layermem::malloc_source;
+
+LAYERMEM_HOOK void* mmap(void* address, std::size_t bytes, int protection, int flags, int file, off_t offset) noexcept {
+  return map(address, bytes, protection, flags, file, offset);
+}
+
+LAYERMEM_HOOK void* mmap64(void* address, std::size_t bytes, int protection, int flags, int file,
+                           off64_t offset) noexcept {
+  return map(address, bytes, protection, flags, file, offset);
+}
+
+LAYERMEM_HOOK int munmap(void* address, std::size_t bytes) noexcept {
+  const Hook hook;
+  if (hook.reports()) forget(pages_of(address, bytes));
+  return next_munmap != nullptr ? next_munmap(address, bytes) : static_cast<int>(syscall(SYS_munmap, address, bytes));
+}
+
+LAYERMEM_HOOK int mprotect(void* address, std::size_t bytes, int protection) noexcept {
+  const Hook hook;
+  const int result = next_mprotect != nullptr ? next_mprotect(address, bytes, protection)
+                                              : static_cast<int>(syscall(SYS_mprotect, address, bytes, protection));
+  if (result == 0 && hook.reports()) protect(hook, pages_of(address, bytes), (protection & PROT_WRITE) != 0);
+  return result;
+}
+
+LAYERMEM_HOOK void* mremap(void* old, std::size_t old_bytes, std::size_t bytes, int flags, ...) noexcept {
+  std::va_list rest;
+  va_start(rest, flags);
+  void* wanted = (flags & MREMAP_FIXED) != 0 ? va_arg(rest, void*) : nullptr;
+  va_end(rest);
+  return remap(old, old_bytes, bytes, flags, wanted);
+}

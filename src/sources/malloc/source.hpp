@@ -1,0 +1,51 @@
+// What the hooks of the malloc source share. They know only layermem's public API.
+#pragma once
+
+#include <layermem/source.h>
+
+#include <atomic>
+#include <cstddef>
+#include <limits>
+
+#define LAYERMEM_HOOK extern "C" __attribute__((visibility("default")))
+
+namespace layermem::malloc_source {
+
+inline constexpr std::size_t off = std::numeric_limits<std::size_t>::max();
+
+/// `off` until the library's constructor has run, which is after the core's.
+inline constinit std::atomic<std::size_t> min_block = off;
+
+// Initial-exec, because the other models may call malloc on a thread's first access.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool in_hook = false;
+
+/// Marks the thread as inside a hook, so that the calls which the real allocator makes itself are passed through.
+class Hook {
+ public:
+  Hook() : nested_(in_hook) {
+    in_hook = true;
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+  }
+  ~Hook() {
+    std::atomic_signal_fence(std::memory_order_seq_cst);
+    in_hook = nested_;
+  }
+  Hook(const Hook&) = delete;
+  Hook& operator=(const Hook&) = delete;
+
+  [[nodiscard]] bool reports() const { return !nested_ && least_ != off; }
+  [[nodiscard]] std::size_t least() const { return least_; }
+
+ private:
+  bool nested_;
+  std::size_t least_ = min_block.load(std::memory_order_relaxed);
+};
+
+/// For operator new: like posix_memalign, or like malloc with an `alignment` of 0, and reported as `bytes`.
+void* allocate(std::size_t bytes, std::size_t alignment);
+void release(void* block);
+
+/// Makes the table of mappings safe across fork.
+void prepare_mappings();
+
+}  // namespace layermem::malloc_source

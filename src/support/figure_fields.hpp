@@ -1,0 +1,46 @@
+// The public figures on the wire. These lists are part of the file format: add only at the end.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <tuple>
+
+namespace layermem {
+
+constexpr bool is_known(Phase phase) { return phase <= phases.back(); }
+constexpr bool is_known(Role role) { return role <= roles.back(); }
+constexpr bool is_known(State state) { return state <= State::died; }
+
+inline auto fields(Moment& v) { return std::tie(v.step, v.layer, v.phase); }
+inline auto fields(PhaseFigures& v) {
+  return std::tie(v.calls, v.workspace_bytes, v.retained_bytes, v.rise_bytes, v.first_step_growth_bytes);
+}
+inline auto fields(TensorFigures& v) {
+  return std::tie(v.name, v.role, v.dtype, v.bytes, v.halo_bytes, v.global_shape, v.local_shape, v.stored_shape,
+                  v.border_copy, v.measured, v.owner);
+}
+inline auto fields(LayerFigures& v) {
+  return std::tie(v.name, v.type, v.at_peak, v.max, v.live, v.max_bytes, v.subtree_max, v.subtree_max_bytes, v.phases,
+                  v.tensors);
+}
+inline auto fields(StepFigures& v) { return std::tie(v.first, v.count, v.peak_bytes, v.live_bytes); }
+inline auto fields(Mark& v) { return std::tie(v.name, v.ordinal, v.step, v.live_bytes); }
+inline auto fields(Reading& v) { return std::tie(v.step, v.used_bytes, v.cached_bytes, v.charged_bytes); }
+inline auto fields(PoolFigures& v) {
+  return std::tie(v.reserved_bytes, v.reserved_peak_bytes, v.cached_bytes, v.cached_at_peak_bytes);
+}
+inline auto fields(SpaceFigures& v) {
+  return std::tie(v.name, v.sources, v.min_block_bytes, v.peak_bytes, v.live_bytes, v.peak_at, v.pools, v.reading,
+                  v.layers, v.series, v.marks);
+}
+inline auto fields(Failure& v) { return std::tie(v.space, v.bytes, v.live_bytes, v.at); }
+inline auto fields(Quality& v) {
+  return std::tie(v.dropped_events, v.unknown_frees, v.unbalanced_calls, v.split_steps, v.missed_frees,
+                  v.unseen_declarations);
+}
+inline auto fields(RankFigures& v) {
+  return std::tie(v.rank, v.world_size, v.program, v.host, v.target, v.tags, v.steps, v.state, v.open_call, v.failures,
+                  v.quality, v.spaces, v.notices);
+}
+
+}  // namespace layermem

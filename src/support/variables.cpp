@@ -1,0 +1,66 @@
+#include "support/variables.hpp"
+
+#include "support/launcher.hpp"
+#include "support/sizes.hpp"
+
+#include <layermem/report.hpp>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_replace.h>
+
+#include <bit>
+#include <vector>
+
+namespace layermem {
+
+Bytes min_block_variable() {
+  const std::string text = environment("LAYERMEM_MIN_BLOCK");
+  return text.empty() ? default_min_block : parse_size(text, "LAYERMEM_MIN_BLOCK");
+}
+
+std::pair<std::string, std::string> parse_tag(const std::string& text, const std::string& what) {
+  const std::size_t equals = text.find('=');
+  const std::string key(absl::StripAsciiWhitespace(text.substr(0, equals)));
+  if (equals == std::string::npos || key.empty()) throw Error(what + ": '" + text + "' is not KEY=VALUE");
+  return {key, std::string(absl::StripAsciiWhitespace(text.substr(equals + 1)))};
+}
+
+std::map<std::string, std::string> tags_variable() {
+  const std::string text = environment("LAYERMEM_TAG");
+  std::vector<std::string> entries(1);
+  for (std::size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == ',') {
+      entries.emplace_back();
+    } else {
+      entries.back() += text[i] == '\\' && i + 1 < text.size() ? text[++i] : text[i];
+    }
+  }
+  std::map<std::string, std::string> tags;
+  for (const std::string& entry : entries) {
+    if (absl::StripAsciiWhitespace(entry).empty()) continue;
+    auto [key, value] = parse_tag(entry, "LAYERMEM_TAG");
+    tags[key] = std::move(value);
+  }
+  return tags;
+}
+
+std::string format_tags(const std::map<std::string, std::string>& tags) {
+  const auto escaped = [](const std::string& text) {
+    return absl::StrReplaceAll(text, {{"\\", "\\\\"}, {",", "\\,"}});
+  };
+  std::string text;
+  for (const auto& [key, value] : tags) text += (text.empty() ? "" : ",") + escaped(key) + "=" + escaped(value);
+  return text;
+}
+
+std::uint64_t journal_events_variable() {
+  const std::string text = environment("LAYERMEM_JOURNAL_EVENTS");
+  std::uint64_t events = 1U << 18U;
+  if (!text.empty() && (!absl::SimpleAtoi(text, &events) || events < 16 || events > 1U << 26U)) {
+    throw Error("LAYERMEM_JOURNAL_EVENTS: '" + text + "' is not a whole number from 16 to 67108864");
+  }
+  return std::bit_ceil(events);
+}
+
+}  // namespace layermem

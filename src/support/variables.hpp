@@ -1,0 +1,26 @@
+// The LAYERMEM_* variables that hold more than a word. Functions throw Error, which names the variable.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <map>
+#include <string>
+#include <utility>
+
+namespace layermem {
+
+inline constexpr Bytes default_min_block = 1024;
+
+Bytes min_block_variable();
+
+/// Reads `KEY=VALUE`. `what` starts the error's message.
+std::pair<std::string, std::string> parse_tag(const std::string& text, const std::string& what);
+
+/// LAYERMEM_TAG is `KEY=VALUE,KEY=VALUE`, where a backslash makes the next character plain.
+std::map<std::string, std::string> tags_variable();
+std::string format_tags(const std::map<std::string, std::string>& tags);
+
+/// LAYERMEM_JOURNAL_EVENTS, rounded up to a power of two.
+std::uint64_t journal_events_variable();
+
+}  // namespace layermem

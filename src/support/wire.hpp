@@ -1,0 +1,166 @@
+// Encodes structs in the Protocol Buffers wire format.
+//
+// A struct takes part through `fields(T&)`, which ties its members. A member's tag is its place in that list, so lists
+// only ever grow at the end. Zeros are not written, so every member's default must be zero or empty.
+#pragma once
+
+#include <layermem/report.hpp>
+
+#include <protozero/pbf_reader.hpp>
+#include <protozero/pbf_writer.hpp>
+
+#include <algorithm>
+#include <cstring>
+#include <iterator>
+#include <map>
+#include <optional>
+#include <string>
+#include <tuple>
+#include <type_traits>
+#include <vector>
+
+namespace layermem::wire {
+
+template <class T>
+concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
+
+/// A struct without padding whose vectors are written as they lie in memory.
+template <class T>
+concept Raw = requires { typename T::RawOnWire; } && std::has_unique_object_representations_v<T>;
+
+template <class T, template <class...> class Template>
+inline constexpr bool is_a = false;
+template <template <class...> class Template, class... Arguments>
+inline constexpr bool is_a<Template<Arguments...>, Template> = true;
+
+template <class A, class B>
+auto fields(std::pair<A, B>& pair) {
+  return std::tie(pair.first, pair.second);
+}
+
+template <class Key, class Value, std::size_t Size>
+auto fields(EnumArray<Key, Value, Size>& array) {
+  return std::apply([](auto&... values) { return std::tie(values...); }, array.values);
+}
+
+template <class T>
+std::string encode(const T& message);
+template <class T>
+void decode_into(protozero::pbf_reader reader, T& message);
+
+template <Scalar T>
+std::uint64_t to_varint(T value) {
+  if constexpr (std::is_signed_v<T>) return protozero::encode_zigzag64(value);
+  return static_cast<std::uint64_t>(value);
+}
+
+template <Scalar T>
+T from_varint(std::uint64_t value) {
+  if constexpr (std::is_signed_v<T>) return static_cast<T>(protozero::decode_zigzag64(value));
+  if constexpr (std::is_enum_v<T>) {
+    if (!is_known(static_cast<T>(value))) throw Error("an unknown role, phase or state");
+  }
+  return static_cast<T>(value);
+}
+
+/// `needed`: write it even if it is zero, because its presence means something.
+template <class T>
+void put(protozero::pbf_writer& writer, std::uint32_t tag, const T& value, bool needed) {
+  if constexpr (Scalar<T>) {
+    if (needed || value != T{}) writer.add_uint64(tag, to_varint(value));
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    if (needed || !value.empty()) writer.add_bytes(tag, value);
+  } else if constexpr (is_a<T, std::optional>) {
+    if (value) put(writer, tag, *value, true);
+  } else if constexpr (is_a<T, std::map>) {
+    for (const auto& entry : value) put(writer, tag, entry, true);
+  } else if constexpr (is_a<T, std::vector>) {
+    using Item = typename T::value_type;
+    if (value.empty()) return;
+    if constexpr (Raw<Item>) {
+      writer.add_bytes(tag, reinterpret_cast<const char*>(value.data()), value.size() * sizeof(Item));
+    } else if constexpr (Scalar<Item>) {
+      protozero::packed_field_uint64 packed(writer, tag);
+      for (const Item item : value) packed.add_element(to_varint(item));
+    } else {
+      for (const Item& item : value) put(writer, tag, item, true);
+    }
+  } else {
+    put(writer, tag, encode(value), needed);
+  }
+}
+
+inline protozero::pbf_reader& expect(protozero::pbf_reader& reader, protozero::pbf_wire_type type) {
+  if (reader.wire_type() != type) throw Error("a field of the wrong type");
+  return reader;
+}
+
+inline protozero::data_view get_bytes(protozero::pbf_reader& reader) {
+  return expect(reader, protozero::pbf_wire_type::length_delimited).get_view();
+}
+
+template <class T>
+void get(protozero::pbf_reader& reader, T& value) {
+  if constexpr (Scalar<T>) {
+    value = from_varint<T>(expect(reader, protozero::pbf_wire_type::varint).get_uint64());
+  } else if constexpr (std::is_same_v<T, std::string>) {
+    value = get_bytes(reader).to_string();
+  } else if constexpr (is_a<T, std::optional>) {
+    get(reader, value.emplace());
+  } else if constexpr (is_a<T, std::map>) {
+    std::pair<typename T::key_type, typename T::mapped_type> entry;
+    get(reader, entry);
+    value.insert(std::move(entry));
+  } else if constexpr (is_a<T, std::vector>) {
+    using Item = typename T::value_type;
+    if constexpr (Raw<Item>) {
+      const protozero::data_view bytes = get_bytes(reader);
+      value.resize(bytes.size() / sizeof(Item));
+      std::copy_n(bytes.data(), value.size() * sizeof(Item), reinterpret_cast<char*>(value.data()));
+    } else if constexpr (Scalar<Item>) {
+      const protozero::data_view bytes = get_bytes(reader);
+      const char* end = bytes.data() + bytes.size();
+      for (const char* at = bytes.data(); at != end;)
+        value.push_back(from_varint<Item>(protozero::decode_varint(&at, end)));
+    } else {
+      get(reader, value.emplace_back());
+    }
+  } else {
+    decode_into(protozero::pbf_reader(get_bytes(reader)), value);
+  }
+}
+
+template <class T>
+std::string encode(const T& message) {
+  std::string bytes;
+  protozero::pbf_writer writer(bytes);
+  std::uint32_t tag = 0;
+  // One list of fields serves reading and writing; nothing is changed here.
+  std::apply([&](const auto&... field) { (put(writer, ++tag, field, false), ...); }, fields(const_cast<T&>(message)));
+  return bytes;
+}
+
+template <class T>
+void decode_into(protozero::pbf_reader reader, T& message) {
+  while (reader.next()) {
+    const std::uint32_t wanted = reader.tag();
+    std::uint32_t tag = 0;
+    const bool known = std::apply(
+        [&](auto&... field) { return ((++tag == wanted && (get(reader, field), true)) || ...); }, fields(message));
+    if (!known) reader.skip();
+  }
+}
+
+/// Throws Error if `bytes` is malformed.
+template <class T>
+T decode(std::string_view bytes) {
+  T message{};
+  try {
+    decode_into(protozero::pbf_reader(bytes.data(), bytes.size()), message);
+  } catch (const protozero::exception& error) {
+    throw Error(error.what());
+  }
+  return message;
+}
+
+}  // namespace layermem::wire
