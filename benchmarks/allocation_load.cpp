@@ -5,7 +5,9 @@
 #include <cmath>
 #include <cstdint>
 #include <cstdlib>
+#include <future>
 #include <random>
+#include <thread>
 #include <vector>
 
 namespace {
@@ -17,6 +19,12 @@ struct Pair {
 };
 
 void allocation_and_free(benchmark::State& state) {
+  // With a second thread, even an idle one, malloc and the profilers take their locked paths.
+  std::promise<void> done;
+  std::jthread idle;
+  if (std::getenv("ALLOCATION_LOAD_IDLE_THREAD") != nullptr)
+    idle = std::jthread([until = done.get_future()] { until.wait(); });
+
   std::mt19937 random(1);
   std::uniform_real_distribution<double> exponent(6, 16);
   std::vector<Pair> plan(planned_pairs);
@@ -34,6 +42,7 @@ void allocation_and_free(benchmark::State& state) {
     benchmark::DoNotOptimize(blocks[pair.victim]);
   }
   for (void* block : blocks) std::free(block);
+  done.set_value();
 }
 
 // About thirty turns of the journal, so that settling and checkpoints are fully in the figure.

@@ -21,14 +21,14 @@ bool follows_memory() { return is_recording() && this_thread.pauses == 0; }
 /// Out of range, it becomes a value that the ledger rejects.
 std::uint8_t narrow(int value) { return value < 0 || value > UINT8_MAX ? UINT8_MAX : static_cast<std::uint8_t>(value); }
 
-void record_range(Kind kind, layermem_space space, const void* address, size_t bytes, std::uint32_t subject = 0,
-                  std::uint8_t detail = 0) {
+[[gnu::always_inline]] inline void record_range(Kind kind, layermem_space space, const void* address, size_t bytes,
+                                                std::uint32_t subject = 0, std::uint8_t detail = 0) {
   record({reinterpret_cast<std::uintptr_t>(address),
           bytes,
           {subject, space <= UINT8_MAX ? kind : Kind::dropped, static_cast<std::uint8_t>(space), detail}});
 }
 
-void record_owned(Kind kind, layermem_space space, const void* address, size_t bytes) {
+[[gnu::always_inline]] inline void record_owned(Kind kind, layermem_space space, const void* address, size_t bytes) {
   record_range(kind, space, address, bytes, this_thread.id, is_openmp_worker() ? 1 : 0);
 }
 

@@ -3,6 +3,10 @@
 
 #include "journal/event.hpp"
 
+#if __has_include(<sys/single_threaded.h>)
+#include <sys/single_threaded.h>
+#endif
+
 #include <atomic>
 #include <span>
 
@@ -24,17 +28,22 @@ class Ring {
   [[nodiscard]] std::uint64_t head() const { return head_.load(std::memory_order_relaxed); }
 
   /// Returns the position after the event, or 0 if the ring is full or closed.
-  std::uint64_t try_append(Event event) {
+  [[gnu::always_inline]] std::uint64_t try_append(const Event& event) {
     std::uint64_t position = head_.load(std::memory_order_acquire);
     do {
       if (position >= limit_.load(std::memory_order_acquire)) [[unlikely]]
         return 0;
-    } while (!head_.compare_exchange_weak(position, position + 1, std::memory_order_acquire));
+    } while (!claim(position));
     Event& slot = slots_[position & (capacity_ - 1)];
-    event.stamp.lap = lap_of(position, capacity_);
+    // Otherwise the next locked instruction, ours or malloc's, would wait for this line to arrive.
+    __builtin_prefetch(&slots_[(position + 16) & (capacity_ - 1)], 1, 3);
     slot.address = event.address;
     slot.bytes = event.bytes;
-    std::atomic_ref(slot.stamp).store(event.stamp, std::memory_order_release);
+    const Stamp& stamp = event.stamp;
+    const std::uint64_t word = stamp.subject | static_cast<std::uint64_t>(stamp.kind) << 32U |
+                               std::uint64_t{stamp.space} << 40U | std::uint64_t{stamp.detail} << 48U |
+                               std::uint64_t{lap_of(position, capacity_)} << 56U;
+    std::atomic_ref(slot.stamp).store(std::bit_cast<Stamp>(word), std::memory_order_release);
     return position + 1;
   }
 
@@ -46,6 +55,17 @@ class Ring {
   void recycle(std::uint64_t position) { limit_.store(position + capacity_, std::memory_order_release); }
 
  private:
+  bool claim(std::uint64_t& position) {
+#if __has_include(<sys/single_threaded.h>)
+    // A locked instruction waits for malloc's pending stores. With threads, malloc's own lock has done so already.
+    if (__libc_single_threaded != 0) {
+      head_.store(position + 1, std::memory_order_relaxed);
+      return true;
+    }
+#endif
+    return head_.compare_exchange_weak(position, position + 1, std::memory_order_acquire);
+  }
+
   Event* slots_ = nullptr;
   std::uint64_t capacity_ = 0;
   std::atomic<std::uint64_t> limit_ = 0;

@@ -6,10 +6,6 @@
 namespace layermem::ledger {
 namespace {
 
-Change use(SpaceId space, const Piece& piece, Bytes bytes, CallSlot call) {
-  return {bytes, piece.birth, piece.layer, space, call, Change::use, piece.role};
-}
-
 Change of_segments(SpaceId space, Change::Kind kind, Bytes bytes) {
   return {.bytes = bytes, .space = space, .kind = kind};
 }
@@ -25,7 +21,7 @@ template <class Visit>
 void Books::for_each_piece(Visit&& visit) {
   for (std::size_t space = 0; space < spaces_.size(); ++space) {
     for (Pieces& pieces : spaces_[space].pieces.values) {
-      for (auto& [address, piece] : pieces) visit(static_cast<SpaceId>(space), piece);
+      pieces.for_each([&](Address /*address*/, Piece& piece) { visit(static_cast<SpaceId>(space), piece); });
     }
   }
 }
@@ -144,45 +140,20 @@ void Books::correct_since_birth(SpaceId space, const Piece& piece, Change::Kind 
 
 // Blocks
 
-void Books::allocate(SpaceId space, Level level, Range range, CallSlot call) {
+/// For a framework's new block. Returns whether it lies in a segment.
+bool Books::make_way(SpaceId space, Range range) {
   Space& books = space_at(space);
-  Pieces& pieces = books.pieces[level];
-  const OpenCall& maker = calls_[call];
-  Piece piece{range.size(), changes_.next(), maker.layer, call, role_after(maker.phase)};
-
-  if (level == Level::framework) {
-    if (const auto stale = pieces.find(range.begin); stale != pieces.end()) {
-      ++quality_.missed_frees;
-      end_block(space, level, stale);
-    }
-    if (!books.segments.covers(range)) hide_what_lies_below(space, range);
-    if (books.segments.covers(range)) {
-      piece.set(Piece::pooled);
-      changes_.add(of_segments(space, Change::pool, piece.bytes));
-    }
-    piece.birth = changes_.next();
-  }
-  while (!pieces.insert(range.begin, piece)) [[unlikely]] {
-    ++quality_.missed_frees;
-    end_block(space, level, pieces.find(range.begin));
-    piece.birth = changes_.next();
-  }
-  changes_.add(use(space, piece, piece.bytes, call));
+  if (!books.segments.covers(range)) hide_what_lies_below(space, range);
+  if (!books.segments.covers(range)) return false;
+  changes_.add(of_segments(space, Change::pool, range.size()));
+  return true;
 }
 
-void Books::free(SpaceId space, Level level, Address address) {
-  Pieces& pieces = space_at(space).pieces[level];
-  const auto first = pieces.find(address);
-  if (first == pieces.end() || first->second.is(Piece::interior)) [[unlikely]] {
-    free_unknown(space, level, address);
-  } else {
-    end_block(space, level, first);
-  }
-}
-
-void Books::free_unknown(SpaceId space, Level level, Address address) {
+void Books::free_rare(SpaceId space, Level level, Address address, Pieces::Entry* first) {
   std::map<Address, Address>& backing = spaces_[space].backing;
-  if (level == Level::framework && backing.contains(address)) {
+  if (first != nullptr && !first->value.is(Piece::interior)) {
+    end_block(space, level, first);
+  } else if (level == Level::framework && backing.contains(address)) {
     remove_segment(space, {address, backing.extract(address).mapped()});
   } else {
     ++quality_.unknown_frees;
@@ -192,35 +163,30 @@ void Books::free_unknown(SpaceId space, Level level, Address address) {
 void Books::unmap(SpaceId space, Range range) {
   Pieces& pieces = space_at(space).pieces[Level::system];
   for (const Address address : pieces.cut_out(range)) {
-    const auto found = pieces.find(address);
-    const Piece piece = found->second;
-    pieces.erase(found);
-    end_piece(space, address, piece);
+    end_piece(space, address, pieces.at(address));
+    pieces.erase(pieces.find(address));
   }
   // What is left after the hole is a block of its own.
-  if (const auto rest = pieces.find(range.end); rest != pieces.end()) rest->second.clear(Piece::interior);
+  if (Pieces::Entry* rest = pieces.find(range.end)) rest->value.clear(Piece::interior);
 }
 
-void Books::end_block(SpaceId space, Level level, Pieces::Map::iterator first) {
+void Books::end_block(SpaceId space, Level level, Pieces::Entry* first) {
   Pieces& pieces = spaces_[space].pieces[level];
-  for (auto found = first;;) {
-    const auto [address, piece] = *found;
-    pieces.erase(found);
-    end_piece(space, address, piece);
-    if (!piece.is(Piece::continued)) [[likely]]
-      return;
-    found = pieces.find(address + piece.bytes);
-    if (found == pieces.end() || !found->second.is(Piece::interior)) return;
+  for (Pieces::Entry* entry = first; entry != nullptr;) {
+    const Address next = entry->address + entry->value.bytes;
+    const bool continued = entry->value.is(Piece::continued);
+    end_piece(space, entry->address, entry->value);
+    pieces.erase(entry);
+    entry = continued && pieces.continues_at(next) ? pieces.find(next) : nullptr;
   }
 }
 
-void Books::end_piece(SpaceId space, Address address, Piece piece) {
+void Books::end_piece(SpaceId space, Address address, Piece& piece) {
   if (piece.is(Piece::hidden)) {
     remove_segment(space, Range::of(address, piece.bytes));
     return;
   }
-  if (may_be_workspace(piece)) relabel(space, piece, piece.layer, Role::workspace);
-  changes_.add(use(space, piece, -piece.bytes, open_maker(piece)));
+  end_use(space, piece);
   if (piece.is(Piece::pooled)) changes_.add(of_segments(space, Change::pool, -piece.bytes));
 }
 
@@ -265,10 +231,10 @@ void Books::add_segment(SpaceId space, Range range) {
   Pieces& framework = books.pieces[Level::framework];
   for (const Address address : system.cut_out(range)) reserve(system.at(address));
   // A pool may take its segments from an allocator that reports blocks itself.
-  if (const auto same = framework.find(range.begin);
-      same != framework.end() && same->second.bytes == range.size() &&
-      !same->second.is(Piece::pooled | Piece::interior | Piece::continued)) {
-    reserve(same->second);
+  if (Pieces::Entry* same = framework.find(range.begin);
+      same != nullptr && same->value.bytes == range.size() &&
+      !same->value.is(Piece::pooled | Piece::interior | Piece::continued)) {
+    reserve(same->value);
     framework.erase(same);
     books.backing[range.begin] = range.end;
   }
@@ -288,8 +254,8 @@ void Books::remove_segment(SpaceId space, Range range) {
   if (removed == 0) return;
   Pieces& framework = books.pieces[Level::framework];
   for (const Address address : framework.overlapping(range)) {
-    const auto found = framework.find(address);
-    if (found == framework.end() || !found->second.is(Piece::pooled)) continue;
+    const Pieces::Entry* found = framework.find(address);
+    if (found == nullptr || !found->value.is(Piece::pooled)) continue;
     end_block(space, Level::framework, framework.find(framework.block_around(address).begin));
   }
   changes_.add(of_segments(space, Change::reserve, -removed));

@@ -39,7 +39,7 @@ class Books {
   Books() = default;
   /// Throws Error if `stored` contradicts itself or names a layer beyond `layers`.
   Books(const StoredBooks& stored, std::size_t layers, const Quality& quality);
-  [[nodiscard]] StoredBooks store() const;
+  StoredBooks store();
 
   Changes& changes() { return changes_; }
   [[nodiscard]] const Calls& calls() const { return calls_; }
@@ -52,8 +52,17 @@ class Books {
   void end_thread(ThreadId thread);
   void end_all_threads();
 
-  void allocate(SpaceId space, Level level, Range range, CallSlot call);
-  void free(SpaceId space, Level level, Address address);
+  /// The blocks of one level in one space. It is valid until another space is first named.
+  struct Table {
+    SpaceId space;
+    Level level;
+    Pieces& pieces;
+  };
+  Table table(SpaceId space, Level level) { return {space, level, space_at(space).pieces[level]}; }
+
+  /// `range` does not start at 0.
+  void allocate(Table table, Range range, CallSlot call);
+  void free(Table table, Address address);
   void unmap(SpaceId space, Range range);
   void add_segment(SpaceId space, Range range);
   void remove_segment(SpaceId space, Range range);
@@ -98,9 +107,11 @@ class Books {
   void correct_since_birth(SpaceId space, const Piece& piece, Change::Kind kind, Bytes bytes);
   void hide(SpaceId space, Piece& piece);
   void hide_what_lies_below(SpaceId space, Range range);
-  void free_unknown(SpaceId space, Level level, Address address);
-  void end_block(SpaceId space, Level level, Pieces::Map::iterator first);
-  void end_piece(SpaceId space, Address address, Piece piece);
+  [[nodiscard]] bool make_way(SpaceId space, Range range);
+  void free_rare(SpaceId space, Level level, Address address, Pieces::Entry* first);
+  void end_use(SpaceId space, Piece& piece);
+  void end_block(SpaceId space, Level level, Pieces::Entry* first);
+  void end_piece(SpaceId space, Address address, Piece& piece);
 
   std::vector<Space> spaces_;
   Calls calls_;
@@ -108,5 +119,47 @@ class Books {
   Position step_start_ = 0;
   Quality quality_;
 };
+
+inline Change use(SpaceId space, const Piece& piece, Bytes bytes, CallSlot call) {
+  return {bytes, piece.birth, piece.layer, space, call, Change::use, piece.role};
+}
+
+// Nearly every event is one of these two, so they are inlined into the ledger's loop.
+
+[[gnu::always_inline]] inline void Books::allocate(Table table, Range range, CallSlot call) {
+  const auto [space, level, pieces] = table;
+  const bool pooled = level == Level::framework && make_way(space, range);
+  auto [entry, is_new] = pieces.insert(range.begin);
+  if (!is_new) [[unlikely]] {
+    ++quality_.missed_frees;
+    end_block(space, level, entry);
+    entry = pieces.insert(range.begin).first;
+  }
+  const OpenCall& maker = calls_[call];
+  Piece& piece = entry->value;
+  piece.bytes = range.size();
+  piece.birth = changes_.next();
+  piece.layer = maker.layer;
+  piece.call = call;
+  piece.role = role_after(maker.phase);
+  piece.flags = pooled ? Piece::pooled : Piece::Flag{};
+  changes_.add(use(space, piece, piece.bytes, call));
+}
+
+[[gnu::always_inline]] inline void Books::free(Table table, Address address) {
+  const auto [space, level, pieces] = table;
+  Pieces::Entry* entry = pieces.find(address);
+  if (entry == nullptr || entry->value.flags != 0) [[unlikely]] {
+    free_rare(space, level, address, entry);
+    return;
+  }
+  end_use(space, entry->value);
+  pieces.erase(entry);
+}
+
+[[gnu::always_inline]] inline void Books::end_use(SpaceId space, Piece& piece) {
+  if (may_be_workspace(piece)) relabel(space, piece, piece.layer, Role::workspace);
+  changes_.add(use(space, piece, -piece.bytes, open_maker(piece)));
+}
 
 }  // namespace layermem::ledger

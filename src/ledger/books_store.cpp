@@ -7,10 +7,10 @@
 namespace layermem::ledger {
 namespace {
 
-std::vector<StoredPiece> store_pieces(const Pieces& pieces) {
+std::vector<StoredPiece> store_pieces(Pieces& pieces) {
   std::vector<StoredPiece> stored;
   stored.reserve(pieces.size());
-  for (const auto& [address, piece] : pieces) stored.push_back({address, piece});
+  pieces.for_each([&](Address address, const Piece& piece) { stored.push_back({address, piece}); });
   return stored;
 }
 
@@ -30,12 +30,13 @@ const std::vector<OpenCall>& checked_calls(const StoredBooks& stored, std::size_
 Books::Books(const StoredBooks& stored, std::size_t layers, const Quality& quality)
     : calls_(checked_calls(stored, layers)), changes_(stored.next), step_start_(stored.step_start), quality_(quality) {
   const auto restore = [&](const std::vector<StoredPiece>& from, Pieces& into) {
+    into.reserve(from.size());
     for (const auto& [address, piece] : from) {
-      if (piece.layer >= layers || piece.call >= stored.calls.size() || !is_known(piece.role) ||
+      if (address == 0 || piece.layer >= layers || piece.call >= stored.calls.size() || !is_known(piece.role) ||
           piece.birth >= stored.next || piece.bytes < 0) {
         throw Error("a broken block");
       }
-      into.insert(address, piece);
+      into.insert(address).first->value = piece;
     }
   };
   for (const StoredSpace& from : stored.spaces) {
@@ -47,9 +48,9 @@ Books::Books(const StoredBooks& stored, std::size_t layers, const Quality& quali
   }
 }
 
-StoredBooks Books::store() const {
+StoredBooks Books::store() {
   StoredBooks stored{{}, calls_.slots(), changes_.next(), step_start_};
-  for (const Space& space : spaces_) {
+  for (Space& space : spaces_) {
     stored.spaces.push_back({store_pieces(space.pieces[Level::system]), store_pieces(space.pieces[Level::framework]),
                              space.segments.ends, space.backing});
   }

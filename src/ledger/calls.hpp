@@ -26,9 +26,9 @@ inline auto fields(OpenCall& v) {
 }
 
 /// The role of a block that outlives the call that made it.
-constexpr Role role_after(Phase phase) {
-  constexpr std::array by_phase{Role::other, Role::activation, Role::activation_gradient, Role::optimizer_state,
-                                Role::activation};
+inline Role role_after(Phase phase) {
+  static constexpr std::array by_phase{Role::other, Role::activation, Role::activation_gradient, Role::optimizer_state,
+                                       Role::activation};
   return by_phase[static_cast<std::size_t>(phase)];
 }
 

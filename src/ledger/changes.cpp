@@ -1,15 +1,12 @@
 #include "ledger/changes.hpp"
 
 #include <algorithm>
-#include <tuple>
 #include <utility>
 
 namespace layermem::ledger {
 
 void net(std::vector<Change>& changes) {
-  const auto account = [](const Change& c) {
-    return std::tuple(c.block, c.space, c.kind, LayerId{c.layer}, c.role, c.call);
-  };
+  const auto account = [](const Change& c) { return std::pair(c.block, c.account()); };
   std::ranges::sort(changes, {}, account);
   for (std::size_t i = 1; i < changes.size(); ++i) {
     if (account(changes[i - 1]) == account(changes[i])) changes[i].bytes += std::exchange(changes[i - 1].bytes, 0);
@@ -32,9 +29,12 @@ void Changes::seal() {
   corrections_ = std::move(sealed);
 }
 
+void Changes::grow() { changes_.resize(size_ + 1024); }
+
 void Changes::restart_at(Position start) {
   start_ = start;
-  changes_.assign(1, Change{});
+  size_ = 0;
+  add({});
   corrections_.clear();
 }
 

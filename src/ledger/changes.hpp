@@ -4,6 +4,7 @@
 #include <layermem/figures.hpp>
 
 #include <cstdint>
+#include <cstring>
 #include <span>
 #include <vector>
 
@@ -36,6 +37,12 @@ struct Change {
   CallSlot call = 0;  // the call that made the block, while that is open
   Kind kind = use;
   Role role{};
+
+  /// The last five members as they lie in memory.
+  [[nodiscard]] std::uint64_t account() const {
+    return layer | std::uint64_t{space} << 24U | std::uint64_t{call} << 32U | std::uint64_t{kind} << 48U |
+           static_cast<std::uint64_t>(role) << 56U;
+  }
 };
 static_assert(sizeof(Change) == 24);
 
@@ -50,9 +57,18 @@ class Changes {
 
   /// Corrections to blocks that were born earlier apply at this position, which holds no change of its own.
   [[nodiscard]] Position start() const { return start_; }
-  [[nodiscard]] Position next() const { return start_ + changes_.size(); }
+  [[nodiscard]] Position next() const { return start_ + size_; }
 
-  void add(const Change& change) { changes_.push_back(change); }
+  [[gnu::always_inline]] void add(const Change& change) {
+    if (size_ == changes_.size()) [[unlikely]]
+      grow();
+    // Word by word, so that they stay in registers: copying a struct that was just built would stall.
+    Change& added = changes_[size_++];
+    added.bytes = change.bytes;
+    added.block = change.block;
+    const std::uint64_t account = change.account();
+    std::memcpy(reinterpret_cast<char*>(&added) + 16, &account, sizeof account);
+  }
   Change& at(Position position) { return changes_[position - start_]; }
   /// Adds a change at the same instant as the one at `position`.
   void correct(Position position, const Change& change) { corrections_.push_back({position, change}); }
@@ -65,7 +81,7 @@ class Changes {
   /// Calls `visit` with consecutive spans of the sealed changes.
   template <class Visit>
   void for_each_span(Visit&& visit) const {
-    std::span<const Change> rest = changes_;
+    std::span<const Change> rest(changes_.data(), size_);
     for (const Correction& correction : corrections_) {
       const std::size_t before = rest.size() - (next() - correction.position);
       visit(rest.first(before));
@@ -82,9 +98,11 @@ class Changes {
   };
 
   void restart_at(Position start);
+  void grow();
 
   Position start_ = 0;
   std::vector<Change> changes_;
+  std::size_t size_ = 0;  // how many of them are in use
   std::vector<Correction> corrections_;
 };
 

@@ -11,12 +11,23 @@ namespace {
 using journal::Event;
 using journal::Kind;
 
+constexpr std::uint64_t lookahead = 16;  // events, which is about one cache miss
 constexpr std::uint64_t largest_block = std::uint64_t{1} << 48U;
 constexpr std::size_t most_note_bytes = 1U << 16U, most_tags = 1024;
 /// With more blocks than this, a kept step starts from each layer's sums, so that a profile's size stays bounded.
 constexpr std::size_t most_kept_blocks = 100'000;
 
-bool is_sound(Address address, std::uint64_t bytes) { return bytes <= largest_block && address + bytes >= address; }
+bool is_sound(Address address, std::uint64_t bytes) {
+  return address != 0 && bytes <= largest_block && address + bytes >= address;
+}
+
+bool has_end_of_step(journal::Events events) {
+  if (events[events.end - 1].stamp.kind == Kind::end_step) return true;  // as always in a running job
+  for (std::uint64_t position = events.begin; position < events.end; ++position) {
+    if (events[position].stamp.kind == Kind::end_step) return true;
+  }
+  return false;
+}
 
 std::vector<Change> sums_by_layer(const Tally& tally) {
   std::vector<Change> sums;
@@ -48,14 +59,8 @@ Ledger::Ledger(Checkpoint checkpoint)
 }
 
 void Ledger::settle(journal::Events events, Cut cut) {
-  journal::Events steps = events;
-  while (steps.end > steps.begin && events[steps.end - 1].stamp.kind != Kind::end_step) --steps.end;
-  take(steps);
-  if (steps.end == events.end || tally_.rank().state == State::finished) return;
-
-  keep_latest_step();
-  events.begin = steps.end;
   take(events);
+  if (closed_) return;
   books_.leave_undecided();
   close_part();
   if (cut == Cut::journal_full) {
@@ -67,7 +72,7 @@ void Ledger::settle(journal::Events events, Cut cut) {
 
 void Ledger::prepare(journal::Events notes) {
   take(notes);
-  close_part();
+  if (!closed_) close_part();
 }
 
 RankFigures Ledger::figures() const {
@@ -85,41 +90,65 @@ Checkpoint Ledger::checkpoint() {
 }
 
 void Ledger::take(journal::Events events) {
-  for (std::uint64_t position = events.begin; position < events.end; ++position) {
-    if (tally_.rank().state == State::finished) [[unlikely]]
-      return;
-    if (closed_) [[unlikely]]
+  while (events.begin < events.end && tally_.rank().state != State::finished) {
+    if (closed_) {
+      if (latest_is_unpacked_ && !has_end_of_step(events)) keep_latest_step();
       begin_part();
-    if (!take(events[position])) [[unlikely]]
-      ++books_.quality().dropped_events;
+    }
+    events.begin = take_blocks(events);
+    if (events.begin < events.end && !take(events[events.begin++])) ++books_.quality().dropped_events;
   }
+}
+
+/// Takes the allocations and frees that `events` starts with, and returns the position after them. They are nearly all
+/// events, so they have a loop of their own, which loads each address's slot ahead of time.
+std::uint64_t Ledger::take_blocks(journal::Events events) {
+  const journal::Stamp first = events[events.begin].stamp;
+  const bool system = first.kind == Kind::system_alloc || first.kind == Kind::system_free;
+  if (!system && first.kind != Kind::alloc && first.kind != Kind::free) return events.begin;
+  if (!system && !has_framework_source_[first.space]) {
+    has_framework_source_[first.space] = true;
+    tally_.add_source(first.space, "api", 0);
+  }
+  const Kind alloc = system ? Kind::system_alloc : Kind::alloc, free = system ? Kind::system_free : Kind::free;
+  const Books::Table table = books_.table(first.space, system ? Level::system : Level::framework);
+
+  std::uint64_t position = events.begin;
+  for (; position < events.end; ++position) {
+    const Event& event = events[position];
+    table.pieces.prefetch(events[std::min(position + lookahead, events.end - 1)].address);
+    if (event.stamp.space != table.space) break;
+    if (event.stamp.kind == free) {
+      books_.free(table, event.address);
+    } else if (event.stamp.kind != alloc) {
+      break;
+    } else if (is_sound(event.address, event.bytes)) [[likely]] {
+      books_.allocate(table, {event.address, event.address + event.bytes}, owner_of(event));
+    } else {
+      ++books_.quality().dropped_events;
+    }
+  }
+  return position;
+}
+
+CallSlot Ledger::owner_of(const Event& event) const {
+  return books_.calls().owner(event.stamp.subject, event.stamp.detail != 0);
 }
 
 /// Returns false for an event that makes no sense. Arguments are checked here, and not by the hooks, so that the same
 /// checks protect the reader of a damaged journal.
-inline bool Ledger::take(const Event& event) {
+bool Ledger::take(const Event& event) {
   const auto [subject, kind, space, detail, lap] = event.stamp;
   const bool sound = is_sound(event.address, event.bytes);
   const Range range{event.address, event.address + event.bytes};
-  const auto owner = [&stamp = event.stamp, this] { return books_.calls().owner(stamp.subject, stamp.detail != 0); };
   const auto amount = static_cast<Bytes>(std::min<std::uint64_t>(event.bytes, std::numeric_limits<Bytes>::max()));
 
   switch (kind) {
     case Kind::system_alloc:
-      if (sound) books_.allocate(space, Level::system, range, owner());
-      return sound;
     case Kind::system_free:
-      books_.free(space, Level::system, event.address);
-      return true;
     case Kind::alloc:
-      if (!has_framework_source_[space]) {
-        has_framework_source_[space] = true;
-        tally_.add_source(space, "api", 0);
-      }
-      if (sound) books_.allocate(space, Level::framework, range, owner());
-      return sound;
     case Kind::free:
-      books_.free(space, Level::framework, event.address);
+      take_blocks({&event, 0, 1});
       return true;
     case Kind::system_unmap:
       if (sound) books_.unmap(space, range);
@@ -151,7 +180,7 @@ inline bool Ledger::take(const Event& event) {
       end_step();
       return true;
     case Kind::failure:
-      books_.changes().add({.bytes = amount, .space = space, .call = owner(), .kind = Change::failure});
+      books_.changes().add({.bytes = amount, .space = space, .call = owner_of(event), .kind = Change::failure});
       return true;
     case Kind::charge:
       books_.changes().add({.bytes = amount, .space = space, .kind = Change::charge});

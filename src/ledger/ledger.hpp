@@ -51,6 +51,8 @@ class Ledger {
 
  private:
   void take(journal::Events events);
+  std::uint64_t take_blocks(journal::Events events);
+  [[nodiscard]] CallSlot owner_of(const journal::Event& event) const;
   bool take(const journal::Event& event);
   bool take_note(const journal::Event& event);
   void begin_part();
@@ -68,7 +70,7 @@ class Ledger {
   std::bitset<256> has_framework_source_;
   bool split_ = false;  // whether a part of this step has been settled
   // The changes of the last part stay until the next begins, so the latest step is packed only if somebody asks.
-  bool closed_ = false;
+  bool closed_ = true;
   bool latest_is_unpacked_ = false;
   std::vector<Change> start_of_part_;
 };

@@ -1,11 +1,11 @@
 // The live blocks of one allocator level in one space, by address.
 #pragma once
 
+#include "ledger/address_table.hpp"
 #include "ledger/changes.hpp"
 #include "support/ranges.hpp"
 
 #include <absl/container/btree_set.h>
-#include <absl/container/flat_hash_map.h>
 
 #include <vector>
 
@@ -35,25 +35,23 @@ struct Piece {
   void clear(unsigned all_of) { flags &= ~all_of; }
 };
 
-/// Inserting invalidates pointers to pieces.
-class Pieces {
+/// Inserting and erasing invalidate pointers to pieces.
+class Pieces : private AddressTable<Piece> {
  public:
-  using Map = absl::flat_hash_map<Address, Piece>;
+  using AddressTable::Entry, AddressTable::erase, AddressTable::find, AddressTable::for_each;
+  using AddressTable::prefetch, AddressTable::reserve, AddressTable::size;
 
-  [[nodiscard]] std::size_t size() const { return pieces_.size(); }
-  auto begin() { return pieces_.begin(); }
-  auto end() { return pieces_.end(); }
-  [[nodiscard]] auto begin() const { return pieces_.begin(); }
-  [[nodiscard]] auto end() const { return pieces_.end(); }
-  Map::iterator find(Address address) { return pieces_.find(address); }
-  Piece& at(Address address) { return pieces_.at(address); }
-  void erase(Map::iterator piece) { pieces_.erase(piece); }
+  /// `address` is the start of a piece.
+  Piece& at(Address address) { return find(address)->value; }
+  [[nodiscard]] bool continues_at(Address address) {
+    const Entry* entry = find(address);
+    return entry != nullptr && entry->value.is(Piece::interior);
+  }
 
-  /// False if a piece starts there already.
-  bool insert(Address address, const Piece& piece) {
+  std::pair<Entry*, bool> insert(Address address) {
     if (indexing_) [[unlikely]]
       index_later(address);
-    return pieces_.try_emplace(address, piece).second;
+    return AddressTable::insert(address);
   }
 
   /// The starts of the pieces that share a byte with `range`, in order.
@@ -68,7 +66,6 @@ class Pieces {
   void update_index();
   void split(Address piece, Address at);
 
-  Map pieces_;
   // Ordering by address would cost more than all the rest of an allocation, and few runs ask for ranges often. So the
   // index is brought up to date only by a question, may hold freed addresses, and is dropped when it falls far behind.
   absl::btree_set<Address> index_;

@@ -96,15 +96,9 @@ void Tally::add_source(SpaceId space, const std::string& name, Bytes min_block) 
 
 std::uint64_t Tally::apply(std::span<const Change> changes, std::span<const std::string> marks) {
   std::uint64_t dropped = 0;
-  for (const Change& change : changes) {
-    if (change.kind == Change::use) [[likely]] {
-      if (change.bytes == 0) continue;
-      if (SpaceTally& space = space_at(change.space); space.use(change)) {
-        std::optional<Moment>& peak_at = space.figures().peak_at;
-        set_moment(peak_at ? *peak_at : peak_at.emplace(), change.call);
-      }
-      continue;
-    }
+  while (!changes.empty()) {
+    const Change& change = changes.front();
+    changes = changes.subspan(change.kind == Change::use ? use(changes) : 1);
     switch (change.kind) {
       case Change::reserve:
         space_at(change.space).reserve(change.bytes);
@@ -132,6 +126,27 @@ std::uint64_t Tally::apply(std::span<const Change> changes, std::span<const std:
     }
   }
   return dropped;
+}
+
+/// Applies the changes to one account that `changes` starts with, and returns how many there were. Only their highest
+/// sum and their last can show in any figure.
+std::size_t Tally::use(std::span<const Change> changes) {
+  Change change = changes.front();
+  Bytes sum = change.bytes, high = sum;
+  std::size_t count = 1;
+  for (; count < changes.size() && changes[count].account() == change.account(); ++count) {
+    sum += changes[count].bytes;
+    high = std::max(high, sum);
+  }
+  for (const Bytes bytes : {high, sum - high}) {
+    change.bytes = bytes;
+    if (bytes == 0) continue;
+    if (SpaceTally& space = space_at(change.space); space.use(change)) {
+      std::optional<Moment>& peak_at = space.figures().peak_at;
+      set_moment(peak_at ? *peak_at : peak_at.emplace(), change.call);
+    }
+  }
+  return count;
 }
 
 void Tally::end_step() {

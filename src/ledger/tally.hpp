@@ -57,6 +57,7 @@ class Tally {
  private:
   SpaceTally& space_at(SpaceId id) { return places_[id] != 0 ? spaces_[places_[id] - 1] : add_space(id); }
   SpaceTally& add_space(SpaceId id);
+  std::size_t use(std::span<const Change> changes);
   void set_moment(Moment& moment, CallSlot slot) const;
   void enter(const Change& change);
   void exit(CallSlot slot);

@@ -177,9 +177,9 @@ void Recorder::give_up_locked(const char* cause) noexcept {
   }
 }
 
-void record_slowly(const Event& event) noexcept {
+void record_slowly(std::uint64_t address, std::uint64_t bytes, journal::Stamp stamp) noexcept {
   const OwnWork own;
-  Recorder::instance().append(event);
+  Recorder::instance().append({address, bytes, stamp});
 }
 
 }  // namespace layermem::recorder

@@ -76,13 +76,13 @@ class Recorder {
   bool gave_up_ = false;
 };
 
-[[gnu::noinline]] void record_slowly(const journal::Event& event) noexcept;
+void record_slowly(std::uint64_t address, std::uint64_t bytes, journal::Stamp stamp) noexcept;
 
 /// The hot path.
-inline void record(const journal::Event& event) noexcept {
+[[gnu::always_inline]] inline void record(const journal::Event& event) noexcept {
   const Paused paused;  // a signal handler that waited for this event would wait for ever
   if (gate.ring.try_append(event) == 0) [[unlikely]]
-    record_slowly(event);
+    record_slowly(event.address, event.bytes, event.stamp);
 }
 
 }  // namespace layermem::recorder

@@ -173,6 +173,8 @@ void* allocate(std::size_t bytes, std::size_t alignment) {
 
 void release(void* block) {
   if (block == nullptr || is_bootstrap(block)) return;
+  // The allocator is about to read the block's header; this lets that cache miss overlap with the report.
+  __builtin_prefetch(static_cast<char*>(block) - sizeof(std::size_t), 1);
   const Hook hook;
   if (is_known(hook, block)) layermem_on_system_free(LAYERMEM_HOST, block);
   real().free(block);
