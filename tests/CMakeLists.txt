@@ -1,0 +1,30 @@
+find_package(GTest REQUIRED)
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+include(GoogleTest)
+
+add_executable(unit_tests
+  analysis/merge_test.cpp
+  callbacks/pmr_test.cpp callbacks/training_test.cpp
+  ledger/address_table_test.cpp ledger/history_test.cpp ledger/naive_model.cpp ledger/random_test.cpp
+  ledger/rules_test.cpp ledger/sources_test.cpp
+  profile/run_test.cpp
+  recorder/api_test.cpp recorder/threads_test.cpp
+  render/text_test.cpp
+  support/sizes_test.cpp)
+target_include_directories(unit_tests PRIVATE .)
+target_link_libraries(unit_tests PRIVATE layermem layermem_pipeline GTest::gmock_main)
+gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
+
+# The programs that tests/end_to_end runs.
+function(add_program source)
+  get_filename_component(name ${source} NAME_WE)
+  add_executable(${name} programs/${source})
+  target_compile_options(${name} PRIVATE -fno-builtin)  # so that no allocation is optimized away
+  target_link_libraries(${name} PRIVATE ${ARGN})
+endfunction()
+
+add_program(plain.c)
+add_program(scripted.c layermem)
+add_program(host_calls.cpp layermem OpenMP::OpenMP_CXX)
+add_program(linked.c layermem::malloc)
+add_program(pipeline.cpp layermem::mpi)

@@ -17,9 +17,7 @@ constexpr std::size_t most_note_bytes = 1U << 16U, most_tags = 1024;
 /// With more blocks than this, a kept step starts from each layer's sums, so that a profile's size stays bounded.
 constexpr std::size_t most_kept_blocks = 100'000;
 
-bool is_sound(Address address, std::uint64_t bytes) {
-  return address != 0 && bytes <= largest_block && address + bytes >= address;
-}
+bool is_sound(Address address, std::uint64_t bytes) { return bytes <= largest_block && address + bytes >= address; }
 
 bool has_end_of_step(journal::Events events) {
   if (events[events.end - 1].stamp.kind == Kind::end_step) return true;  // as always in a running job
@@ -122,7 +120,7 @@ std::uint64_t Ledger::take_blocks(journal::Events events) {
       books_.free(table, event.address);
     } else if (event.stamp.kind != alloc) {
       break;
-    } else if (is_sound(event.address, event.bytes)) [[likely]] {
+    } else if (event.address != 0 && is_sound(event.address, event.bytes)) [[likely]] {
       books_.allocate(table, {event.address, event.address + event.bytes}, owner_of(event));
     } else {
       ++books_.quality().dropped_events;

@@ -46,7 +46,11 @@ class Callback {
   }
   void on_setup_end(std::string_view layer) { exit(layer); }
 
-  void on_forward_prop_begin() { mark_once("forward_begin"); }
+  void on_forward_prop_begin() {
+    // Closes whatever a pass that threw has left open.
+    for (auto& [name, known] : layers_) exit_if_open(known);
+    mark_once("forward_begin");
+  }
   void on_forward_prop_end() { mark_once("forward_end"); }
   void on_forward_prop_begin(std::string_view layer) { enter(layer_named(layer), LAYERMEM_FORWARD); }
   void on_forward_prop_end(std::string_view layer) { exit(layer); }
@@ -122,9 +126,11 @@ class Callback {
     return owners_.emplace(weights, user).first->second;
   }
 
+  static void exit_if_open(Known& known) {
+    if (known.call != 0) layermem_exit(std::exchange(known.call, 0));
+  }
   static void enter(Known& known, layermem_phase phase) {
-    // A pass that threw has left its call open.
-    if (known.call != 0) layermem_exit(known.call);
+    exit_if_open(known);
     known.call = layermem_enter(known.layer.id(), phase);
   }
   void exit(std::string_view layer) { layermem_exit(std::exchange(layer_named(layer).call, 0)); }

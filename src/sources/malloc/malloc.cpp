@@ -2,7 +2,6 @@
 #include "sources/malloc/source.hpp"
 
 #include <dlfcn.h>
-#include <link.h>
 #include <malloc.h>
 #include <strings.h>
 #include <unistd.h>
@@ -99,6 +98,11 @@ std::size_t product(std::size_t count, std::size_t size) {
   return __builtin_mul_overflow(count, size, &bytes) ? SIZE_MAX : bytes;
 }
 
+void* allocate(std::size_t bytes) {
+  const Hook hook;
+  return report(hook, real().malloc(bytes), bytes);
+}
+
 int allocate_aligned(void** block, std::size_t alignment, std::size_t bytes) {
   const Hook hook;
   const int error = real().posix_memalign(block, alignment, bytes);
@@ -108,9 +112,9 @@ int allocate_aligned(void** block, std::size_t alignment, std::size_t bytes) {
 }
 
 void* reallocate(void* block, std::size_t bytes) {
-  if (block == nullptr) return allocate(bytes, 0);
+  if (block == nullptr) return allocate(bytes);
   if (is_bootstrap(block)) [[unlikely]] {
-    void* moved = allocate(bytes, 0);
+    void* moved = allocate(bytes);
     const auto available =
         static_cast<std::size_t>(bootstrap.data() + bootstrap.size() - static_cast<std::byte*>(block));
     return moved == nullptr ? nullptr : std::memmove(moved, block, std::min(bytes, available));
@@ -123,6 +127,15 @@ void* reallocate(void* block, std::size_t bytes) {
   return report(hook, moved, bytes);
 }
 
+void release(void* block) {
+  if (block == nullptr || is_bootstrap(block)) return;
+  // The allocator is about to read the block's header; this lets that cache miss overlap with the report.
+  __builtin_prefetch(static_cast<char*>(block) - sizeof(std::size_t), 1);
+  const Hook hook;
+  if (is_known(hook, block)) layermem_on_system_free(LAYERMEM_HOST, block);
+  real().free(block);
+}
+
 std::size_t page_size() { return static_cast<std::size_t>(sysconf(_SC_PAGESIZE)); }
 
 bool is_switched_off() {
@@ -131,22 +144,17 @@ bool is_switched_off() {
                                                  [&](const char* word) { return strcasecmp(value, word) == 0; });
 }
 
-/// False if the program, or a library before this one, defines malloc itself.
-bool comes_first() {
-  // A program's own entry for a function whose address it takes is not a definition, and has no section.
-  Dl_info first{}, here{};
-  void* symbol = nullptr;
-  if (dladdr1(dlsym(RTLD_DEFAULT, "malloc"), &first, &symbol, RTLD_DL_SYMENT) == 0 || dladdr(&next, &here) == 0)
-    return true;
-  return first.dli_fbase == here.dli_fbase || symbol == nullptr ||
-         static_cast<ElfW(Sym)*>(symbol)->st_shndx == SHN_UNDEF;
+/// False if the program, or a library before this one, has a malloc that does not pass calls on.
+bool is_reached() {
+  void* (*const volatile first_malloc)(std::size_t) = std::malloc;
+  std::free(first_malloc(1));
+  return next.malloc != nullptr;
 }
 
 [[gnu::constructor]] void switch_on() {
   if (is_switched_off()) return;
   layermem_pause();
-  if (comes_first()) {
-    real();
+  if (is_reached()) {
     prepare_mappings();
     const std::size_t least = layermem_min_block();
     layermem_add_source(LAYERMEM_HOST, "malloc", least);
@@ -161,25 +169,6 @@ bool comes_first() {
 }
 
 }  // namespace
-
-void* allocate(std::size_t bytes, std::size_t alignment) {
-  if (alignment != 0) [[unlikely]] {
-    void* block = nullptr;
-    return allocate_aligned(&block, std::max(alignment, sizeof(void*)), bytes) == 0 ? block : nullptr;
-  }
-  const Hook hook;
-  return report(hook, real().malloc(bytes), bytes);
-}
-
-void release(void* block) {
-  if (block == nullptr || is_bootstrap(block)) return;
-  // The allocator is about to read the block's header; this lets that cache miss overlap with the report.
-  __builtin_prefetch(static_cast<char*>(block) - sizeof(std::size_t), 1);
-  const Hook hook;
-  if (is_known(hook, block)) layermem_on_system_free(LAYERMEM_HOST, block);
-  real().free(block);
-}
-
 }  // namespace layermem::malloc_source
 
 using namespace layermem::malloc_source;
@@ -187,7 +176,7 @@ using namespace layermem::malloc_source;
 /// Lets the core see that this library is loaded.
 LAYERMEM_HOOK void layermem_malloc_source() {}
 
-LAYERMEM_HOOK void* malloc(std::size_t bytes) noexcept { return allocate(bytes, 0); }
+LAYERMEM_HOOK void* malloc(std::size_t bytes) noexcept { return allocate(bytes); }
 LAYERMEM_HOOK void free(void* block) noexcept { release(block); }
 LAYERMEM_HOOK void* realloc(void* block, std::size_t bytes) noexcept { return reallocate(block, bytes); }
 

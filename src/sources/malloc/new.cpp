@@ -1,16 +1,20 @@
 // operator new and delete. The C++ library's own would reach the malloc hooks too, but it rounds aligned sizes up, and
 // allocators such as jemalloc replace it with one that does not call malloc.
-#include "sources/malloc/source.hpp"
-
+#include <algorithm>
+#include <cstdlib>
 #include <new>
 
 namespace {
 
-using layermem::malloc_source::release;
+void* allocate(std::size_t bytes, std::size_t alignment) {
+  if (alignment == 0) return std::malloc(bytes);
+  void* block = nullptr;
+  return posix_memalign(&block, std::max(alignment, sizeof(void*)), bytes) == 0 ? block : nullptr;
+}
 
 void* allocate_or_throw(std::size_t bytes, std::align_val_t alignment = {}) {
   for (;;) {
-    if (void* block = layermem::malloc_source::allocate(bytes, static_cast<std::size_t>(alignment))) return block;
+    if (void* block = allocate(bytes, static_cast<std::size_t>(alignment))) return block;
     const std::new_handler handler = std::get_new_handler();
     if (handler == nullptr) throw std::bad_alloc();
     handler();
@@ -33,8 +37,8 @@ void* or_null(Allocate&& allocate) noexcept {
 
 void* operator new(std::size_t bytes) { return allocate_or_throw(bytes); }
 void* operator new(std::size_t bytes, std::align_val_t alignment) { return allocate_or_throw(bytes, alignment); }
-void operator delete(void* block) noexcept { release(block); }
-void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { release(block); }
+void operator delete(void* block) noexcept { std::free(block); }
+void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { std::free(block); }
 
 void* operator new[](std::size_t bytes) { return operator new(bytes); }
 void* operator new[](std::size_t bytes, std::align_val_t alignment) { return operator new(bytes, alignment); }

@@ -41,10 +41,6 @@ class Hook {
   std::size_t least_ = min_block.load(std::memory_order_relaxed);
 };
 
-/// For operator new: like posix_memalign, or like malloc with an `alignment` of 0, and reported as `bytes`.
-void* allocate(std::size_t bytes, std::size_t alignment);
-void release(void* block);
-
 /// Makes the table of mappings safe across fork.
 void prepare_mappings();
 

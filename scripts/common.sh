@@ -1,0 +1,55 @@
+# shellcheck shell=bash
+# What the scripts share. Their own messages go to standard error.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+build_packages=(g++ cmake ninja-build libabsl-dev libcli11-dev nlohmann-json3-dev libprotozero-dev libxxhash-dev
+  libopenmpi-dev openmpi-bin libdnnl-dev)
+# shellcheck disable=SC2034  # for the scripts that source this
+test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest pkg-config valgrind)
+
+say() { echo "${0##*/}: $*" >&2; }
+
+die() {
+  say "$@"
+  exit 2
+}
+
+# Installs those of the Debian packages that are missing.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian, so nothing is installed; it needs the equivalents of: $*"
+    return
+  fi
+  local package missing=() sudo=()
+  for package in "$@"; do
+    [[ $(dpkg-query --show --showformat='${db:Status-Status}' "$package" 2>/dev/null) == installed* ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "run this as root, or install: ${missing[*]}"
+    sudo=(sudo)
+  fi
+  say "installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >&2
+}
+
+# configure NAME [CMAKE_OPTION]...: prepares build/NAME.
+configure() {
+  install_packages "${build_packages[@]}"
+  cmake -S "$root" -B "$root/build/$1" -G Ninja --log-level=WARNING -DLAYERMEM_EXAMPLES=ON \
+    -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}" >/dev/null
+}
+
+# build NAME [TARGET]...
+build() {
+  say "building in build/$1"
+  ninja -C "$root/build/$1" -j "$(nproc)" "${@:2}" >&2
+}
+
+# Lets Open MPI run any number of ranks on this one machine, as root and in containers too.
+use_local_mpi() {
+  export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
+  export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
+}

@@ -1,0 +1,73 @@
+#include "analysis/findings.hpp"
+#include "ranks.hpp"
+#include "render/formats.hpp"
+#include "support/wire.hpp"
+
+#include <random>
+
+namespace layermem::test {
+namespace {
+
+using analysis::Merged;
+
+std::vector<RankFigures> pipeline() {
+  std::vector<RankFigures> ranks;
+  for (int rank = 0; const Bytes mib : {10, 40, 20, 30}) {
+    ranks.push_back(
+        rank_holding(rank, {{"shared", Role::weight, rank == 0 ? MiB : 2 * MiB},
+                            {"stage" + std::to_string(rank), Role::activation, (mib - (rank == 0 ? 1 : 2)) * MiB}}));
+    ++rank;
+  }
+  return ranks;
+}
+
+TEST(Merge, TheWorstRankLeadsAndLayersMergeByName) {
+  const Merged all = merged(pipeline());
+  const analysis::SpaceAcross& host = all.spaces.at("host");
+  EXPECT_EQ(std::tuple(host.worst_rank, host.worst.peak_bytes, host.layers.size()), std::tuple(1, 40 * MiB, 5));
+  const analysis::Spread peaks = analysis::spread_of(host.peaks),
+                         shared = analysis::spread_of(host.layers.at("shared").max_bytes);
+  EXPECT_EQ(std::tuple(peaks.min, peaks.median, peaks.mean, peaks.max),
+            std::tuple(10 * MiB, 25 * MiB, 25 * MiB, 40 * MiB));
+  EXPECT_EQ(std::tuple(shared.min, shared.median, shared.mean, host.layers.at("shared").rank),
+            std::tuple(MiB, 2 * MiB, 7 * MiB / 4, 1));
+}
+
+TEST(Merge, AnyOrderAndATripOverTheWireGiveTheSameReport) {
+  std::vector<RankFigures> ranks = pipeline();
+  const ReportOptions options{.top = 0};
+  const Merged in_order = merged(ranks, options);
+  std::mt19937 random(1);
+  for (int i = 0; i < 10; ++i) {
+    std::ranges::shuffle(ranks, random);
+    auto left = wire::decode<Merged>(wire::encode(merged({ranks[0], ranks[1]}, options)));
+    merge(left, wire::decode<Merged>(wire::encode(merged({ranks[2], ranks[3]}, options))));
+    EXPECT_EQ(left.options.top, 0);
+    for (const char* format : {"text", "json", "csv", "markdown", "lbann"})
+      EXPECT_EQ(render::render(left, format), render::render(in_order, format));
+  }
+}
+
+TEST(Findings, ImbalanceNamesTheRankAndTheLayer) {
+  const std::vector<Finding> found = analysis::findings(merged(pipeline()));
+  ASSERT_EQ(found.size(), 1);
+  EXPECT_EQ(std::tuple(found[0].kind, found[0].rank, found[0].layer, found[0].bytes),
+            std::tuple("imbalance", 1, "stage1", 15 * MiB));
+}
+
+TEST(Findings, EachRuleHasItsThreshold) {
+  const auto kinds = [](Bytes workspace, Bytes halo, Bytes other_peak) {
+    RankFigures rank = rank_holding(0, {{"conv", Role::workspace, workspace}, {"fc", Role::weight, 1100 - workspace}});
+    rank.spaces[0].layers[0].tensors.push_back({.name = "in", .bytes = 100, .halo_bytes = halo, .measured = true});
+    std::vector<std::string> result;
+    for (const Finding& finding :
+         analysis::findings(merged({rank, rank_holding(1, {{"fc", Role::weight, other_peak}})})))
+      result.push_back(finding.kind);
+    return result;
+  };
+  EXPECT_THAT(kinds(109, 19, 902), testing::IsEmpty());
+  EXPECT_THAT(kinds(110, 20, 900), testing::ElementsAre("imbalance", "workspace", "halo"));
+}
+
+}  // namespace
+}  // namespace layermem::test

@@ -1,0 +1,107 @@
+#include <layermem/training.hpp>
+
+#include "recording.hpp"
+
+namespace layermem::test {
+namespace {
+
+using Training = WithDirectory;
+
+const void* allocate(Bytes address_in_gib, Bytes mib) {
+  layermem_on_alloc(host, at(address_in_gib * KiB * MiB), mib * MiB);
+  return at(address_in_gib * KiB * MiB);
+}
+
+void train_one_epoch(const std::string& directory) {
+  training::Callback callback(directory.c_str());
+  callback.on_setup_begin();
+  callback.on_setup_begin("embed", "Embedding");
+  const training::Weights table{{"table", allocate(1, 4), {1024, 1024}}, 4 * MiB, {allocate(2, 4), 4 * MiB}};
+  callback.describe_weights("embed", table);
+  callback.on_setup_end("embed");
+  callback.on_setup_begin("head", "Linear");
+  callback.describe_weights("head", table);
+  callback.on_setup_end("head");
+  callback.describe_weights("", {{"spare", allocate(3, 1), {512, 512}}, MiB});
+  callback.on_setup_end();
+
+  for (int step = 1; step <= 3; ++step) {
+    callback.on_forward_prop_begin();
+    callback.on_forward_prop_begin("embed");
+    const void* shard = allocate(4, 3);
+    const void* copy = allocate(5, 4);
+    callback.describe_tensor("embed", {"out", shard, {4, 512, 512}, {2, 512, 512}, {3, 512, 512}});
+    callback.describe_tensor("embed",
+                             {.name = "copy", .address = copy, .global_shape = {4, 512, 512}, .border_copy = true});
+    callback.on_forward_prop_end("embed");
+    callback.on_forward_prop_end();
+    callback.on_backward_prop_begin();
+    callback.on_backward_prop_begin("embed");
+    layermem_on_free(host, shard);
+    layermem_on_free(host, copy);
+    callback.on_backward_prop_end("embed");
+    callback.on_backward_prop_end();
+    callback.on_optimize_begin();
+    callback.on_optimize_begin("table");
+    if (step == 1) allocate(6, 8);
+    callback.on_optimize_end("table");
+    callback.on_optimize_end();
+    callback.on_batch_end();
+  }
+  callback.on_epoch_end();
+}
+
+TEST_F(Training, GivesLbannsLinesWithSharedAndDetachedWeightsCountedOnce) {
+  train_one_epoch(directory);
+  EXPECT_EQ(Report::load(directory).render("lbann"), R"(MEM: Rank 0 of 1, host memory.
+MEM: Total actual memory usage after setup: 9 MiB.
+MEM: Allocated memory in first forward prop: 7 MiB.
+Breakdown:
+  Layer embed: 7340032 bytes (forward)
+MEM: Allocated memory in first optimizer step: 8 MiB.
+Breakdown:
+  Layer embed: 8388608 bytes (optimizer)
+MEM: Memory usage by layer (in descending order):
+  embed (Embedding):
+    Activations (out): 4 x 512 x 512 (local shape (with halo): 3 x 512 x 512). Size: 3 MiB
+      + non-distconv adapter: 4 x 512 x 512 (local shape: 4 x 512 x 512). Size: 4 MiB
+    Weights (table): 1024 x 1024 (local shape: 1024 x 1024). Size: 4 MiB
+    Optimizer state: 8 MiB
+    Gradients: 4 MiB
+    Total: 23 MiB
+
+  (detached):
+    DETACHED weight spare: 512 x 512 (local shape: 512 x 512). Size: 1 MiB
+    Total: 1 MiB
+
+  head (Linear):
+    Weights (table): See embed
+    Total: 0 MiB
+
+MEM: Total expected model memory: 24 MiB (weights: 5 MiB, optimizer state: 8 MiB, other: 4 MiB).
+MEM: Peak memory usage: 24 MiB.
+  Reached in step 2, forward of embed.
+  In step 3: 24 MiB.
+
+MEM: Epoch 1 host memory usage statistics : 17 MiB mean, 17 MiB median, 17 MiB max, 17 MiB min
+MEM: Note (sources): host: api.
+)");
+}
+
+TEST_F(Training, APassThatNeverEndedDoesNotSwallowLaterSteps) {
+  {
+    training::Callback callback(directory.c_str());
+    callback.on_forward_prop_begin("first");
+    callback.on_forward_prop_end("first");
+    callback.on_forward_prop_begin("thrower");
+    callback.on_forward_prop_begin();
+    allocate(1, 1);
+    callback.on_backward_prop_end("first");
+  }
+  const RankFigures rank = finish();
+  EXPECT_EQ(total(layer_of(rank, "(outside)").live), MiB);
+  EXPECT_EQ(rank.quality.unbalanced_calls, 1);
+}
+
+}  // namespace
+}  // namespace layermem::test

@@ -1,0 +1,51 @@
+import json
+import os
+import re
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).resolve().parents[2]
+BUILD = Path(os.environ.get("LAYERMEM_TEST_BUILD", ROOT / "build/release"))
+SANITIZERS = re.search(r"LAYERMEM_SANITIZE:STRING=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+KIB, MIB = 1 << 10, 1 << 20
+
+
+def without_sanitizers(reason):
+    return pytest.mark.skipif(bool(SANITIZERS), reason=f"{reason}; the release build runs this")
+
+
+def run(*command, status=0, env=None, **options):
+    result = subprocess.run(
+        [str(word) for word in command],
+        capture_output=True,
+        text=True,
+        timeout=300,
+        env={**os.environ, **(env or {})},
+        **options,
+    )
+    assert result.returncode == status, result.stderr
+    return result
+
+
+def mpirun(ranks):
+    return ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", ranks]
+
+
+def report(*arguments):
+    """The JSON report, after checking the sums that must hold in every one."""
+    result = json.loads(run("layermem", "report", "--format", "json", *arguments).stdout)
+    for rank in result["ranks"]:
+        for space in rank["spaces"].values():
+            assert sum(sum(layer["at_peak"].values()) for layer in space["layers"]) == space["peak_bytes"]
+            assert sum(sum(layer["live"].values()) for layer in space["layers"]) == space["live_bytes"]
+    return result
+
+
+def host(result, rank=0):
+    return result["ranks"][rank]["spaces"]["host"]
+
+
+def layers(result, rank=0):
+    return {layer["name"]: layer for layer in host(result, rank)["layers"]}

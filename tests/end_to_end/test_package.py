@@ -1,0 +1,51 @@
+import shutil
+from pathlib import Path
+
+import pytest
+from running import BUILD, ROOT, SANITIZERS, host, layers, report, run, without_sanitizers
+
+FLAGS = f"-Wall -Wextra -Werror -pedantic {'-fsanitize=' + SANITIZERS if SANITIZERS else ''}"
+
+
+@pytest.fixture
+def prefix():
+    """An installed tree that has since been moved."""
+    run("cmake", "--install", BUILD, "--prefix", "installed")
+    shutil.copytree(ROOT / "tests/package", "projects")
+    return Path("installed").rename("moved").resolve()
+
+
+LANGUAGES = ["cpp", pytest.param("c", marks=without_sanitizers("the sanitizer's malloc is linked first"))]
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_a_cmake_project_builds_against_the_package(prefix, language):
+    flags = {"CFLAGS": FLAGS, "CXXFLAGS": FLAGS}
+    run("cmake", "-G", "Ninja", "-S", f"projects/{language}", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", env=flags)
+    run("cmake", "--build", "build")
+    run("build/user")
+    assert layers(report("out"))["fc"]["max"] == {"activation": 4096}
+
+
+@pytest.mark.parametrize("language", LANGUAGES)
+def test_pkg_config_builds_a_program(prefix, language):
+    compiler, package = ("cc -std=c99", "layermem-malloc") if language == "c" else ("c++ -std=c++17", "layermem")
+    path = {"PKG_CONFIG_PATH": str(next(prefix.rglob("pkgconfig")))}
+    flags = run("pkg-config", "--cflags", "--libs", package, env=path).stdout.split()
+    run(*compiler.split(), *FLAGS.split(), f"projects/{language}/user.{language}", *flags, "-o", "user")
+    run("./user")
+    assert layers(report("out"))["fc"]["max"] == {"activation": 4096}
+
+
+def test_the_installed_command_finds_its_malloc_source_even_in_a_path_with_a_space(prefix):
+    layermem = prefix.rename("with space").resolve() / "bin/layermem"
+    counted = int(run(layermem, "run", "--malloc", "--min-block", "0", "--", "plain").stdout)
+    assert host(report())["peak_bytes"] == counted
+
+
+def test_only_the_public_api_is_exported():
+    symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", BUILD / "lib/liblayermem.so").stdout
+    public = ("layermem_", "layermem::Report::", "layermem::Error", "layermem::is_brief_format")
+    names = [line.rsplit(" for ", 1)[-1] for line in symbols.splitlines()]
+    assert "layermem_start" in names
+    assert [name for name in names if not name.startswith(public)] == []

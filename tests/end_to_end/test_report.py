@@ -1,0 +1,135 @@
+import csv
+import io
+import json
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+import pytest
+from running import ROOT, host, layers, report, run
+
+FIXTURES = ROOT / "tests/fixtures"
+
+
+def record(rank=0, ranks=1):
+    script = ["enter=net.a", "alloc=3000", "exit", "enter=net.b", f"alloc={5000 + rank}", "exit", "step"]
+    run("scripted", "start", *script, env={"RANK": str(rank), "WORLD_SIZE": str(ranks)})
+    return next(Path().rglob(f"rank-{rank}-*.lmem"))
+
+
+def test_json_has_every_promised_field():
+    record()
+    result = report()
+    rank, space = result["ranks"][0], host(result)
+    assert result["schema"] == 1
+    assert result["run"].items() >= {"world_size": 1, "missing_ranks": [], "target": None, "tags": {}}.items()
+    assert rank.items() >= {"rank": 0, "steps": 1, "state": "finished", "open_call": None, "failures": []}.items()
+    assert rank["quality"].keys() >= {"dropped_events", "unknown_frees", "unbalanced_calls", "split_steps"}
+    assert [space[key] for key in ("reserved_peak_bytes", "cached_bytes", "limit_bytes")] == [None] * 3
+    assert space["untracked_bytes"] == space["reading"]["charged_bytes"] - 8000
+    assert space["peak_at"] == {"step": 1, "layer": "net.b", "phase": "forward"}
+    assert layers(result)["net.a"].keys() >= {"name", "type", "at_peak", "max", "live", "phases", "tensors"}
+    assert result["findings"] == []
+
+
+def test_csv_has_a_row_for_each_rank_and_layer():
+    record(0, 2)
+    record(1, 2)
+    rows = csv.DictReader(io.StringIO(run("layermem", "report", "--format", "csv", "--sort", "total").stdout))
+    assert [(row["rank"], row["layer"], row["at_peak_activation"], row["max_bytes"]) for row in rows] == [
+        ("0", "net.b", "5000", "5000"),
+        ("0", "net.a", "3000", "3000"),
+        ("1", "net.b", "5001", "5001"),
+        ("1", "net.a", "3000", "3000"),
+    ]
+
+
+def test_options_narrow_the_report():
+    record(0, 2)
+    record(1, 2)
+    result = report("--rank", "1", "--depth", "1", "--space", "host")
+    assert [rank["rank"] for rank in result["ranks"]] == [1]
+    assert {name: layer["max"] for name, layer in layers(result).items()} == {"net": {"activation": 8001}}
+    text = run("layermem", "report", "--top", "1", "--sort", "name").stdout
+    assert ("\nnet.a " in text, "\nnet.b " in text, "\n1 more" in text) == (True, False, True)
+    run("layermem", "report", "-o", "report.md")
+    assert "| net.b | Scripted | 4.9 | 4.9 | 63% |" in Path("report.md").read_text()
+
+
+def test_colour_is_only_for_a_terminal():
+    def on_terminal(**variables):
+        ours, theirs = pty.openpty()
+        subprocess.run(["layermem", "report"], stdout=theirs, env={**os.environ, "TERM": "xterm", **variables}, check=True)
+        text = os.read(ours, 4096)
+        os.close(ours)
+        os.close(theirs)
+        return text
+
+    record()
+    assert b"\x1b[" in on_terminal(NO_COLOR="")
+    assert b"\x1b[" not in on_terminal(NO_COLOR="1")
+    assert "\x1b[" not in run("layermem", "report").stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["absent"], "absent: cannot read: No such file"),
+        (["empty"], "empty: no profile there"),
+        (["notes.txt"], "notes.txt: not a layermem profile"),
+        (["--frobnicate"], "--frobnicate"),
+        (["--format", "yaml"], "no format 'yaml'"),
+        (["--rank", "5"], "no profile of rank 5"),
+        (["--space", "cuda:0"], "no space 'cuda:0'; the run has host"),
+        (["--top", "-1"], "--top: '-1'"),
+        (["--depth", "two"], "--depth: 'two'"),
+        (["--sort", "colour"], "no column 'colour'"),
+        (["-o", "absent/report.txt"], "absent/report.txt: cannot write"),
+        (["-o", "/dev/full"], "No space left"),
+    ],
+)
+def test_bad_input_is_one_line(arguments, cause):
+    record()
+    Path("empty").mkdir()
+    Path("notes.txt").write_text("no profile")
+    result = run("layermem", "report", *arguments, status=2)
+    assert (result.stdout, result.stderr.count("\n")) == ("", 1)
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("damage", "cause"),
+    [
+        (lambda data: b"", "not a layermem profile"),
+        (lambda data: data[:50], "cut short"),
+        (lambda data: data[:-1], "cut short"),
+        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
+        (lambda data: data[:16] + b"\x07" + data[17:], "checksum"),
+        (lambda data: data[:8] + b"\x04" + data[9:], "written by format 4, this is 1; upgrade layermem"),
+    ],
+)
+def test_a_damaged_file_is_named_and_the_other_ranks_still_report(damage, cause):
+    record(0, 2)
+    path = record(1, 2)
+    path.write_bytes(damage(path.read_bytes()))
+    assert cause in run("layermem", "report", path, status=2).stderr
+    result = report()
+    assert (len(result["ranks"]), result["run"]["missing_ranks"]) == (1, [1])
+    assert cause in result["run"]["notices"][0]
+    assert "No readable profile of rank 1" in run("layermem", "report", "--format", "csv").stderr
+
+
+def contains(actual, expected):
+    """Later releases may add keys, and reword messages."""
+    if isinstance(expected, dict):
+        return all(key == "message" or contains(actual[key], value) for key, value in expected.items())
+    if isinstance(expected, list):
+        return len(actual) == len(expected) and all(map(contains, actual, expected))
+    return actual == expected
+
+
+@pytest.mark.parametrize("name", ["format-1-finished", "format-1-died"])
+def test_profiles_of_every_format_open_whole(name):
+    expected = json.loads((FIXTURES / f"{name}.json").read_text())
+    assert contains(report(FIXTURES / f"{name}.lmem")["ranks"], expected["ranks"])

@@ -1,0 +1,52 @@
+// Looking things up in figures.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <gmock/gmock.h>
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace layermem::test {
+
+constexpr Bytes KiB = 1024, MiB = KiB * KiB;
+
+using Held = std::map<std::string, Bytes>;
+
+/// Without the zeros, so that a failure prints well.
+inline Held held(const ByRole& bytes) {
+  Held result;
+  for (const Role role : roles) {
+    if (bytes[role] != 0) result[name_of(role)] = bytes[role];
+  }
+  return result;
+}
+
+template <class Named>
+const Named& named(const std::vector<Named>& all, const std::string& name) {
+  const auto found = std::ranges::find(all, name, &Named::name);
+  if (found == all.end()) throw std::out_of_range("there is no " + name);
+  return *found;
+}
+
+inline const LayerFigures& layer_of(const RankFigures& rank, const std::string& name,
+                                    const std::string& space = "host") {
+  return named(named(rank.spaces, space).layers, name);
+}
+
+inline void expect_sums_agree(const SpaceFigures& space) {
+  Bytes at_peak = 0, live = 0;
+  for (const LayerFigures& layer : space.layers) {
+    for (const Role role : roles) {
+      EXPECT_GE(std::min(layer.at_peak[role], layer.live[role]), 0) << layer.name;
+      EXPECT_GE(layer.max[role], std::max(layer.at_peak[role], layer.live[role])) << layer.name;
+    }
+    at_peak += total(layer.at_peak);
+    live += total(layer.live);
+  }
+  EXPECT_EQ(at_peak, space.peak_bytes);
+  EXPECT_EQ(live, space.live_bytes);
+}
+
+}  // namespace layermem::test

@@ -1,0 +1,41 @@
+// Random programs, and their figures worked out straight from the wording of docs/accounting.md: for every moment and
+// every byte, from the whole history. It shares no code with the ledger.
+#pragma once
+
+#include "figures.hpp"
+
+namespace layermem::test {
+
+struct Action {
+  enum Kind : std::uint8_t { alloc, free, declare, enter, exit, end_step, cut };
+  Kind kind{};
+  int thread = 0;
+  std::uint64_t address = 0;
+  Bytes bytes = 0;
+  std::string layer{};
+  Phase phase{};
+  Role role{};
+  std::size_t entered = 0;  // for an exit: the index of its enter
+};
+
+using Program = std::vector<Action>;
+constexpr int program_threads = 3;
+
+struct ProgramShape {
+  int actions = 250;
+  int longest_step = 1000;
+  bool cuts = false;
+};
+
+/// It has nested calls on several threads, reused addresses, late and partial declarations, unknown frees, and exits
+/// that come twice or leave deeper calls open.
+Program random_program(unsigned seed, ProgramShape shape);
+
+/// The host's figures if the process died after `program`.
+RankFigures naive_figures(const Program& program);
+
+/// What must agree wherever the journal filled.
+void expect_same_totals(const RankFigures& actual, const RankFigures& expected);
+void expect_same_figures(const RankFigures& actual, const RankFigures& expected);
+
+}  // namespace layermem::test

@@ -1,0 +1,74 @@
+#include "ledger/naive_model.hpp"
+#include "ledger/script.hpp"
+
+#include <random>
+
+namespace layermem::test {
+namespace {
+
+RankFigures ledger_figures(const Program& program, bool system) {
+  Script script;
+  std::map<std::size_t, std::uint64_t> calls;
+  for (std::size_t t = 0; t < program.size(); ++t) {
+    const Action& action = program[t];
+    script.thread = action.thread + 1;
+    switch (action.kind) {
+      case Action::alloc:
+        script.add(system ? Kind::system_alloc : Kind::alloc, action.address, action.bytes);
+        break;
+      case Action::free:
+        script.add(system ? Kind::system_free : Kind::free, action.address);
+        break;
+      case Action::declare:
+        script.declare(action.address, action.bytes, action.layer, action.role);
+        break;
+      case Action::enter:
+        calls[t] = script.enter(action.layer, action.phase);
+        break;
+      case Action::exit:
+        script.exit(calls[action.entered]);
+        break;
+      case Action::end_step:
+        script.end_step();
+        break;
+      case Action::cut:
+        script.cut();
+        break;
+    }
+  }
+  return script.figures();
+}
+
+class RandomPrograms : public testing::TestWithParam<bool> {};
+
+TEST_P(RandomPrograms, GiveTheNaiveModelsFigures) {
+  for (unsigned seed = 1; seed <= 150 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const Program program = random_program(seed, {.cuts = GetParam()});
+    expect_same_figures(ledger_figures(program, seed % 2 == 0), naive_figures(program));
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Ledger, RandomPrograms, testing::Bool(),
+                         [](const auto& cuts) { return cuts.param ? "JournalFills" : "WholeSteps"; });
+
+TEST(Ledger, FiguresAddUpWhateverTheEvents) {
+  for (unsigned seed = 1; seed <= 300 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    std::mt19937 random(seed);
+    const auto below = [&](unsigned count) { return static_cast<std::uint8_t>(random() % count); };
+    Script script;
+    script.layer("a.b");
+    for (int i = 0; i < 600; ++i) {
+      const auto kind = static_cast<Kind>(below(static_cast<unsigned>(Kind::stop)));
+      const std::uint64_t bytes =
+          kind == Kind::enter ? below(4) : std::uint64_t{below(8)} * (below(4) == 0 ? 4096 : 512);
+      script.add({std::uint64_t{below(24)} * 1024, bytes, {below(4), kind, below(2), below(10)}});
+      if (below(50) == 0) script.cut();
+    }
+    for (const SpaceFigures& space : script.figures().spaces) expect_sums_agree(space);
+  }
+}
+
+}  // namespace
+}  // namespace layermem::test

@@ -1,0 +1,77 @@
+// Writes events by hand and settles them.
+#pragma once
+
+#include "figures.hpp"
+#include "ledger/ledger.hpp"
+#include "support/layer_names.hpp"
+
+namespace layermem::test {
+
+using journal::Kind;
+
+class Script {
+ public:
+  std::uint32_t thread = 1;
+  bool openmp_worker = false;
+  std::uint8_t space = LAYERMEM_HOST;
+
+  ledger::LayerId layer(const std::string& name) {
+    if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
+    const std::string parent_name(parent_of(name));
+    const ledger::LayerId parent = parent_name.empty() ? 0 : layer(parent_name);
+    const auto id = static_cast<ledger::LayerId>(ids_.size() + 1);
+    note(journal::LayerNote{id, parent, name, ""});
+    return ids_[name] = id;
+  }
+
+  template <class Note>
+  void note(const Note& value) {
+    write_note(value, [&](const journal::Event& event) { add(event); });
+  }
+
+  std::uint64_t enter(const std::string& name, Phase phase) {
+    add({++calls_, layer(name), {thread, Kind::enter, 0, static_cast<std::uint8_t>(phase)}});
+    return calls_;
+  }
+  void exit(std::uint64_t call) { add(Kind::exit, call); }
+  void alloc(Address address, Bytes bytes) { add(Kind::alloc, address, bytes); }
+  void free(Address address) { add(Kind::free, address); }
+  void declare(Address address, Bytes bytes, const std::string& name, Role role) {
+    add({address,
+         static_cast<std::uint64_t>(bytes),
+         {layer(name), Kind::declare, space, static_cast<std::uint8_t>(role)}});
+  }
+  void end_step() { add(Kind::end_step); }
+
+  void add(Kind kind, Address address = 0, Bytes bytes = 0) {
+    add({address, static_cast<std::uint64_t>(bytes), {thread, kind, space, static_cast<std::uint8_t>(openmp_worker)}});
+  }
+  void add(const journal::Event& event) { events_.push_back(event); }
+
+  /// As when the journal fills. The ledger is then rebuilt from its encoded checkpoint, as a reader's would be.
+  void cut() {
+    settle(ledger::Ledger::Cut::journal_full);
+    ledger_ = ledger::Ledger(wire::decode<ledger::Checkpoint>(wire::encode(ledger_.checkpoint())));
+  }
+
+  /// As if the process died now.
+  ledger::Checkpoint checkpoint() {
+    Script copy = *this;
+    copy.settle(ledger::Ledger::Cut::end);
+    return copy.ledger_.checkpoint();
+  }
+  RankFigures figures() { return checkpoint().figures; }
+
+ private:
+  void settle(ledger::Ledger::Cut cut) {
+    ledger_.settle({events_.data(), 0, events_.size()}, cut);
+    events_.clear();
+  }
+
+  ledger::Ledger ledger_;
+  std::vector<journal::Event> events_;
+  std::map<std::string, ledger::LayerId> ids_;
+  std::uint64_t calls_ = 0;
+};
+
+}  // namespace layermem::test

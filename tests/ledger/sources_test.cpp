@@ -1,0 +1,101 @@
+#include "ledger/script.hpp"
+
+namespace layermem::test {
+namespace {
+
+constexpr Address a = 1 * 1024 * MiB, b = 2 * a;
+
+class Sources : public testing::Test, public Script {
+ protected:
+  /// Peak, live, most reserved and cached; -1 where there is no pool.
+  std::array<Bytes, 4> levels() {
+    const RankFigures rank = figures();
+    EXPECT_EQ(rank.quality.unknown_frees + rank.quality.missed_frees, 0);
+    const SpaceFigures& host = rank.spaces[0];
+    const PoolFigures pools = host.pools.value_or(PoolFigures{-1, -1, -1, -1});
+    return {host.peak_bytes, host.live_bytes, pools.reserved_peak_bytes, pools.cached_bytes};
+  }
+};
+
+using testing::ElementsAre;
+
+TEST_F(Sources, TheFrameworkSetsTheSizeAndLifetimeOfABlockThatMallocSawToo) {
+  for (const Address offset : {0, 64}) {
+    add(Kind::system_alloc, a, 1000 + 128);
+    alloc(a + offset, 1000);
+    EXPECT_THAT(levels(), ElementsAre(1000, 1000, -1, -1));
+    free(a + offset);
+    EXPECT_THAT(levels(), ElementsAre(1000, 0, -1, -1));
+    add(Kind::system_free, a);
+  }
+  EXPECT_THAT(levels(), ElementsAre(1000, 0, -1, -1));
+}
+
+TEST_F(Sources, ASegmentIsReservedFromItsBirthAndAFreedBlockIsCached) {
+  const auto call = enter("conv", Phase::forward);
+  add(Kind::system_alloc, a, 256 * MiB);
+  add(Kind::segment_alloc, a, 256 * MiB);
+  alloc(a, 100 * MiB);
+  exit(call);
+  EXPECT_EQ(held(layer_of(figures(), "conv").max), (Held{{"activation", 100 * MiB}}));
+  EXPECT_EQ(layer_of(figures(), "conv").phases[Phase::forward].rise_bytes, 100 * MiB);
+  free(a);
+  EXPECT_THAT(levels(), ElementsAre(100 * MiB, 0, 256 * MiB, 256 * MiB));
+  add(Kind::segment_free, a, 256 * MiB);
+  add(Kind::system_free, a);
+  EXPECT_THAT(levels(), ElementsAre(100 * MiB, 0, 256 * MiB, 0));
+}
+
+TEST_F(Sources, ALibrarysOwnMemoryBesideThePoolIsChargedToItsLayer) {
+  add(Kind::system_alloc, a, 20 * MiB);
+  add(Kind::segment_alloc, a, 20 * MiB);
+  const auto call = enter("conv", Phase::forward);
+  alloc(a + MiB, 4 * MiB);
+  add(Kind::system_alloc, b, 64 * MiB);
+  exit(call);
+  EXPECT_THAT(levels(), ElementsAre(68 * MiB, 68 * MiB, 20 * MiB, 16 * MiB));
+  EXPECT_EQ(total(layer_of(figures(), "conv").at_peak), 68 * MiB);
+}
+
+TEST_F(Sources, AnArenaThatWasNeverReportedBecomesASegment) {
+  add(Kind::system_alloc, a, 100 * MiB);
+  alloc(a + 4096, MiB);
+  alloc(a + 50 * MiB, MiB);
+  EXPECT_THAT(levels(), ElementsAre(2 * MiB, 2 * MiB, 100 * MiB, 98 * MiB));
+  add(Kind::system_free, a);
+  EXPECT_THAT(levels(), ElementsAre(2 * MiB, 0, 100 * MiB, 0));
+}
+
+TEST_F(Sources, APoolMayTakeItsSegmentFromAReportingAllocator) {
+  add(Kind::system_alloc, a, 1000);
+  alloc(a, 1000);
+  add(Kind::segment_alloc, a, 1000);
+  alloc(a, 300);
+  EXPECT_THAT(levels(), ElementsAre(300, 300, 1000, 700));
+  free(a);
+  add(Kind::segment_free, a, 1000);
+  free(a);
+  add(Kind::system_free, a);
+  EXPECT_THAT(levels(), ElementsAre(300, 0, 1000, 0));
+}
+
+TEST_F(Sources, ASegmentMayGrowAndShrinkInPlace) {
+  add(Kind::segment_alloc, a, 1000);
+  add(Kind::segment_alloc, a + 1000, 1000);
+  alloc(a + 500, 1000);
+  add(Kind::segment_free, a + 1600, 400);
+  EXPECT_THAT(levels(), ElementsAre(1000, 1000, 2000, 600));
+}
+
+TEST_F(Sources, APartialUnmapLeavesTheRestWithItsOwner) {
+  const auto call = enter("conv", Phase::forward);
+  add(Kind::system_alloc, a, 10 * KiB);
+  add(Kind::system_unmap, a + 4 * KiB, 4 * KiB);
+  exit(call);
+  EXPECT_EQ(held(layer_of(figures(), "conv").at_peak), (Held{{"activation", 6 * KiB}, {"workspace", 4 * KiB}}));
+  add(Kind::system_unmap, a, 12 * KiB);
+  EXPECT_THAT(levels(), ElementsAre(10 * KiB, 0, -1, -1));
+}
+
+}  // namespace
+}  // namespace layermem::test

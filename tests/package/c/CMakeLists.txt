@@ -1,0 +1,5 @@
+cmake_minimum_required(VERSION 3.22)
+project(from_c C)
+find_package(layermem 0.1 REQUIRED COMPONENTS malloc mpi)
+add_executable(user user.c)
+target_link_libraries(user PRIVATE layermem::malloc layermem::mpi)

@@ -1,0 +1,6 @@
+cmake_minimum_required(VERSION 3.22)
+project(from_cpp CXX)
+set(CMAKE_CXX_STANDARD 17)
+find_package(layermem REQUIRED)
+add_executable(user user.cpp)
+target_link_libraries(user PRIVATE layermem::layermem)
