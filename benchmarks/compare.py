@@ -28,7 +28,9 @@ def cpu_seconds_of_children() -> float:
 def measure(command: list[str], environment: dict[str, str], scratch: Path) -> Cost:
     output = scratch / "result.json"
     before = cpu_seconds_of_children()
-    subprocess.run([*command, f"--benchmark_out={output}"], check=True, capture_output=True, cwd=scratch, env=environment)
+    subprocess.run(
+        [*command, f"--benchmark_out={output}"], check=True, capture_output=True, cwd=scratch, env=environment
+    )
     seconds = cpu_seconds_of_children() - before
     result = json.loads(output.read_text())["benchmarks"][0]
     return Cost(seconds * 1e9 / result["iterations"], result["cpu_time"])

@@ -2,6 +2,7 @@
 # What the scripts share. Their own messages go to standard error.
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
 
 build_packages=(g++ cmake ninja-build libabsl-dev libcli11-dev nlohmann-json3-dev libprotozero-dev libxxhash-dev
   libopenmpi-dev openmpi-bin libdnnl-dev)
@@ -45,7 +46,7 @@ configure() {
 # build NAME [TARGET]...
 build() {
   say "building in build/$1"
-  ninja -C "$root/build/$1" -j "$(nproc)" "${@:2}" >&2
+  ninja -C "$root/build/$1" -j "$cores" "${@:2}" >&2
 }
 
 # Lets Open MPI run any number of ranks on this one machine, as root and in containers too.

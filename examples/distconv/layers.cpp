@@ -263,9 +263,9 @@ class Gather : public Layer {
 }  // namespace
 
 void prepare_kernels() {
-  const float one = 1;
-  float product = 0;
-  dnnl::sgemm('N', 'N', 1, 1, 1, 1, &one, 1, &one, 1, 0, &product, 1);
+  constexpr std::int64_t n = 256;  // smaller products have kernels of their own
+  const Buffer factor(n * n), product(n * n);
+  dnnl::sgemm('N', 'N', n, n, n, 1, factor.data(), n, factor.data(), n, 0, product.data(), n);
 }
 
 LayerPointer convolution(const std::string& name, std::int64_t channels, bool first) {

@@ -27,7 +27,16 @@ def test_the_peak_equals_valgrinds():
 def test_every_way_of_taking_memory_is_charged_to_its_layer_once():
     run("layermem", "run", "--malloc", "--", "host_calls")
     result = report()
-    five_thousand = ["malloc", "calloc", "reallocarray", "memalign", "valloc", "posix_memalign", "failed_realloc", "new"]
+    five_thousand = [
+        "malloc",
+        "calloc",
+        "reallocarray",
+        "memalign",
+        "valloc",
+        "posix_memalign",
+        "failed_realloc",
+        "new",
+    ]
     expected = {
         **{name: {"activation": 5000} for name in five_thousand},
         "huge": {"activation": 64 * MIB},

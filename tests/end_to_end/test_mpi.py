@@ -8,7 +8,9 @@ def peaks_in_mib(result):
     return {rank["rank"]: rank["spaces"]["host"]["peak_bytes"] / MIB for rank in result["ranks"]}
 
 
-@pytest.mark.parametrize(("ranks", "format_"), [(1, "text"), (5, "text"), (7, "json"), (2, "csv"), (3, "markdown"), (4, "lbann")])
+@pytest.mark.parametrize(
+    ("ranks", "format_"), [(1, "text"), (5, "text"), (7, "json"), (2, "csv"), (3, "markdown"), (4, "lbann")]
+)
 def test_the_collective_report_is_the_one_that_the_files_give(ranks, format_):
     collective = run(*mpirun(ranks), "pipeline", format_).stdout
     assert collective == run("layermem", "report", "--format", format_).stdout

@@ -60,7 +60,9 @@ def test_options_narrow_the_report():
 def test_colour_is_only_for_a_terminal():
     def on_terminal(**variables):
         ours, theirs = pty.openpty()
-        subprocess.run(["layermem", "report"], stdout=theirs, env={**os.environ, "TERM": "xterm", **variables}, check=True)
+        subprocess.run(
+            ["layermem", "report"], stdout=theirs, env={**os.environ, "TERM": "xterm", **variables}, check=True
+        )
         text = os.read(ours, 4096)
         os.close(ours)
         os.close(theirs)

@@ -28,7 +28,9 @@ def test_a_killed_program_kills_run_the_same_way_and_leaves_its_open_call():
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
 def test_signals_are_passed_on(number):
     command = ["layermem", "run", "--", "scripted", "enter=conv", "wait"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)) as job:
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
+    ) as job:
         job.stdout.readline()
         state = report()["ranks"][0]["state"]
         job.send_signal(number)

@@ -111,7 +111,7 @@ TEST_F(Threads, RecordingMayStartAndStopWhileOthersAllocate) {
       layermem_on_free(host, at(address));
     }
   };
-  const std::jthread first(churn, 4096), second(churn, 8192);
+  const std::array threads{std::jthread(churn, 4096), std::jthread(churn, 8192)};
   for (int i = 0; i < 30; ++i) {
     start(64);
     std::this_thread::yield();
