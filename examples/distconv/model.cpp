@@ -1,6 +1,7 @@
 #include "model.hpp"
 
 #include <cmath>
+#include <ranges>
 
 namespace distconv {
 namespace {
@@ -91,10 +92,10 @@ float Model::step(Hooks& hooks) {
   }
 
   hooks.on_backward_prop_begin();
-  for (auto layer = layers_.rbegin(); layer != layers_.rend(); ++layer) {
-    hooks.on_backward_prop_begin(**layer);
-    tensor = (*layer)->backward(std::move(tensor));
-    hooks.on_backward_prop_end(**layer);
+  for (const LayerPointer& layer : std::views::reverse(layers_)) {
+    hooks.on_backward_prop_begin(*layer);
+    tensor = layer->backward(std::move(tensor));
+    hooks.on_backward_prop_end(*layer);
   }
   hooks.on_backward_prop_end();
 

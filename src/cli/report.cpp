@@ -23,7 +23,7 @@ bool wants_color() {
 void write(const std::string& text, const std::string& path) {
   FILE* file = path.empty() ? stdout : std::fopen(path.c_str(), "w");
   bool written = file != nullptr && std::fwrite(text.data(), 1, text.size(), file) == text.size();
-  if (file != nullptr) written = (path.empty() ? std::fflush(file) : std::fclose(file)) == 0 && written;
+  if (file != nullptr) written = (file == stdout ? std::fflush(file) : std::fclose(file)) == 0 && written;
   if (!written)
     throw Error((path.empty() ? "standard output" : path) +
                 ": cannot write: " + std::generic_category().message(errno));

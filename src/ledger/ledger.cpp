@@ -94,7 +94,9 @@ void Ledger::take(journal::Events events) {
       begin_part();
     }
     events.begin = take_blocks(events);
-    if (events.begin < events.end && !take(events[events.begin++])) ++books_.quality().dropped_events;
+    if (events.begin == events.end) return;
+    if (!take(events[events.begin])) ++books_.quality().dropped_events;
+    ++events.begin;
   }
 }
 

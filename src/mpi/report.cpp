@@ -36,7 +36,7 @@ int size_of(MPI_Comm communicator) {
 class Message {
  public:
   template <class Make>
-  explicit Message(Make&& make) {
+  explicit Message(const Make& make) {
     const Pause pause;
     bytes = make();
   }

@@ -51,7 +51,8 @@ void add_first_step(std::string& text, const SpaceFigures& space) {
   for (const Stretch& stretch : stretches) {
     const std::optional<Bytes> after = first_mark(space, stretch.mark);
     if (!after) continue;
-    Bytes rest = *after - std::exchange(before, after).value_or(0);
+    Bytes rest = *after - before.value_or(0);
+    before = after;
     if (rest <= 0) continue;
     StrAppendFormat(&text, "MEM: Allocated memory %s: %s.\n", stretch.words, mib(rest));
     if (!stretch.phase) continue;

@@ -58,9 +58,13 @@ std::vector<std::string> levels_of(const SpaceFigures& space) {
     return lines;
   }
   const std::optional<Bytes> untracked = reading->untracked_bytes();
-  lines.push_back(absl::StrFormat("%s %s at the end of step %d: used %s · cached %s · untracked %s",
+  const bool ended = !space.series.empty() && reading->step < space.series.back().first + space.series.back().count;
+  const std::string when = space.name != "host" ? absl::StrFormat("in step %d", reading->step)
+                           : ended              ? absl::StrFormat("at the end of step %d", reading->step)
+                                                : "at stop";
+  lines.push_back(absl::StrFormat("%s %s %s: used %s · cached %s · untracked %s",
                                   space.name == "host" ? "Resident" : "Charged", format_size(reading->charged_bytes),
-                                  reading->step, format_size(reading->used_bytes),
+                                  when, format_size(reading->used_bytes),
                                   space.pools ? format_size(reading->cached_bytes) : "n/a (no pool reports)",
                                   untracked ? format_size(*untracked) : "n/a (less is resident than was requested)"));
   return lines;
