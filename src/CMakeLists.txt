@@ -25,8 +25,8 @@ target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 # The pipeline, from the journal to the renderers. Tests link it too.
 add_library(layermem_pipeline STATIC
   journal/ring.cpp
-  ledger/books.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp ledger/kept_step.cpp ledger/ledger.cpp
-  ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp
+  ledger/books.cpp ledger/books_overlap.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp
+  ledger/kept_step.cpp ledger/ledger.cpp ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp
   profile/file.cpp profile/format.cpp profile/reader.cpp profile/run.cpp profile/writer.cpp
   analysis/layers.cpp analysis/load.cpp analysis/merged.cpp
   analysis/findings/halo.cpp analysis/findings/imbalance.cpp analysis/findings/workspace.cpp

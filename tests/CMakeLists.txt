@@ -23,6 +23,11 @@ function(add_program source)
   target_link_libraries(${name} PRIVATE ${ARGN})
 endfunction()
 
+# Stand-ins that are preloaded.
+add_library(bump_malloc MODULE programs/bump_malloc.c)
+add_library(network_file_system MODULE programs/network_file_system.c)
+target_compile_options(bump_malloc PRIVATE -fno-builtin)
+
 add_program(plain.c)
 add_program(scripted.c layermem)
 add_program(host_calls.cpp layermem OpenMP::OpenMP_CXX)

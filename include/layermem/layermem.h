@@ -88,6 +88,8 @@ typedef struct layermem_tensor {
   int border_copy;             /* made at the border between a sharded and an unsharded layer */
 } layermem_tensor;
 
+/* Of its stored shape; 0 if the description makes no sense. */
+LAYERMEM_API size_t layermem_tensor_bytes(const layermem_tensor* tensor);
 /* Moves no owner. A layer keeps the largest description of each name and role. */
 LAYERMEM_API void layermem_describe(uint32_t layer, const layermem_tensor* tensor);
 

@@ -97,24 +97,35 @@ struct Tensor {
   bool border_copy = false;
 };
 
-inline void describe(Layer layer, const Tensor& tensor) {
+namespace detail {
+/// It points into `tensor`. If the shapes differ in length its size is 0, which makes it count as a dropped event.
+inline layermem_tensor for_c(const Tensor& tensor) {
   const std::size_t dimensions = tensor.global_shape.size();
   const auto fits = [&](const Shape& shape) { return shape.size() == 0 || shape.size() == dimensions; };
   const auto given = [](const Shape& shape) { return shape.size() == 0 ? nullptr : shape.data(); };
-  const layermem_tensor described{sizeof(layermem_tensor),
-                                  tensor.name,
-                                  static_cast<layermem_role>(tensor.role),
-                                  tensor.space,
-                                  tensor.address,
-                                  tensor.dtype,
-                                  tensor.element_bytes,
-                                  dimensions,
-                                  tensor.global_shape.data(),
-                                  given(tensor.local_shape),
-                                  given(tensor.stored_shape),
-                                  tensor.border_copy ? 1 : 0};
-  // A null description is counted as a dropped event.
-  layermem_describe(layer.id(), fits(tensor.local_shape) && fits(tensor.stored_shape) ? &described : nullptr);
+  return {fits(tensor.local_shape) && fits(tensor.stored_shape) ? sizeof(layermem_tensor) : 0,
+          tensor.name,
+          static_cast<layermem_role>(tensor.role),
+          tensor.space,
+          tensor.address,
+          tensor.dtype,
+          tensor.element_bytes,
+          dimensions,
+          tensor.global_shape.data(),
+          given(tensor.local_shape),
+          given(tensor.stored_shape),
+          tensor.border_copy ? 1 : 0};
+}
+}  // namespace detail
+
+inline std::size_t bytes_of(const Tensor& tensor) {
+  const layermem_tensor described = detail::for_c(tensor);
+  return layermem_tensor_bytes(&described);
+}
+
+inline void describe(Layer layer, const Tensor& tensor) {
+  const layermem_tensor described = detail::for_c(tensor);
+  layermem_describe(layer.id(), &described);
 }
 
 inline void declare(const void* address, std::size_t bytes, Layer layer, Role role, Space space = host) {

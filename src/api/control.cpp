@@ -45,8 +45,7 @@ void check_malloc_variable() {
 }
 
 [[gnu::destructor]] void stop_with_process() {
-  // A paused thread may be exiting from a signal handler that interrupted layermem. The file is whole without a stop.
-  if (recorder::gate.ring.is_open() && recorder::this_thread.pauses == 0) layermem_stop();
+  if (recorder::gate.ring.is_open()) layermem_stop();
 }
 
 }  // namespace

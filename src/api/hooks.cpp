@@ -15,7 +15,10 @@ using namespace layermem::recorder;
 /// What `enter` returns while nothing is recorded. It is not 0, so that the exit of a zeroed call is counted.
 constexpr layermem_call unrecorded_call = ~layermem_call{0};
 
-bool is_recording() { return gate.ring.is_open(); }
+/// A thread's first calls each look for OpenMP runtimes, which frameworks load late; after that, only ends of steps do.
+constexpr std::uint64_t early_calls = 4096;
+
+bool is_recording() { return gate.ring.is_open() && this_thread.inside == 0; }
 bool follows_memory() { return is_recording() && this_thread.pauses == 0; }
 
 /// Out of range, it becomes a value that the ledger rejects.
@@ -50,6 +53,7 @@ void end_thread(void* /*unused*/) {
     pthread_key_create(&created, end_thread);
     return created;
   }();
+  const OwnWork own;
   pthread_setspecific(key, &this_thread);
 }
 
@@ -57,7 +61,7 @@ void end_thread(void* /*unused*/) {
 
 layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
   if (!is_recording()) return unrecorded_call;
-  if (this_thread.id == 0 || gate.awaits_participation.load(std::memory_order_relaxed)) [[unlikely]]
+  if (this_thread.calls < early_calls || gate.awaits_participation.load(std::memory_order_relaxed)) [[unlikely]]
     introduce_thread();
   const layermem_call call = (layermem_call{this_thread.id} << 40U) + ++this_thread.calls;
   record({call, layer, {this_thread.id, Kind::enter, 0, narrow(phase)}});

@@ -91,6 +91,12 @@ void layermem_mark(const char* name) {
   });
 }
 
+size_t layermem_tensor_bytes(const layermem_tensor* tensor) {
+  Bytes bytes = 0;
+  api::guarded([&] { bytes = figures_of(tensor).value_or(TensorFigures{}).bytes; });
+  return static_cast<size_t>(bytes);
+}
+
 void layermem_describe(uint32_t layer, const layermem_tensor* tensor) {
   if (!recorder::gate.ring.is_open()) return;
   with_notes([&](Registry& /*registry*/, const Registry::Append& append) {

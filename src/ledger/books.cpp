@@ -4,18 +4,6 @@
 #include <utility>
 
 namespace layermem::ledger {
-namespace {
-
-Change of_segments(SpaceId space, Change::Kind kind, Bytes bytes) {
-  return {.bytes = bytes, .space = space, .kind = kind};
-}
-
-/// A header and alignment explain only so much; a system block larger than that is carved up by the framework.
-bool is_arena(Range system_block, Range framework_block) {
-  return system_block.size() > 2 * framework_block.size() + 4096;
-}
-
-}  // namespace
 
 template <class Visit>
 void Books::for_each_piece(Visit&& visit) {
@@ -140,21 +128,21 @@ void Books::correct_since_birth(SpaceId space, const Piece& piece, Change::Kind 
 
 // Blocks
 
-/// For a framework's new block. Returns whether it lies in a segment.
-bool Books::make_way(SpaceId space, Range range) {
-  Space& books = space_at(space);
-  if (!books.segments.covers(range)) hide_what_lies_below(space, range);
-  if (!books.segments.covers(range)) return false;
-  changes_.add(of_segments(space, Change::pool, range.size()));
+/// Returns false if it is the same block, which a second framework source names too.
+bool Books::end_stale(Table table, Pieces::Entry* stale, Range range) {
+  const bool same = table.level == Level::framework && table.pieces.block_around(range.begin) == range;
+  if (same) return false;
+  ++quality_.missed_frees;
+  end_block(table.space, table.level, stale);
   return true;
 }
 
 void Books::free_rare(SpaceId space, Level level, Address address, Pieces::Entry* first) {
-  std::map<Address, Address>& backing = spaces_[space].backing;
+  std::map<Address, Address>& absorbed = spaces_[space].absorbed;
   if (first != nullptr && !first->value.is(Piece::interior)) {
     end_block(space, level, first);
-  } else if (level == Level::framework && backing.contains(address)) {
-    remove_segment(space, {address, backing.extract(address).mapped()});
+  } else if (level == Level::framework && absorbed.contains(address)) {
+    release(space, {address, absorbed.extract(address).mapped()}, false);
   } else {
     ++quality_.unknown_frees;
   }
@@ -182,83 +170,10 @@ void Books::end_block(SpaceId space, Level level, Pieces::Entry* first) {
 }
 
 void Books::end_piece(SpaceId space, Address address, Piece& piece) {
-  if (piece.is(Piece::hidden)) {
-    remove_segment(space, Range::of(address, piece.bytes));
-    return;
-  }
+  if (piece.is(Piece::backs_segment)) release(space, Range::of(address, piece.bytes), false);
+  if (piece.is(Piece::hidden)) return;
   end_use(space, piece);
   if (piece.is(Piece::pooled)) changes_.add(of_segments(space, Change::pool, -piece.bytes));
-}
-
-// Overlapping sources
-
-void Books::hide(SpaceId space, Piece& piece) {
-  if (piece.is(Piece::hidden)) return;
-  if (piece.is(Piece::redeclared)) {
-    changes_.add(use(space, piece, -piece.bytes, open_maker(piece)));
-  } else if (piece.birth > changes_.start() && !piece.is(Piece::corrected)) {
-    changes_.at(piece.birth).bytes = 0;
-  } else {
-    correct_since_birth(space, piece, Change::use, -piece.bytes);
-  }
-  piece.set(Piece::hidden);
-}
-
-void Books::hide_what_lies_below(SpaceId space, Range range) {
-  Pieces& system = spaces_[space].pieces[Level::system];
-  for (const Address address : system.overlapping(range)) {
-    const Range block = system.block_around(address);
-    if (is_arena(block, range)) {
-      add_segment(space, block);
-    } else {
-      for (const Address part : system.overlapping(block)) hide(space, system.at(part));
-    }
-  }
-}
-
-void Books::add_segment(SpaceId space, Range range) {
-  Space& books = space_at(space);
-  Bytes from_now = books.segments.add(range);
-  const auto reserve = [&](Piece& piece) {
-    if (piece.is(Piece::hidden)) return;
-    hide(space, piece);
-    const Bytes from_birth = std::min(piece.bytes, from_now);
-    correct_since_birth(space, piece, Change::reserve, from_birth);
-    from_now -= from_birth;
-  };
-
-  Pieces& system = books.pieces[Level::system];
-  Pieces& framework = books.pieces[Level::framework];
-  for (const Address address : system.cut_out(range)) reserve(system.at(address));
-  // A pool may take its segments from an allocator that reports blocks itself.
-  if (Pieces::Entry* same = framework.find(range.begin);
-      same != nullptr && same->value.bytes == range.size() &&
-      !same->value.is(Piece::pooled | Piece::interior | Piece::continued)) {
-    reserve(same->value);
-    framework.erase(same);
-    books.backing[range.begin] = range.end;
-  }
-  changes_.add(of_segments(space, Change::reserve, from_now));
-
-  for (const Address address : framework.overlapping(range)) {
-    Piece& piece = framework.at(address);
-    if (piece.is(Piece::pooled) || !books.segments.covers(Range::of(address, piece.bytes))) continue;
-    piece.set(Piece::pooled);
-    changes_.add(of_segments(space, Change::pool, piece.bytes));
-  }
-}
-
-void Books::remove_segment(SpaceId space, Range range) {
-  Space& books = space_at(space);
-  const Bytes removed = books.segments.remove(range);
-  if (removed == 0) return;
-  Pieces& framework = books.pieces[Level::framework];
-  for (const Address address : framework.overlapping(range)) {
-    const Pieces::Entry* found = framework.find(address);
-    if (found == nullptr || !found->value.is(Piece::pooled)) continue;
-    end_block(space, Level::framework, framework.find(framework.block_around(address).begin));
-  }
-  changes_.add(of_segments(space, Change::reserve, -removed));
 }
 
 // Questions

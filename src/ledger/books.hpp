@@ -22,9 +22,9 @@ struct StoredPiece {
 
 struct StoredSpace {
   std::vector<StoredPiece> system, framework;
-  std::map<Address, Address> segments, backing;
+  std::map<Address, Address> segments, inner_segments, absorbed;
 };
-inline auto fields(StoredSpace& v) { return std::tie(v.system, v.framework, v.segments, v.backing); }
+inline auto fields(StoredSpace& v) { return std::tie(v.system, v.framework, v.segments, v.inner_segments, v.absorbed); }
 
 /// The books between two settlings.
 struct StoredBooks {
@@ -57,8 +57,11 @@ class Books {
     SpaceId space;
     Level level;
     Pieces& pieces;
+    const RangeSet& segments;
   };
-  Table table(SpaceId space, Level level) { return {space, level, space_at(space).pieces[level]}; }
+  Table table(SpaceId space, Level level) {
+    return {space, level, space_at(space).pieces[level], space_at(space).segments};
+  }
 
   /// `range` does not start at 0.
   void allocate(Table table, Range range, CallSlot call);
@@ -83,7 +86,8 @@ class Books {
   struct Space {
     EnumArray<Level, Pieces, 2> pieces;
     RangeSet segments;
-    std::map<Address, Address> backing;  // framework blocks that turned out to be segments: begin and end
+    RangeSet inner_segments;  // reported in memory that is reserved anyway, and that stays so when they are freed
+    std::map<Address, Address> absorbed;  // framework blocks that turned out to be segments, and what each reserves
   };
 
   Space& space_at(SpaceId space) {
@@ -106,7 +110,11 @@ class Books {
   void relabel(SpaceId space, Piece& piece, LayerId layer, Role role);
   void correct_since_birth(SpaceId space, const Piece& piece, Change::Kind kind, Bytes bytes);
   void hide(SpaceId space, Piece& piece);
-  void hide_what_lies_below(SpaceId space, Range range);
+  void reserve(SpaceId space, Address address, Piece& piece);
+  void hide_within_segments(SpaceId space, Range range);
+  void absorb_block_around(SpaceId space, Range segment);
+  void release(SpaceId space, Range range, bool stays_reserved);
+  bool end_stale(Table table, Pieces::Entry* stale, Range range);
   [[nodiscard]] bool make_way(SpaceId space, Range range);
   void free_rare(SpaceId space, Level level, Address address, Pieces::Entry* first);
   void end_use(SpaceId space, Piece& piece);
@@ -124,17 +132,20 @@ inline Change use(SpaceId space, const Piece& piece, Bytes bytes, CallSlot call)
   return {bytes, piece.birth, piece.layer, space, call, Change::use, piece.role};
 }
 
+inline Change of_segments(SpaceId space, Change::Kind kind, Bytes bytes) {
+  return {.bytes = bytes, .space = space, .kind = kind};
+}
+
 // Nearly every event is one of these two, so they are inlined into the ledger's loop.
 
 [[gnu::always_inline]] inline void Books::allocate(Table table, Range range, CallSlot call) {
-  const auto [space, level, pieces] = table;
-  const bool pooled = level == Level::framework && make_way(space, range);
+  const auto [space, level, pieces, segments] = table;
   auto [entry, is_new] = pieces.insert(range.begin);
   if (!is_new) [[unlikely]] {
-    ++quality_.missed_frees;
-    end_block(space, level, entry);
+    if (!end_stale(table, entry, range)) return;
     entry = pieces.insert(range.begin).first;
   }
+  const bool pooled = level == Level::framework && make_way(space, range);
   const OpenCall& maker = calls_[call];
   Piece& piece = entry->value;
   piece.bytes = range.size();
@@ -144,10 +155,11 @@ inline Change use(SpaceId space, const Piece& piece, Bytes bytes, CallSlot call)
   piece.role = role_after(maker.phase);
   piece.flags = pooled ? Piece::pooled : Piece::Flag{};
   changes_.add(use(space, piece, piece.bytes, call));
+  if (level == Level::system && !segments.ends.empty()) hide_within_segments(space, range);
 }
 
 [[gnu::always_inline]] inline void Books::free(Table table, Address address) {
-  const auto [space, level, pieces] = table;
+  const auto [space, level, pieces, segments] = table;
   Pieces::Entry* entry = pieces.find(address);
   if (entry == nullptr || entry->value.flags != 0) [[unlikely]] {
     free_rare(space, level, address, entry);

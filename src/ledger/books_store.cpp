@@ -44,7 +44,8 @@ Books::Books(const StoredBooks& stored, std::size_t layers, const Quality& quali
     restore(from.system, space.pieces[Level::system]);
     restore(from.framework, space.pieces[Level::framework]);
     space.segments.ends = from.segments;
-    space.backing = from.backing;
+    space.inner_segments.ends = from.inner_segments;
+    space.absorbed = from.absorbed;
   }
 }
 
@@ -52,7 +53,7 @@ StoredBooks Books::store() {
   StoredBooks stored{{}, calls_.slots(), changes_.next(), step_start_};
   for (Space& space : spaces_) {
     stored.spaces.push_back({store_pieces(space.pieces[Level::system]), store_pieces(space.pieces[Level::framework]),
-                             space.segments.ends, space.backing});
+                             space.segments.ends, space.inner_segments.ends, space.absorbed});
   }
   return stored;
 }

@@ -15,12 +15,13 @@ namespace layermem::ledger {
 struct Piece {
   enum Flag : std::uint8_t {
     declared = 1,
-    redeclared = 2,  // its owner or role is not the one that it had at birth
-    corrected = 4,   // the change at its birth no longer describes this piece alone
-    continued = 8,   // the next piece is of the same block
-    interior = 16,   // not the first piece of its block
-    hidden = 32,     // counted as a segment or as a framework's block instead
-    pooled = 64,     // lies in a segment
+    redeclared = 2,       // its owner or role is not the one that it had at birth
+    corrected = 4,        // the change at its birth no longer describes this piece alone
+    continued = 8,        // the next piece is of the same block
+    interior = 16,        // not the first piece of its block
+    hidden = 32,          // counted as a segment or as a framework's block instead
+    pooled = 64,          // lies in a segment
+    backs_segment = 128,  // a segment ends with it
   };
 
   Bytes bytes = 0;

@@ -15,14 +15,30 @@ void fail(const std::string& path, std::string_view action, int error) {
   throw Error(path + ": cannot " + std::string(action) + ": " + std::generic_category().message(error));
 }
 
-File::File(int descriptor, std::string path) : descriptor_(descriptor), path_(std::move(path)) {
-  if (descriptor_ < 0) fail(path_, "open", errno);
-  if (descriptor_ <= STDERR_FILENO) {
-    // The program closed a standard stream, and may still print to it.
-    descriptor_ = fcntl(descriptor, F_DUPFD_CLOEXEC, STDERR_FILENO + 1);
-    ::close(descriptor);
+namespace {
+
+/// Programs expect the low numbers for themselves: a closed standard stream, or a shell's `3>log`.
+int out_of_the_way(int descriptor) {
+  for (const int lowest : {512, 32}) {
+    if (const int moved = descriptor < 0 ? -1 : fcntl(descriptor, F_DUPFD_CLOEXEC, lowest); moved >= 0) {
+      close(descriptor);
+      return moved;
+    }
   }
-  if (fstat(descriptor_, &opened_) != 0) fail(path_, "open", errno);
+  return descriptor;
+}
+
+}  // namespace
+
+File::File(int descriptor, std::string path) : descriptor_(out_of_the_way(descriptor)), path_(std::move(path)) {
+  if (descriptor_ < 0 || fstat(descriptor_, &opened_) != 0) fail(path_, "open", errno);
+}
+
+void File::reopen_if_lost(const std::string& path) {
+  path_ = path;
+  if (is_still_ours()) return;
+  descriptor_ = out_of_the_way(open(path.c_str(), O_RDWR | O_CLOEXEC));
+  if (descriptor_ < 0) fail(path_, "open", errno);
 }
 
 std::uint64_t File::size() const {

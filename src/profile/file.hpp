@@ -26,6 +26,8 @@ class File {
   void write(std::string_view bytes, std::uint64_t offset) const;
   /// Takes the disk space now, because a store into a mapped hole of a full disk would kill the process.
   void allocate(std::uint64_t bytes) const;
+  /// For a program that has closed the descriptor; `path` is the file's present name.
+  void reopen_if_lost(const std::string& path);
   void close();
 
  private:

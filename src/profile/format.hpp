@@ -15,7 +15,7 @@ inline constexpr std::string_view extension = ".lmem";
 inline constexpr std::uint64_t journal_offset = 4096;
 inline constexpr std::uint64_t most_journal_events = std::uint64_t{1} << 26U;
 
-/// Why a process records. Of the files of a run, those with the highest origin are its ranks.
+/// Why a process records.
 enum class Origin : std::uint32_t {
   helper,       // it only inherited the variables
   program,      // `layermem run` started it
@@ -29,6 +29,7 @@ struct Identity {
   std::uint32_t pid = 0;
   std::uint64_t job = 0;  // a hash of the launcher's job
   std::int64_t started_ns = 0;
+  std::array<std::uint32_t, 8> ancestors{};  // a participant's: process ids, from its parent's up
 };
 
 struct Header {
@@ -41,7 +42,7 @@ struct Header {
   std::uint64_t checkpoint_offset = 0, checkpoint_bytes = 0, checkpoint_hash = 0;
   std::uint64_t header_hash = 0;  // of the bytes before it
 };
-static_assert(sizeof(Header) == 96);
+static_assert(sizeof(Header) == 128);
 
 std::uint64_t hash(std::string_view bytes);
 std::uint64_t hash(const Header& header);

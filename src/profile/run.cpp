@@ -5,6 +5,8 @@
 #include "support/text.hpp"
 
 #include <algorithm>
+#include <set>
+#include <tuple>
 
 namespace layermem::profile {
 namespace {
@@ -53,13 +55,41 @@ Directory scan(const std::vector<fs::path>& entries) {
   return directory;
 }
 
+/// Leaves the files that may be ranks, oldest first: not a shell or launcher around a participant, nor a subprocess
+/// that inherited a participant's rank.
+void keep_ranks(std::vector<Candidate>& profiles) {
+  std::ranges::stable_sort(profiles, {}, [](const Candidate& c) { return c.identity.started_ns; });
+  using Process = std::tuple<std::uint64_t, int, std::uint32_t>;  // with its job and rank, as pids repeat across nodes
+  std::set<Process> participants, around_participants;
+  const Identity* leader = &profiles.front().identity;
+  for (const auto& [path, identity] : profiles) {
+    if (identity.origin >= leader->origin) leader = &identity;
+    if (identity.origin != Origin::participant) continue;
+    participants.emplace(identity.job, identity.rank, identity.pid);
+    around_participants.emplace(identity.job, identity.rank, identity.pid);
+    for (const std::uint32_t pid : identity.ancestors) around_participants.emplace(identity.job, identity.rank, pid);
+  }
+
+  std::erase_if(profiles, [&, leader = *leader](const Candidate& candidate) {
+    const Identity& identity = candidate.identity;
+    if (identity.origin == Origin::participant) {
+      return std::ranges::any_of(identity.ancestors, [&](std::uint32_t pid) {
+        return pid != identity.pid && participants.contains({identity.job, identity.rank, pid});
+      });
+    }
+    // Beside participants, this may be a rank that ended before its first layer.
+    const bool same_job = identity.job == leader.job && identity.world_size == leader.world_size;
+    return (identity.origin != leader.origin && !same_job) ||
+           around_participants.contains({identity.job, identity.rank, identity.pid});
+  });
+}
+
 /// The ranks of the job that started last. A directory holds several jobs if one script ran them all, or if a run id
 /// was used again; where a rank comes twice, another job has begun.
-RunFiles newest_job(std::vector<Candidate> profiles) {
-  const Origin origin =
-      std::ranges::max(profiles, {}, [](const Candidate& c) { return c.identity.origin; }).identity.origin;
-  std::erase_if(profiles, [&](const Candidate& c) { return c.identity.origin != origin; });
-  std::ranges::stable_sort(profiles, {}, [](const Candidate& c) { return c.identity.started_ns; });
+RunFiles newest_job(const std::vector<Candidate>& all) {
+  std::vector<Candidate> profiles = all;
+  keep_ranks(profiles);
+  if (profiles.empty()) profiles = all;  // process ids have been reused
   const Identity newest = profiles.back().identity;
 
   RunFiles run;
@@ -74,6 +104,9 @@ RunFiles newest_job(std::vector<Candidate> profiles) {
   if (const std::size_t others = profiles.size() - run.by_rank.size(); others != 0) {
     run.notices.push_back(profiles.back().path.parent_path().string() + ": left out " + counted(others, "profile") +
                           " of other jobs; name a file to read it");
+  }
+  if (!run.missing_ranks.empty() && newest.job == 0) {
+    run.notices.emplace_back("Ranks that no known launcher started share a run only under the same LAYERMEM_RUN_ID.");
   }
   return run;
 }
@@ -96,7 +129,7 @@ RunFiles find_run(const fs::path& path) {
   if (newest.empty()) throw Error(path.string() + ": no profile there; record one with layermem run");
   if (newest.profiles.empty()) throw Error(newest.errors.front());
 
-  RunFiles run = newest_job(std::move(newest.profiles));
+  RunFiles run = newest_job(newest.profiles);
   run.notices.insert(run.notices.end(), newest.errors.begin(), newest.errors.end());
   return run;
 }

@@ -92,6 +92,12 @@ Writer::~Writer() {
   if (path_ == temporary_) unlink(temporary_.c_str());
 }
 
+/// The mapping keeps the lock, whatever has become of the descriptor.
+const File& Writer::file() {
+  if (!path_.empty()) file_.reopen_if_lost(path_);
+  return file_;
+}
+
 void Writer::map_journal(std::uint64_t events) {
   const std::size_t bytes = journal_offset + events * sizeof(journal::Event);
   void* address = MAP_FAILED;
@@ -125,7 +131,7 @@ std::string Writer::free_name() const {
 
 void Writer::set_identity(const Identity& identity) {
   header_.identity = identity;
-  write_header(file_, header_);
+  write_header(file(), header_);
   if (identity.origin == Origin::helper) return;
   const std::string name = free_name();
   const std::string self = "/proc/self/fd/" + std::to_string(file_.descriptor());
@@ -142,7 +148,7 @@ void Writer::write(const ledger::Checkpoint& checkpoint, std::uint64_t position)
   const bool fits_before = header_.checkpoint_bytes == 0 || first + bytes.size() <= header_.checkpoint_offset;
   Header header = header_;
   header.journal_position = position;
-  write_checkpoint(file_, header, bytes, fits_before ? first : header_.checkpoint_offset + header_.checkpoint_bytes);
+  write_checkpoint(file(), header, bytes, fits_before ? first : header_.checkpoint_offset + header_.checkpoint_bytes);
   header_ = header;
 }
 
@@ -157,7 +163,7 @@ void Writer::finish(const ledger::Checkpoint& checkpoint) {
 
 void Writer::mark_stopped_early() {
   header_.stopped_early = 1;
-  write_header(file_, header_);
+  write_header(file(), header_);
 }
 
 }  // namespace layermem::profile

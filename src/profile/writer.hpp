@@ -23,6 +23,7 @@ class Writer {
   ~Writer();
 
   [[nodiscard]] std::span<journal::Event> journal() const { return journal_; }
+  [[nodiscard]] bool has_journal() const { return header_.journal_events != 0; }
   [[nodiscard]] const Identity& identity() const { return header_.identity; }
 
   /// A helper's file has no name, and vanishes with the process. Any other is named after its identity.
@@ -36,6 +37,7 @@ class Writer {
   void let_go() { file_.close(); }
 
  private:
+  const File& file();
   void map_journal(std::uint64_t events);
   [[nodiscard]] std::string free_name() const;
 

@@ -40,12 +40,24 @@ profile::Origin inherited_origin(const std::optional<Launcher>& launcher) {
 profile::Identity identity_of_process(profile::Origin origin, const std::optional<Launcher>& launcher) {
   const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
   profile::Identity identity{.origin = origin, .pid = static_cast<std::uint32_t>(getpid()), .started_ns = now.count()};
+  if (origin == profile::Origin::participant) identity.ancestors = ancestors();
   if (launcher) {
     identity.rank = launcher->rank;
     identity.world_size = launcher->world_size;
     identity.job = profile::hash(launcher->job);
   }
   return identity;
+}
+
+std::array<std::uint32_t, 8> ancestors() {
+  std::array<std::uint32_t, 8> pids{static_cast<std::uint32_t>(getppid())};
+  for (std::size_t i = 1; i < pids.size() && pids[i - 1] > 1; ++i) {
+    // "pid (name) state parent ...", where the name may hold anything.
+    const std::string stat = contents_of("/proc/" + std::to_string(pids[i - 1]) + "/stat");
+    const std::vector<std::string> words = absl::StrSplit(stat.substr(stat.rfind(')') + 1), ' ');
+    if (words.size() < 3 || !absl::SimpleAtoi(words[2], &pids[i])) break;
+  }
+  return pids;
 }
 
 std::optional<std::size_t> resident_bytes() {

@@ -13,6 +13,8 @@ profile::Origin inherited_origin(const std::optional<Launcher>& launcher);
 
 profile::Identity identity_of_process(profile::Origin origin, const std::optional<Launcher>& launcher);
 
+std::array<std::uint32_t, 8> ancestors();
+
 std::optional<std::size_t> resident_bytes();
 
 }  // namespace layermem::recorder

@@ -31,7 +31,7 @@ void Recorder::after_fork_in_child() {
   static Session* parents = nullptr;
   parents = session_.release();
   if (parents != nullptr) parents->file().let_go();
-  const Paused paused;
+  const Inside inside;
   uses_of_directory_.clear();
   control_.unlock();
 }
@@ -107,6 +107,7 @@ void Recorder::participate() {
   with_session([](Session& session) {
     profile::Identity identity = session.file().identity();
     identity.origin = profile::Origin::participant;
+    identity.ancestors = ancestors();
     session.file().set_identity(identity);
   });
 }
@@ -125,7 +126,7 @@ void Recorder::set_rank(int rank, int world_size) {
 void Recorder::end_step() {
   read_charge();
   const std::uint64_t end = append({.stamp = {.kind = Kind::end_step}});
-  with_session([&](Session& session) { session.settle(end); });
+  with_session([&](Session& session) { session.end_step(end); });
 }
 
 bool Recorder::cancel_free(std::uint8_t space, std::uint64_t address) {

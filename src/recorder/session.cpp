@@ -22,7 +22,21 @@ void Session::settle(std::uint64_t end) {
 
 void Session::make_room() {
   if (!ring_.is_full()) return;
-  if (settled_ == checkpointed_) settle(ring_.head());
+  if (settled_ == checkpointed_) {
+    // A system block's next event may say that it is a pool's or a framework's, so the two are not parted.
+    const std::uint64_t head = ring_.head();
+    settle(ring_.read(head - 1, head)[head - 1].stamp.kind == journal::Kind::system_alloc ? head - 1 : head);
+  }
+  checkpoint();
+}
+
+void Session::end_step(std::uint64_t end) {
+  settle(end);
+  if (!file_.has_journal() && std::chrono::steady_clock::now() >= next_checkpoint_) checkpoint();
+}
+
+void Session::checkpoint() {
+  next_checkpoint_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
   file_.write(ledger_.checkpoint(), settled_);
   checkpointed_ = settled_;
   ring_.recycle(settled_);

@@ -5,6 +5,8 @@
 #include "ledger/ledger.hpp"
 #include "profile/writer.hpp"
 
+#include <chrono>
+
 namespace layermem::recorder {
 
 /// Functions throw Error or std::bad_alloc, after which the session must be given up.
@@ -17,7 +19,7 @@ class Session {
   profile::Writer& file() { return file_; }
 
   /// `end` is the position after an end of step.
-  void settle(std::uint64_t end);
+  void end_step(std::uint64_t end);
   void make_room();
   /// False if there is no such free, or if it has been settled.
   bool cancel_free(std::uint8_t space, std::uint64_t address);
@@ -28,6 +30,8 @@ class Session {
   RankFigures finish(std::uint64_t end);
 
  private:
+  void settle(std::uint64_t end);
+  void checkpoint();
   [[nodiscard]] RankFigures identified(RankFigures figures) const;
 
   journal::Ring& ring_;
@@ -36,6 +40,7 @@ class Session {
   // checkpointed_ <= settled_ <= the ring's head. A step's end settles in memory only: the file keeps the events since
   // its checkpoint, so a new checkpoint is needed just once in each turn of the ring.
   std::uint64_t checkpointed_, settled_;
+  std::chrono::steady_clock::time_point next_checkpoint_;  // for a file that cannot hold the journal
 };
 
 }  // namespace layermem::recorder

@@ -10,7 +10,9 @@
 namespace layermem::recorder {
 
 struct Thread {
-  std::uint32_t pauses = 0;
+  std::uint32_t pauses = 0;  // asked for through the API
+  std::uint32_t inside =
+      0;  // of layermem; if a hook sees this, it was called by layermem's allocator or by a signal handler
   std::uint32_t id = 0;  // 0 until it enters a layer
   std::uint64_t calls = 0;
   bool openmp_worker = false;
@@ -19,23 +21,23 @@ struct Thread {
 // Initial-exec, because the other models may call malloc on a thread's first access.
 [[gnu::tls_model("initial-exec")]] inline constinit thread_local Thread this_thread;
 
-/// While it lives, the allocation hooks ignore this thread, in signal handlers too.
-class Paused {
+/// While it lives, every hook ignores this thread: one that waited for it, from a signal handler, would wait for ever.
+class Inside {
  public:
-  Paused() {
-    ++this_thread.pauses;
+  Inside() {
+    ++this_thread.inside;
     std::atomic_signal_fence(std::memory_order_seq_cst);
   }
-  ~Paused() {
+  ~Inside() {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    --this_thread.pauses;
+    --this_thread.inside;
   }
-  Paused(const Paused&) = delete;
-  Paused& operator=(const Paused&) = delete;
+  Inside(const Inside&) = delete;
+  Inside& operator=(const Inside&) = delete;
 };
 
 /// For layermem's own work on a thread of the job: it is not recorded, keeps errno, and cannot be cancelled.
-class OwnWork : Paused {
+class OwnWork : Inside {
  public:
   OwnWork() { pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state_); }
   ~OwnWork() {

@@ -75,7 +75,12 @@ std::vector<std::string> warnings_of(const analysis::Merged& merged) {
   for (const RankFigures& rank : merged.ranks) {
     if (rank.state == State::finished) continue;
     const std::string where = describe(rank.open_call.value_or(Moment{rank.steps + 1, "", {}}));
-    unfinished.add((rank.state == State::died ? "died in " : "still running, in ") + where, rank.rank);
+    if (rank.notices.empty()) {
+      unfinished.add((rank.state == State::died ? "died in " : "still running, in ") + where, rank.rank);
+    } else {
+      unfinished.add("the record ends after " + counted(rank.steps, "step") + "; " + absl::StrJoin(rank.notices, "; "),
+                     rank.rank);
+    }
   }
   std::vector<std::string> warnings = unfinished.lines();
   if (!merged.missing_ranks.empty())
@@ -106,17 +111,15 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
       notes.emplace_back("quality", absl::StrFormat("%s on %s: %s.", counted(sum, noun), ranks_named(ranks), meaning));
   }
 
-  Grouped failures, notices;
+  Grouped failures;
   for (const RankFigures& rank : merged.ranks) {
     for (const Failure& failure : rank.failures) {
       failures.add(absl::StrFormat("could not get %s of %s memory in %s", format_size(failure.bytes), failure.space,
                                    describe(failure.at)),
                    rank.rank);
     }
-    for (const std::string& notice : rank.notices) notices.add(notice, rank.rank);
   }
   for (const std::string& line : failures.lines()) notes.emplace_back("failure", line);
-  for (const std::string& line : notices.lines()) notes.emplace_back("profile", line);
   return notes;
 }
 

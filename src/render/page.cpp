@@ -54,7 +54,8 @@ std::vector<std::string> levels_of(const SpaceFigures& space) {
   }
   const std::optional<Reading>& reading = space.reading;
   if (!reading) {
-    lines.emplace_back("Untracked: n/a (the process's own figure is read when a step ends)");
+    lines.emplace_back(space.name == "host" ? "Untracked: n/a (the process's own figure is read when a step ends)"
+                                            : "Untracked: n/a (no source read what the driver charges)");
     return lines;
   }
   const std::optional<Bytes> untracked = reading->untracked_bytes();
@@ -75,6 +76,8 @@ void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
   const std::optional<Moment>& peak_at = space.worst.peak_at;
   if (peak_at) {
     head.push_back({Line::strong, peak_line(space, *peak_at)});
+  } else if (!merged.ranks.front().notices.empty()) {
+    head.push_back({Line::warning, "Peak n/a: the record is incomplete."});
   } else if (space.worst.sources.empty()) {
     head.push_back(
         {Line::warning,

@@ -15,6 +15,7 @@ struct Range {
 
   static Range of(Address address, std::int64_t bytes) { return {address, address + static_cast<Address>(bytes)}; }
   [[nodiscard]] std::int64_t size() const { return static_cast<std::int64_t>(end - begin); }
+  bool operator==(const Range&) const = default;
   [[nodiscard]] Range within(Range other) const { return {std::max(begin, other.begin), std::min(end, other.end)}; }
 };
 

@@ -88,6 +88,15 @@ MEM: Note (sources): host: api.
 )");
 }
 
+TEST_F(Training, WeightsOfOneNameAreNotSharedAndTheirShapeGivesTheirBytes) {
+  {
+    training::Callback callback(directory.c_str());
+    callback.describe_weights("fc1", {{"weight", allocate(1, 4), {1024, 1024}}});
+    callback.describe_weights("fc2", {{"weight", allocate(2, 4), {1024, 1024}}});
+  }
+  for (const char* name : {"fc1", "fc2"}) EXPECT_EQ(held(layer_of(finish(), name).live), (Held{{"weight", 4 * MiB}}));
+}
+
 TEST_F(Training, APassThatNeverEndedDoesNotSwallowLaterSteps) {
   {
     training::Callback callback(directory.c_str());

@@ -1,7 +1,7 @@
 import re
 
 import pytest
-from running import KIB, MIB, host, layers, report, run, without_sanitizers
+from running import BUILD, KIB, MIB, host, layers, report, run, without_sanitizers
 
 STDOUT_BUFFER = 4096  # the one allocation of `plain` that it does not count; it comes after the peak
 
@@ -97,3 +97,9 @@ def test_a_malloc_that_comes_first_is_named():
     result = run("linked", env={"LD_PRELOAD": "libc.so.6"})
     assert "another malloc comes before" in result.stderr
     assert host(report())["sources"] == []
+
+
+@without_sanitizers("the sanitizer has its own malloc")
+def test_another_allocator_needs_no_malloc_usable_size():
+    run("layermem", "run", "--malloc", "--", "linked", env={"LD_PRELOAD": str(BUILD / "lib/libbump_malloc.so")})
+    assert layers(report())["fc"]["max"] == {"workspace": 3000}

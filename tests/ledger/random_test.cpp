@@ -66,7 +66,12 @@ TEST(Ledger, FiguresAddUpWhateverTheEvents) {
       script.add({std::uint64_t{below(24)} * 1024, bytes, {below(4), kind, below(2), below(10)}});
       if (below(50) == 0) script.cut();
     }
-    for (const SpaceFigures& space : script.figures().spaces) expect_sums_agree(space);
+    for (const SpaceFigures& space : script.figures().spaces) {
+      expect_sums_agree(space);
+      const PoolFigures pools = space.pools.value_or(PoolFigures{});
+      EXPECT_LE(pools.cached_bytes, pools.reserved_bytes);
+      EXPECT_GE(pools.reserved_bytes, 0);
+    }
   }
 }
 

@@ -79,6 +79,62 @@ TEST_F(Sources, APoolMayTakeItsSegmentFromAReportingAllocator) {
   EXPECT_THAT(levels(), ElementsAre(300, 0, 1000, 0));
 }
 
+TEST_F(Sources, DeclaredBytesBesideAFrameworksBlockStay) {
+  for (const Bytes block : {MiB, 40 * MiB}) {
+    add(Kind::system_alloc, a, 64 * MiB);
+    declare(a, 24 * MiB, "fc", Role::weight);
+    alloc(a + 24 * MiB, block);
+    EXPECT_EQ(levels()[1], 24 * MiB + block);
+    EXPECT_EQ(held(layer_of(figures(), "fc").live), (Held{{"weight", 24 * MiB}}));
+    free(a + 24 * MiB);
+    add(Kind::system_free, a);
+  }
+}
+
+TEST_F(Sources, APoolMayReserveAddressesAndCommitThemLater) {
+  add(Kind::segment_alloc, a, 64 * MiB);
+  add(Kind::system_alloc, a, 16 * MiB);
+  alloc(a, 16 * MiB);
+  free(a);
+  add(Kind::system_unmap, a, 16 * MiB);
+  EXPECT_THAT(levels(), ElementsAre(16 * MiB, 0, 64 * MiB, 64 * MiB));
+}
+
+TEST_F(Sources, ASegmentMayStartAfterAHeaderInAReportedBlock) {
+  alloc(a, 256 * MiB);
+  add(Kind::segment_alloc, a + 64, 256 * MiB - 64);
+  alloc(a + 64, MiB);
+  EXPECT_THAT(levels(), ElementsAre(MiB, MiB, 256 * MiB, 255 * MiB));
+  free(a);
+  EXPECT_THAT(levels(), ElementsAre(MiB, 0, 256 * MiB, 0));
+}
+
+TEST_F(Sources, AnInnerPoolsSegmentGoesBackToTheOuterPool) {
+  add(Kind::segment_alloc, a, 64 * MiB);
+  alloc(a, 8 * MiB);
+  add(Kind::segment_alloc, a, 8 * MiB);
+  alloc(a, MiB);
+  EXPECT_THAT(levels(), ElementsAre(MiB, MiB, 64 * MiB, 63 * MiB));
+  add(Kind::segment_free, a, 8 * MiB);
+  free(a);
+  EXPECT_THAT(levels(), ElementsAre(MiB, 0, 64 * MiB, 64 * MiB));
+}
+
+TEST_F(Sources, AFreedSegmentIsCachedWhileTheSystemBlockUnderItLives) {
+  add(Kind::system_alloc, a, 32 * MiB);
+  add(Kind::segment_alloc, a, 32 * MiB);
+  add(Kind::segment_free, a, 32 * MiB);
+  EXPECT_THAT(levels(), ElementsAre(0, 0, 32 * MiB, 32 * MiB));
+}
+
+TEST_F(Sources, ABlockThatASecondFrameworkNamesKeepsItsOwner) {
+  alloc(a, 100);
+  declare(a, 60, "fc", Role::weight);
+  alloc(a, 100);
+  EXPECT_THAT(levels(), ElementsAre(100, 100, -1, -1));
+  EXPECT_EQ(held(layer_of(figures(), "fc").live), (Held{{"weight", 60}}));
+}
+
 TEST_F(Sources, ASegmentMayGrowAndShrinkInPlace) {
   add(Kind::segment_alloc, a, 1000);
   add(Kind::segment_alloc, a + 1000, 1000);

@@ -12,10 +12,10 @@ class Runs : public test::WithDirectory {
  protected:
   /// Each file is younger than the one before, and its process id is its number.
   void write(const std::string& run, int rank, int world_size, std::uint64_t job = 0,
-             Origin origin = Origin::participant) {
+             Origin origin = Origin::participant, std::uint32_t parent = 0) {
     std::filesystem::create_directories(directory + "/" + run);
     ++files_;
-    const Writer writer(directory + "/" + run, {rank, world_size, origin, files_, job, files_}, 16,
+    const Writer writer(directory + "/" + run, {rank, world_size, origin, files_, job, files_, {parent}}, 16,
                         ledger::Ledger().checkpoint(), 1);
   }
 
@@ -53,14 +53,26 @@ TEST_F(Runs, ARankThatComesAgainBeginsAnotherJob) {
   EXPECT_THAT(found(), ElementsAre(5, 4));
 }
 
-TEST_F(Runs, OnlyTheHighestOriginAreRanksAndAHelperLeavesNoFile) {
+TEST_F(Runs, AHelperLeavesNoFileAndALauncherIsNoRank) {
   write("run", 0, 1, 0, Origin::helper);
   EXPECT_TRUE(std::filesystem::is_empty(directory + "/run"));
+  write("run", 0, 1, 7, Origin::launched);
   write("run", 0, 1, 0, Origin::program);
   EXPECT_THAT(found(), ElementsAre(2));
-  write("run", 0, 1, 0, Origin::participant);
-  write("run", 0, 1, 0, Origin::launched);
-  EXPECT_THAT(found(), ElementsAre(3));
+}
+
+TEST_F(Runs, NeitherARanksShellNorItsSubprocessIsARankButOneThatEndedEarlyIs) {
+  write("run", 0, 2, 7, Origin::launched);
+  write("run", 1, 2, 7, Origin::launched);
+  write("run", 0, 2, 7, Origin::participant, 1);
+  write("run", 0, 2, 7, Origin::participant, 3);
+  EXPECT_THAT(found(), ElementsAre(3, 2));
+}
+
+TEST_F(Runs, AnOlderRunNeverHidesANewerOne) {
+  write("run", 0, 1, 7);
+  write("run", 0, 1, 7, Origin::program);
+  EXPECT_THAT(found(), ElementsAre(2));
 }
 
 }  // namespace

@@ -5,6 +5,8 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
+#include <csignal>
+
 namespace layermem::test {
 namespace {
 
@@ -190,20 +192,47 @@ TEST_F(Api, AnOutputThatCannotBeWrittenIsOneLine) {
             "layermem: /dev/null/profiles: cannot write there: Not a directory; choose another output directory\n");
 }
 
-TEST_F(Api, ADescriptorThatTheProgramHasReusedIsNeverWritten) {
-  const int next = dup(0);
-  close(next);
+TEST_F(Api, RecordingSurvivesAProgramThatReusesItsDescriptorAndNeverWritesToIt) {
   start(64);
+  int ours = -1;
+  for (const auto& entry : std::filesystem::directory_iterator("/proc/self/fd")) {
+    std::error_code error;
+    if (read_symlink(entry, error).extension() == ".lmem") ours = std::stoi(entry.path().filename());
+  }
+  ASSERT_GT(ours, 9);  // which shell scripts name
   FILE* own = std::tmpfile();
-  dup2(fileno(own), next);
-  testing::internal::CaptureStderr();
+  dup2(fileno(own), ours);
   for (int i = 1; i <= 1000; ++i) layermem_on_alloc(host, at(4096L * i), 10);
-  EXPECT_THAT(testing::internal::GetCapturedStderr(),
-              testing::MatchesRegex("layermem: [^\n]*recording stops, and the job goes on\n"));
-  EXPECT_EQ(layermem_stop(), -1);
-  EXPECT_EQ(lseek(next, 0, SEEK_END), 0);
-  close(next);
+  EXPECT_EQ(Report::load(directory).ranks()[0].state, State::running);
+  EXPECT_EQ(finish().spaces[0].peak_bytes, 10'000);
+  EXPECT_EQ(lseek(ours, 0, SEEK_END), 0);
+  close(ours);
   std::fclose(own);
+}
+
+TEST_F(Api, AFullJournalDoesNotPartASegmentFromItsMalloc) {
+  for (int before = 0; before < 40; ++before) {
+    start(16);
+    for (int i = 0; i < before; ++i) layermem_on_charge(host, 1);
+    layermem_on_system_alloc(host, at(MiB), 256 * MiB);
+    layermem_on_segment_alloc(host, at(MiB), 256 * MiB);
+    EXPECT_EQ(finish().spaces[0].peak_bytes, 0) << before;
+  }
+}
+
+TEST_F(Api, ASignalHandlerMayStopWhateverItInterrupts) {
+  for (int round = 0; round < 20; ++round) {
+    const pid_t child = fork();
+    if (child == 0) {
+      start(16);
+      std::signal(SIGALRM, [](int) { _exit(layermem_stop() + 1); });  // NOLINT(bugprone-signal-handler): as programs do
+      ualarm(2000, 0);
+      for (;;) layermem_on_free(host, at(4096));
+    }
+    int status = 0;
+    waitpid(child, &status, 0);
+    EXPECT_TRUE(WIFEXITED(status));
+  }
 }
 
 }  // namespace

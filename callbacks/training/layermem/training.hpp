@@ -19,8 +19,8 @@ struct Buffer {
 
 /// One weights object. The buffers that do not exist yet may be left empty.
 struct Weights {
-  Tensor values;          ///< Its name identifies the weights in the whole model, and its role is ignored.
-  std::size_t bytes = 0;  ///< Allocated for the values, with any padding.
+  Tensor values;          ///< Layers share weights if name and address are the same. The role is ignored.
+  std::size_t bytes = 0;  ///< Allocated for the values, with any padding. 0: what their shape gives.
   Buffer gradient{};
   std::array<Buffer, 4> optimizer_state{};
 };
@@ -83,11 +83,11 @@ class Callback {
   /// an empty `layer` are listed as `(detached)`. Call it again when a buffer is made or moved.
   void describe_weights(std::string_view layer, Weights weights) {
     if (layer.empty()) layer = detached;
-    const Layer owner = layer_named(owner_of(weights.values.name, layer)).layer;
+    const Layer owner = layer_named(claim(weights.values, layer)).layer;
     const auto hold = [&](Buffer buffer, Role role) {
       if (buffer.address != nullptr) declare(buffer.address, buffer.bytes, owner, role, weights.values.space);
     };
-    hold({weights.values.address, weights.bytes}, Role::weight);
+    hold({weights.values.address, weights.bytes != 0 ? weights.bytes : bytes_of(weights.values)}, Role::weight);
     hold(weights.gradient, Role::gradient);
     for (const Buffer state : weights.optimizer_state) hold(state, Role::optimizer_state);
     weights.values.role = Role::weight;
@@ -103,7 +103,7 @@ class Callback {
   }
 
  private:
-  static constexpr std::string_view optimizer = "(optimizer)", detached = "(detached)";
+  static constexpr std::string_view optimizer = "(optimizer)", detached = "(detached)", shared_name = "(weights)";
 
   struct Known {
     Layer layer;
@@ -118,12 +118,23 @@ class Callback {
     return known;
   }
 
-  /// Weights that no layer has named are detached until one does.
-  std::string_view owner_of(std::string_view weights, std::string_view user = detached) {
-    if (const auto known = owners_.find(weights); known != owners_.end()) return known->second;
-    if (user == detached) return detached;
+  /// Returns the first layer that named these weights. They are detached until one does.
+  std::string_view claim(const Tensor& values, std::string_view layer) {
     const Pause pause;
-    return owners_.emplace(weights, user).first->second;
+    std::string& owner = owners_[values.name == nullptr ? "" : values.name][values.address];
+    if (owner.empty() || owner == detached) owner = layer;
+    return owner;
+  }
+
+  /// A name that several layers use for weights of their own says nothing, and gets a row of its own.
+  std::string_view owner_of(std::string_view weights) const {
+    const auto known = owners_.find(weights);
+    if (known == owners_.end()) return detached;
+    const std::string& first = known->second.begin()->second;
+    for (const auto& [address, owner] : known->second) {
+      if (owner != first) return shared_name;
+    }
+    return first;
   }
 
   static void exit_if_open(Known& known) {
@@ -141,7 +152,7 @@ class Callback {
 
   Recording recording_;
   std::map<std::string, Known, std::less<>> layers_;
-  std::map<std::string, std::string, std::less<>> owners_;  // of weights
+  std::map<std::string, std::map<const void*, std::string>, std::less<>> owners_;  // of weights, by name and address
   bool first_step_ = true;
 };
 

@@ -17,7 +17,8 @@ std::optional<Finding> find_dominant_workspace(const SpaceAcross& space) {
     };
     const LayerFigures& layer = *std::ranges::max_element(worst.layers, {}, scratch);
     const Bytes bytes = scratch(layer);
-    if (bytes * 10 < worst.peak_bytes) continue;
+    // What is undecided at the peak may be this very scratch.
+    if (bytes * 10 < worst.peak_bytes || (!at_peak && layer.at_peak[Role::undecided] != 0)) continue;
 
     Phase phase = std::ranges::max(phases, {}, [&](Phase p) { return layer.phases[p].workspace_bytes; });
     if (at_peak && worst.peak_at && worst.peak_at->layer == layer.name) phase = worst.peak_at->phase.value_or(phase);

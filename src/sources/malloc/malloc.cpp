@@ -78,7 +78,8 @@ const Allocator& real() {
 // requested below the minimum is reported with 0 bytes, so that its free is no surprise.
 
 bool is_known(const Hook& hook, void* block) {
-  return hook.reports() && block != nullptr && (hook.least() == 0 || next.usable_size(block) >= hook.least());
+  return hook.reports() && block != nullptr &&
+         (hook.least() == 0 || next.usable_size == nullptr || next.usable_size(block) >= hook.least());
 }
 
 void* report(const Hook& hook, void* block, std::size_t bytes) {
@@ -123,7 +124,8 @@ void* reallocate(void* block, std::size_t bytes) {
   const bool known = is_known(hook, block);
   if (known) layermem_on_system_free(LAYERMEM_HOST, block);
   void* moved = real().realloc(block, bytes);
-  if (moved == nullptr && bytes != 0 && known) layermem_undo_system_free(LAYERMEM_HOST, block, next.usable_size(block));
+  if (moved == nullptr && bytes != 0 && known)
+    layermem_undo_system_free(LAYERMEM_HOST, block, next.usable_size == nullptr ? 0 : next.usable_size(block));
   return report(hook, moved, bytes);
 }
 
@@ -151,10 +153,19 @@ bool is_reached() {
   return next.malloc != nullptr;
 }
 
+/// Another library's malloc_usable_size must not see this allocator's blocks. Without one, every block is known.
+void check_usable_size() {
+  Dl_info allocates{}, measures{};
+  dladdr(reinterpret_cast<void*>(next.malloc), &allocates);
+  dladdr(reinterpret_cast<void*>(next.usable_size), &measures);
+  if (allocates.dli_fbase != measures.dli_fbase) next.usable_size = nullptr;
+}
+
 [[gnu::constructor]] void switch_on() {
   if (is_switched_off()) return;
   layermem_pause();
   if (is_reached()) {
+    check_usable_size();
     prepare_mappings();
     const std::size_t least = layermem_min_block();
     layermem_add_source(LAYERMEM_HOST, "malloc", least);
