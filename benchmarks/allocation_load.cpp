@@ -22,15 +22,17 @@ void allocation_and_free(benchmark::State& state) {
   // With a second thread, even an idle one, malloc and the profilers take their locked paths.
   std::promise<void> done;
   std::jthread idle;
-  if (std::getenv("ALLOCATION_LOAD_IDLE_THREAD") != nullptr)
+  if (std::getenv("ALLOCATION_LOAD_IDLE_THREAD") != nullptr) {
     idle = std::jthread([until = done.get_future()] { until.wait(); });
+  }
 
   std::mt19937 random(1);
   std::uniform_real_distribution<double> exponent(6, 16);
   std::vector<Pair> plan(planned_pairs);
-  for (Pair& pair : plan)
+  for (Pair& pair : plan) {
     pair = {static_cast<std::uint32_t>(random() % live_blocks),
             static_cast<std::uint32_t>(std::exp2(exponent(random)))};
+  }
   std::vector<void*> blocks(live_blocks);
   for (std::size_t i = 0; i < live_blocks; ++i) blocks[i] = std::malloc(plan[i].bytes);
 

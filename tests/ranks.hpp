@@ -17,8 +17,9 @@ inline RankFigures rank_holding(int number, const std::vector<Holding>& holdings
   RankFigures rank{.rank = number, .world_size = number + 1, .program = "test", .state = State::finished};
   SpaceFigures& space = rank.spaces.emplace_back(SpaceFigures{.name = "host", .sources = {"api"}});
   for (const auto& [name, role, bytes] : holdings) {
-    if (space.layers.empty() || space.layers.back().name != name)
+    if (space.layers.empty() || space.layers.back().name != name) {
       space.layers.push_back({.name = name, .type = "Type"});
+    }
     LayerFigures& layer = space.layers.back();
     layer.max[role] = layer.at_peak[role] = bytes;
     layer.max_bytes += bytes;

@@ -17,8 +17,9 @@ std::int64_t number(std::string_view text, const std::string& option, std::int64
 }
 
 Extents parts(std::string_view text) {
-  if (std::ranges::count(text, 'x') != 2)
+  if (std::ranges::count(text, 'x') != 2) {
     throw std::invalid_argument("--grid: '" + std::string(text) + "' is not DxHxW, such as 2x2x1");
+  }
   Extents extents{};
   for (std::int64_t& extent : extents) {
     extent = number(text.substr(0, text.find('x')), "--grid", 1, 1024);

@@ -25,8 +25,9 @@ class Profiler : public Hooks {
   void on_forward_prop_end(const Layer& l, const Tensor& output) override {
     if (l.input_with_halo) describe(l, "in", *l.input_with_halo);
     describe(l, "out", output);
-    if (const Buffer* b = l.exchange_buffer())
+    if (const Buffer* b = l.exchange_buffer()) {
       callback_.declare_buffer(l.name, {b->data(), b->bytes()}, layermem::Role::communication);
+    }
     callback_.on_forward_prop_end(l.name);
   }
   void on_forward_prop_end() override { callback_.on_forward_prop_end(); }

@@ -97,8 +97,9 @@ struct Tensor {
     if (box.volume() == 0) return;
     for (std::int64_t plane = 0; plane < layout.planes(); ++plane) {
       for (std::int64_t d = box.begin[0]; d < box.end[0]; ++d) {
-        for (std::int64_t h = box.begin[1]; h < box.end[1]; ++h)
+        for (std::int64_t h = box.begin[1]; h < box.end[1]; ++h) {
           visit(at(plane, d, h, box.begin[2]), box.extents()[2], plane, d, h);
+        }
       }
     }
   }

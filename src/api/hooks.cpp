@@ -61,8 +61,9 @@ void end_thread(void* /*unused*/) {
 
 layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
   if (!is_recording()) return unrecorded_call;
-  if (this_thread.calls < early_calls || gate.awaits_participation.load(std::memory_order_relaxed)) [[unlikely]]
+  if (this_thread.calls < early_calls || gate.awaits_participation.load(std::memory_order_relaxed)) [[unlikely]] {
     introduce_thread();
+  }
   const layermem_call call = (layermem_call{this_thread.id} << 40U) + ++this_thread.calls;
   record({call, layer, {this_thread.id, Kind::enter, 0, narrow(phase)}});
   return call;

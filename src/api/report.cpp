@@ -12,8 +12,9 @@ namespace {
 /// Runs `work` as layermem's own. What it returns is still layermem's memory; an Error that it throws is the caller's.
 template <class Work>
 auto own(Work&& work) {
-  if (recorder::this_thread.inside != 0)
+  if (recorder::this_thread.inside != 0) {
     throw Error("no report can be made from a signal handler that interrupted layermem");
+  }
   std::array<char, 4096> message{};
   {
     const recorder::OwnWork own_work;

@@ -18,8 +18,9 @@ template <class Target>
 CLI::Option* add_count(CLI::App& command, const std::string& name, Target& target, const std::string& help) {
   const auto store = [&target, name](const std::string& text) {
     int count = 0;
-    if (!absl::SimpleAtoi(text, &count) || count < 0)
+    if (!absl::SimpleAtoi(text, &count) || count < 0) {
       throw Error(name + ": '" + text + "' is not a whole number of 0 or more");
+    }
     target = count;
   };
   return command.add_option_function<std::string>(name, store, help)->type_name("N");

@@ -24,17 +24,19 @@ void write(const std::string& text, const std::string& path) {
   FILE* file = path.empty() ? stdout : std::fopen(path.c_str(), "w");
   bool written = file != nullptr && std::fwrite(text.data(), 1, text.size(), file) == text.size();
   if (file != nullptr) written = (file == stdout ? std::fflush(file) : std::fclose(file)) == 0 && written;
-  if (!written)
+  if (!written) {
     throw Error((path.empty() ? "standard output" : path) +
                 ": cannot write: " + std::generic_category().message(errno));
+  }
 }
 
 }  // namespace
 
 int report(ReportArguments arguments) {
   if (arguments.output == "-") arguments.output.clear();
-  if (arguments.output.ends_with(".lmem"))
+  if (arguments.output.ends_with(".lmem")) {
     throw Error(arguments.output + ": that is the name of a profile; choose another for the report");
+  }
   if (arguments.format.empty()) arguments.format = format_for(arguments.output);
   if (arguments.path.empty()) arguments.path = output_directory("");
   arguments.options.brief = is_brief_format(arguments.format);
@@ -42,8 +44,9 @@ int report(ReportArguments arguments) {
 
   const Report report = Report::load(arguments.path, arguments.options);
   write(report.render(arguments.format), arguments.output);
-  if (arguments.top_was_given && !arguments.options.brief)
+  if (arguments.top_was_given && !arguments.options.brief) {
     warn("--top shortens text and Markdown only; this format lists every layer");
+  }
   if (arguments.format == "csv") {
     for (const std::string& warning : report.warnings()) warn(warning);
   }

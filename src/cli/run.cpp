@@ -28,8 +28,9 @@ void preload_malloc_source() {
   dladdr(dlsym(RTLD_NEXT, "layermem_start"), &core);
   const fs::path directory = fs::canonical(core.dli_fname == nullptr ? "/proc/self/exe" : core.dli_fname).parent_path();
   const std::string library = directory / LAYERMEM_MALLOC_LIBRARY;
-  if (!fs::exists(library))
+  if (!fs::exists(library)) {
     throw Error(library + ": --malloc needs this library, and it is missing; reinstall layermem");
+  }
   // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
   const bool has_space = library.find(' ') != std::string::npos;
   if (has_space) prepend("LD_LIBRARY_PATH", directory);

@@ -31,8 +31,9 @@ class Ring {
   [[gnu::always_inline]] std::uint64_t try_append(const Event& event) {
     std::uint64_t position = head_.load(std::memory_order_acquire);
     do {
-      if (position >= limit_.load(std::memory_order_acquire)) [[unlikely]]
+      if (position >= limit_.load(std::memory_order_acquire)) [[unlikely]] {
         return 0;
+      }
     } while (!claim(position));
     Event& slot = slots_[position & (capacity_ - 1)];
     // Otherwise the next locked instruction, ours or malloc's, would wait for this line to arrive.

@@ -36,8 +36,9 @@ class AddressTable {
 
   /// Returns the entry, and whether it is new. A new one's value is unspecified.
   std::pair<Entry*, bool> insert(Address address) {
-    if (size_ >= limit_) [[unlikely]]
+    if (size_ >= limit_) [[unlikely]] {
       reserve(size_ + size_ / 2);
+    }
     Entry& entry = slots_[probe(address)];
     if (entry.address != 0) return {&entry, false};
     entry.address = address;
@@ -50,8 +51,9 @@ class AddressTable {
     auto hole = static_cast<std::size_t>(entry - slots_.data());
     for (std::size_t slot = after(hole); slots_[slot].address != 0; slot = after(slot)) {
       const std::size_t home = home_of(slots_[slot].address);
-      if (hole < slot ? home <= hole || home > slot : home <= hole && home > slot)
+      if (hole < slot ? home <= hole || home > slot : home <= hole && home > slot) {
         slots_[std::exchange(hole, slot)] = slots_[slot];
+      }
     }
     slots_[hole].address = 0;
     --size_;

@@ -196,8 +196,9 @@ std::optional<LayerId> Books::owner_of(SpaceId space, Range range) {
 
 std::size_t Books::piece_count() const {
   std::size_t count = 0;
-  for (const Space& space : spaces_)
+  for (const Space& space : spaces_) {
     count += space.pieces[Level::system].size() + space.pieces[Level::framework].size();
+  }
   return count;
 }
 

@@ -91,8 +91,9 @@ class Books {
   };
 
   Space& space_at(SpaceId space) {
-    if (space >= spaces_.size()) [[unlikely]]
+    if (space >= spaces_.size()) [[unlikely]] {
       spaces_.resize(space + 1);
+    }
     return spaces_[space];
   }
   template <class Visit>

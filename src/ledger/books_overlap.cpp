@@ -39,8 +39,9 @@ bool Books::make_way(SpaceId space, Range range) {
   if (!books.segments.covers(range)) {
     // Declared bytes beside the block keep counting.
     std::vector<Address> below = system.overlapping(range);
-    if (std::ranges::any_of(below, [&](Address at) { return system.at(at).is(Piece::declared); }))
+    if (std::ranges::any_of(below, [&](Address at) { return system.at(at).is(Piece::declared); })) {
       below = system.cut_out(range);
+    }
     for (const Address address : below) {
       const Range block = system.block_around(address);
       for (const Address part : system.overlapping(block)) {

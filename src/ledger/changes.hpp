@@ -60,8 +60,9 @@ class Changes {
   [[nodiscard]] Position next() const { return start_ + size_; }
 
   [[gnu::always_inline]] void add(const Change& change) {
-    if (size_ == changes_.size()) [[unlikely]]
+    if (size_ == changes_.size()) [[unlikely]] {
       grow();
+    }
     // Word by word, so that they stay in registers: copying a struct that was just built would stall.
     Change& added = changes_[size_++];
     added.bytes = change.bytes;

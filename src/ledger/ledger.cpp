@@ -82,8 +82,9 @@ RankFigures Ledger::figures() const {
 Checkpoint Ledger::checkpoint() {
   keep_latest_step();
   Checkpoint checkpoint{figures(), kept_, std::nullopt};
-  if (checkpoint.figures.state != State::finished)
+  if (checkpoint.figures.state != State::finished) {
     checkpoint.progress = {books_.store(), tally_.store(), note_, split_};
+  }
   return checkpoint;
 }
 

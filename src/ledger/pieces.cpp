@@ -6,8 +6,9 @@ namespace layermem::ledger {
 
 std::vector<Address> Pieces::overlapping(Range range) {
   if (size() == 0 || range.size() == 0) return {};
-  if (const Entry* exact = find(range.begin); exact != nullptr && exact->value.bytes >= range.size())
+  if (const Entry* exact = find(range.begin); exact != nullptr && exact->value.bytes >= range.size()) {
     return {range.begin};
+  }
 
   update_index();
   std::vector<Address> starts;

@@ -50,8 +50,9 @@ class Pieces : private AddressTable<Piece> {
   }
 
   std::pair<Entry*, bool> insert(Address address) {
-    if (indexing_) [[unlikely]]
+    if (indexing_) [[unlikely]] {
       index_later(address);
+    }
     return AddressTable::insert(address);
   }
 

@@ -64,8 +64,9 @@ class SpaceTally {
       if (role == Role::workspace) add(bytes, call.workspace, call.most_workspace);
     }
     add(bytes, figures_.live_bytes, progress_.high);
-    if (figures_.live_bytes <= progress_.step_peak) [[likely]]
+    if (figures_.live_bytes <= progress_.step_peak) [[likely]] {
       return false;
+    }
     return rise();
   }
 

@@ -112,8 +112,9 @@ int layermem_mpi_report(MPI_Comm communicator, const char* format, FILE* stream)
   const std::optional<layermem::Report> report = layermem::mpi::report(communicator, options);
   if (!report) return 0;
   const layermem::mpi::Message text([&] { return report->render(format); });
-  if (std::fputs(text.bytes.c_str(), stream) < 0 || std::fflush(stream) != 0)
+  if (std::fputs(text.bytes.c_str(), stream) < 0 || std::fflush(stream) != 0) {
     throw layermem::Error("the report could not be written");
+  }
   return 0;
 } catch (const std::exception& error) {
   std::fprintf(stderr, "layermem: %s\n", error.what());

@@ -39,8 +39,9 @@ bool is_remote(const File& file) {
 /// Sets `path` if the file system has no nameless files.
 int create(const std::string& directory, const std::string& temporary, Origin origin, std::string& path) {
   if (origin == Origin::helper) {
-    if (const int nameless = open(directory.c_str(), O_TMPFILE | create_flags, create_mode); nameless >= 0)
+    if (const int nameless = open(directory.c_str(), O_TMPFILE | create_flags, create_mode); nameless >= 0) {
       return nameless;
+    }
   }
   path = temporary;
   return open(temporary.c_str(), O_CREAT | O_EXCL | create_flags, create_mode);

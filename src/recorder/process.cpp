@@ -17,8 +17,9 @@ std::string contents_of(const std::string& path) {
   const int file = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (file < 0) return contents;
   std::array<char, 1024> buffer{};
-  for (ssize_t count = 0; (count = read(file, buffer.data(), buffer.size())) > 0;)
+  for (ssize_t count = 0; (count = read(file, buffer.data(), buffer.size())) > 0;) {
     contents.append(buffer.data(), count);
+  }
   close(file);
   return contents;
 }

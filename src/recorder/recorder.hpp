@@ -81,8 +81,9 @@ void record_slowly(std::uint64_t address, std::uint64_t bytes, journal::Stamp st
 /// The hot path.
 [[gnu::always_inline]] inline void record(const journal::Event& event) noexcept {
   const Inside inside;
-  if (gate.ring.try_append(event) == 0) [[unlikely]]
+  if (gate.ring.try_append(event) == 0) [[unlikely]] {
     record_slowly(event.address, event.bytes, event.stamp);
+  }
 }
 
 }  // namespace layermem::recorder

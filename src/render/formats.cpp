@@ -25,8 +25,9 @@ const Format& format_named(std::string_view name) {
 
 std::string render(const analysis::Merged& merged, std::string_view format) {
   const Format& chosen = format_named(format);
-  if (merged.ranks.empty())
+  if (merged.ranks.empty()) {
     throw Error("nothing has been recorded for this report; call layermem_start, or use layermem run");
+  }
   if (merged.options.brief && !chosen.brief) throw Error("a brief report cannot be rendered as " + std::string(format));
   return chosen.render(merged);
 }

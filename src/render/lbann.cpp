@@ -56,11 +56,13 @@ void add_first_step(std::string& text, const SpaceFigures& space) {
     if (rest <= 0) continue;
     StrAppendFormat(&text, "MEM: Allocated memory %s: %s.\n", stretch.words, mib(rest));
     if (!stretch.phase) continue;
+    const Phase phase = *stretch.phase;
     text += "Breakdown:\n";
     for (const LayerFigures& layer : space.layers) {
-      const Bytes growth = layer.phases[*stretch.phase].first_step_growth_bytes;
-      if (growth != 0)
+      const Bytes growth = layer.phases[phase].first_step_growth_bytes;
+      if (growth != 0) {
         StrAppendFormat(&text, "  Layer %s: %d bytes (%s)\n", printable(layer.name), growth, stretch.phase_word);
+      }
       rest -= growth;
     }
     if (rest != 0) StrAppendFormat(&text, "  Unaccounted remainder: %d bytes\n", rest);
@@ -156,8 +158,9 @@ std::string as_lbann(const analysis::Merged& merged) {
                     key.second, key.first, mib(spread.mean), mib(spread.median), mib(spread.max), mib(spread.min));
   }
   for (const std::string& warning : warnings_of(merged)) text += "MEM: Warning: " + printable(warning) + "\n";
-  for (const auto& [label, sentence] : notes_of(merged))
+  for (const auto& [label, sentence] : notes_of(merged)) {
     text += "MEM: Note (" + label + "): " + printable(sentence) + "\n";
+  }
   return text;
 }
 

@@ -83,8 +83,9 @@ std::vector<std::string> warnings_of(const analysis::Merged& merged) {
     }
   }
   std::vector<std::string> warnings = unfinished.lines();
-  if (!merged.missing_ranks.empty())
+  if (!merged.missing_ranks.empty()) {
     warnings.push_back("No readable profile of " + ranks_named(merged.missing_ranks) + ".");
+  }
   warnings.insert(warnings.end(), merged.notices.begin(), merged.notices.end());
   return warnings;
 }
@@ -107,8 +108,9 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
       sum += rank.quality.*count;
       if (rank.quality.*count != 0) ranks.push_back(rank.rank);
     }
-    if (sum != 0)
+    if (sum != 0) {
       notes.emplace_back("quality", absl::StrFormat("%s on %s: %s.", counted(sum, noun), ranks_named(ranks), meaning));
+    }
   }
 
   Grouped failures;

@@ -93,8 +93,9 @@ std::vector<Holder> holders_of(const SpaceFigures& space, const ReportOptions& o
 
   std::vector<Holder> rows, rest;
   const std::size_t shown = shown_rows(layers.size(), options);
-  for (const LayerFigures* layer : layers)
+  for (const LayerFigures* layer : layers) {
     (rows.size() < shown ? rows : rest).push_back({layer->name, layer->type, layer->at_peak, 1});
+  }
   summarize(rest, space.peak_bytes, rows);
   return rows;
 }

@@ -138,8 +138,9 @@ Table shard_table(const analysis::SpaceAcross& space, const ReportOptions& optio
                           (tensor->measured ? "" : "~") + format_size(tensor->bytes),
                           has_halo ? format_share(tensor->halo_bytes, tensor->bytes) : nothing,
                           exchange == 0 ? nothing : format_size(exchange), std::to_string(layer->rank)});
-    if (!tensor->measured)
+    if (!tensor->measured) {
       table.captions = {"~ is from the shape alone: no source saw those bytes, and no other figure includes them."};
+    }
   }
   add_left_out(table, count - shards.size());
   return table;

@@ -55,8 +55,9 @@ class Layout {
 
   void add(const std::vector<Line>& lines) {
     separate();
-    for (const Line& line : lines)
+    for (const Line& line : lines) {
       wrap(line.text, 0, line.style == Line::strong ? bold : line.style == Line::warning ? yellow : "");
+    }
   }
 
   void add(const Table& table) {
@@ -120,8 +121,9 @@ class Layout {
     for (std::string_view rest = safe;;) {
       std::string_view line = head_of(rest, page_width - indent);
       const std::size_t space = line.rfind(' ');
-      if (line.size() < rest.size() && rest[line.size()] != ' ' && space != std::string_view::npos)
+      if (line.size() < rest.size() && rest[line.size()] != ' ' && space != std::string_view::npos) {
         line = line.substr(0, space);
+      }
       rest.remove_prefix(std::min(rest.find_first_not_of(' ', line.size()), rest.size()));
       text_ += paint(line.substr(0, line.find_last_not_of(' ') + 1), style) + "\n";
       if (rest.empty()) return;

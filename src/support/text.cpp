@@ -37,7 +37,7 @@ std::vector<Character> characters_of(std::string_view text) {
 std::size_t columns(const Character& character) { return character.width < 0 ? 1 : character.width; }
 
 template <class Iterator>
-std::size_t bytes_that_fit(Iterator first, Iterator last, std::size_t width) {
+std::size_t bytes_that_fit(Iterator first, const Iterator& last, std::size_t width) {
   std::size_t bytes = 0;
   for (; first != last && columns(*first) <= width; ++first) {
     width -= columns(*first);
@@ -54,8 +54,9 @@ std::string printable(std::string_view text) {
     if (character.width >= 0) {
       result += character.bytes;
     } else {
-      for (const char byte : character.bytes)
+      for (const char byte : character.bytes) {
         absl::StrAppendFormat(&result, "\\x%02x", static_cast<unsigned char>(byte));
+      }
     }
   }
   return result;

@@ -120,8 +120,9 @@ void get(protozero::pbf_reader& reader, T& value) {
     } else if constexpr (Scalar<Item>) {
       const protozero::data_view bytes = get_bytes(reader);
       const char* end = bytes.data() + bytes.size();
-      for (const char* at = bytes.data(); at != end;)
+      for (const char* at = bytes.data(); at != end;) {
         value.push_back(from_varint<Item>(protozero::decode_varint(&at, end)));
+      }
     } else {
       get(reader, value.emplace_back());
     }

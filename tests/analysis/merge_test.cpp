@@ -43,8 +43,9 @@ TEST(Merge, AnyOrderAndATripOverTheWireGiveTheSameReport) {
     auto left = wire::decode<Merged>(wire::encode(merged({ranks[0], ranks[1]}, options)));
     merge(left, wire::decode<Merged>(wire::encode(merged({ranks[2], ranks[3]}, options))));
     EXPECT_EQ(left.options.top, 0);
-    for (const char* format : {"text", "json", "csv", "markdown", "lbann"})
+    for (const char* format : {"text", "json", "csv", "markdown", "lbann"}) {
       EXPECT_EQ(render::render(left, format), render::render(in_order, format));
+    }
   }
 }
 

@@ -123,11 +123,13 @@ void add_phases(SpaceFigures& space, const Program& program, const History& hist
     ++phase.calls;
     if (call.exited == never) continue;
     Bytes retained = 0;
-    for (const Block& block : history.blocks)
+    for (const Block& block : history.blocks) {
       retained += block.call == entered && block.freed > call.exited ? program[block.born].bytes : 0;
+    }
     phase.retained_bytes = std::max(phase.retained_bytes, retained);
-    for (Time t = entered; t < call.exited; ++t)
+    for (Time t = entered; t < call.exited; ++t) {
       phase.rise_bytes = std::max(phase.rise_bytes, totals[t] - totals[entered]);
+    }
   }
 }
 
@@ -207,8 +209,9 @@ RankFigures naive_figures(const Program& program) {
       space.peak_at = call == never ? Moment{rank.steps + 1, "(outside)", {}}
                                     : Moment{rank.steps + 1, program[call].layer, program[call].phase};
     }
-    if (program[now].kind == Action::end_step)
+    if (program[now].kind == Action::end_step) {
       space.series.push_back({++rank.steps, 1, std::exchange(step_peak, 0), space.live_bytes});
+    }
   }
   add_phases(space, program, history, totals);
   return rank;
@@ -219,6 +222,7 @@ void expect_same_totals(const RankFigures& actual, const RankFigures& expected) 
     const SpaceFigures& space = named(rank.spaces, "host");
     const Moment moment = space.peak_at.value_or(Moment{});
     std::vector<std::pair<Bytes, Bytes>> series;
+    series.reserve(space.series.size());
     for (const StepFigures& step : space.series) series.emplace_back(step.peak_bytes, step.live_bytes);
     return std::tuple(space.peak_bytes, space.live_bytes, moment.step, moment.layer, moment.phase, rank.steps, series,
                       rank.quality.unknown_frees, rank.quality.unbalanced_calls, rank.quality.dropped_events);

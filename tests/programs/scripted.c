@@ -17,7 +17,7 @@ int main(int argc, char** argv) {
     if (strcmp(word, "exit") == 0) layermem_exit(call);
     if (strcmp(word, "kill") == 0) raise(SIGKILL);
     if (strncmp(word, "enter=", 6) == 0) call = layermem_enter(layermem_layer(word + 6, "Scripted"), LAYERMEM_FORWARD);
-    if (strncmp(word, "alloc=", 6) == 0) layermem_on_alloc(LAYERMEM_HOST, &argv[i], strtoull(word + 6, NULL, 10));
+    if (strncmp(word, "alloc=", 6) == 0) layermem_on_alloc(LAYERMEM_HOST, word, strtoull(word + 6, NULL, 10));
     if (strncmp(word, "status=", 7) == 0) return (int)strtol(word + 7, NULL, 10);
     if (strcmp(word, "wait") == 0) {
       puts("waiting");

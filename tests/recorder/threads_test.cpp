@@ -30,8 +30,9 @@ void perform(const Program& program, AtEnd&& at_end) {
       if (action.kind == Action::alloc) layermem_on_alloc(host, at(action.address), action.bytes);
       if (action.kind == Action::free) layermem_on_free(host, at(action.address));
       if (action.kind == Action::declare) declare(at(action.address), action.bytes, Layer(action.layer), action.role);
-      if (action.kind == Action::enter)
+      if (action.kind == Action::enter) {
         calls[t] = layermem_enter(Layer(action.layer).id(), static_cast<layermem_phase>(action.phase));
+      }
       if (action.kind == Action::exit) layermem_exit(calls[action.entered]);
       if (action.kind == Action::end_step) end_step();
       pass_on();

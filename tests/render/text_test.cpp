@@ -17,8 +17,9 @@ std::vector<Holding> random_holdings(unsigned seed, int layers, const std::strin
   std::mt19937 random(seed);
   std::vector<Holding> holdings;
   for (int layer = 0; layer < layers; ++layer) {
-    for (const Role role : roles)
+    for (const Role role : roles) {
       holdings.push_back({prefix + std::to_string(layer), role, static_cast<Bytes>(1 + random() % (1U << seed))});
+    }
   }
   return holdings;
 }
@@ -53,8 +54,9 @@ TEST(Text, AThousandLayersWithLongNamesFitOnAFewScreensOf120Columns) {
   const std::vector<std::string> lines =
       absl::StrSplit(render::as_text(merged({rank_holding(0, holdings), rank_holding(1, holdings)})), '\n');
   EXPECT_LT(lines.size(), 70);
-  for (const std::string& line : lines)
+  for (const std::string& line : lines) {
     EXPECT_LE(std::ranges::count_if(line, [](char c) { return (c & 0xc0) != 0x80; }), 120) << line;
+  }
 }
 
 TEST(Text, TheRestOfADeepModelIsSummedByFamily) {

@@ -69,8 +69,9 @@ void find(Function*& function, const char* name) {
 }
 
 const Allocator& real() {
-  if (next.malloc == nullptr) [[unlikely]]
+  if (next.malloc == nullptr) [[unlikely]] {
     find_next_allocator();
+  }
   return next;
 }
 
@@ -124,8 +125,9 @@ void* reallocate(void* block, std::size_t bytes) {
   const bool known = is_known(hook, block);
   if (known) layermem_on_system_free(LAYERMEM_HOST, block);
   void* moved = real().realloc(block, bytes);
-  if (moved == nullptr && bytes != 0 && known)
+  if (moved == nullptr && bytes != 0 && known) {
     layermem_undo_system_free(LAYERMEM_HOST, block, next.usable_size == nullptr ? 0 : next.usable_size(block));
+  }
   return report(hook, moved, bytes);
 }
 
