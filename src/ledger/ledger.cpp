@@ -94,10 +94,12 @@ void Ledger::take(journal::Events events) {
       if (latest_is_unpacked_ && !has_end_of_step(events)) keep_latest_step();
       begin_part();
     }
-    events.begin = take_blocks(events);
-    if (events.begin == events.end) return;
-    if (!take(events[events.begin])) ++books_.quality().dropped_events;
-    ++events.begin;
+    if (const std::uint64_t after = take_blocks(events); after != events.begin) {
+      events.begin = after;
+    } else {
+      if (!take(events[events.begin])) ++books_.quality().dropped_events;
+      ++events.begin;
+    }
   }
 }
 
@@ -145,12 +147,6 @@ bool Ledger::take(const Event& event) {
   const auto amount = static_cast<Bytes>(std::min<std::uint64_t>(event.bytes, std::numeric_limits<Bytes>::max()));
 
   switch (kind) {
-    case Kind::system_alloc:
-    case Kind::system_free:
-    case Kind::alloc:
-    case Kind::free:
-      take_blocks({&event, 0, 1});
-      return true;
     case Kind::system_unmap:
       if (sound) books_.unmap(space, range);
       return sound;
@@ -198,6 +194,10 @@ bool Ledger::take(const Event& event) {
       return true;
     case Kind::nothing:
       return true;
+    case Kind::system_alloc:  // these four go to take_blocks
+    case Kind::system_free:
+    case Kind::alloc:
+    case Kind::free:
     case Kind::dropped:
       break;
   }

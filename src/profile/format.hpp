@@ -13,7 +13,6 @@ inline constexpr std::uint32_t format_version = 1;
 inline constexpr std::array<char, 8> magic{'L', 'A', 'Y', 'E', 'R', 'M', 'E', 'M'};
 inline constexpr std::string_view extension = ".lmem";
 inline constexpr std::uint64_t journal_offset = 4096;
-inline constexpr std::uint64_t most_journal_events = std::uint64_t{1} << 26U;
 
 /// Why a process records.
 enum class Origin : std::uint32_t {

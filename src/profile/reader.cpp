@@ -2,6 +2,7 @@
 
 #include "profile/file.hpp"
 #include "support/launcher.hpp"
+#include "support/variables.hpp"
 
 #include <absl/strings/str_format.h>
 #include <fcntl.h>

@@ -11,8 +11,8 @@ namespace layermem::recorder {
 
 struct Thread {
   std::uint32_t pauses = 0;  // asked for through the API
-  std::uint32_t inside =
-      0;  // of layermem; if a hook sees this, it was called by layermem's allocator or by a signal handler
+  // Inside layermem. A hook that sees this was called by layermem's own allocation, or by a signal handler.
+  std::uint32_t inside = 0;
   std::uint32_t id = 0;  // 0 until it enters a layer
   std::uint64_t calls = 0;
   bool openmp_worker = false;

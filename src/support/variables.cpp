@@ -57,8 +57,9 @@ std::string format_tags(const std::map<std::string, std::string>& tags) {
 std::uint64_t journal_events_variable() {
   const std::string text = environment("LAYERMEM_JOURNAL_EVENTS");
   std::uint64_t events = 1U << 18U;
-  if (!text.empty() && (!absl::SimpleAtoi(text, &events) || events < 16 || events > 1U << 26U)) {
-    throw Error("LAYERMEM_JOURNAL_EVENTS: '" + text + "' is not a whole number from 16 to 67108864");
+  if (!text.empty() && (!absl::SimpleAtoi(text, &events) || events < 16 || events > most_journal_events)) {
+    throw Error("LAYERMEM_JOURNAL_EVENTS: '" + text + "' is not a whole number from 16 to " +
+                std::to_string(most_journal_events));
   }
   return std::bit_ceil(events);
 }

@@ -10,6 +10,8 @@
 namespace layermem {
 
 inline constexpr Bytes default_min_block = 1024;
+/// Also the most that a reader accepts.
+inline constexpr std::uint64_t most_journal_events = std::uint64_t{1} << 26U;
 
 Bytes min_block_variable();
 
