@@ -13,7 +13,10 @@ function(add_public_library target name exports)
   add_library(${target} SHARED ${ARGN})
   add_library(layermem::${name} ALIAS ${target})
   set_target_properties(${target} PROPERTIES
-    EXPORT_NAME ${name} VERSION ${PROJECT_VERSION} SOVERSION 0 INSTALL_RPATH $ORIGIN LINK_DEPENDS ${exports})
+    EXPORT_NAME ${name} SOVERSION 0 INSTALL_RPATH $ORIGIN LINK_DEPENDS ${exports})
+  if(NOT SKBUILD)  # a wheel would hold the link as a second copy
+    set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION})
+  endif()
   # Hooks run until the process ends, so the library is never unloaded; and lazy binding would run inside malloc.
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--as-needed,-z,nodelete,-z,now)
 endfunction()
@@ -28,10 +31,11 @@ add_library(layermem_pipeline STATIC
   ledger/books.cpp ledger/books_overlap.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp
   ledger/kept_step.cpp ledger/ledger.cpp ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp
   profile/file.cpp profile/format.cpp profile/reader.cpp profile/run.cpp profile/writer.cpp
-  analysis/layers.cpp analysis/load.cpp analysis/merged.cpp
-  analysis/findings/halo.cpp analysis/findings/imbalance.cpp analysis/findings/workspace.cpp
-  render/csv.cpp render/formats.cpp render/json.cpp render/lbann.cpp render/markdown.cpp render/notes.cpp
-  render/page.cpp render/peak_table.cpp render/tables.cpp render/text.cpp)
+  analysis/layers.cpp analysis/load.cpp analysis/merged.cpp analysis/shards.cpp
+  analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
+  analysis/findings/workspace.cpp
+  render/csv.cpp render/formats.cpp render/json.cpp render/lbann.cpp render/markdown.cpp render/notebook.cpp
+  render/notes.cpp render/page.cpp render/peak_table.cpp render/tables.cpp render/text.cpp)
 target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_pipeline
   PUBLIC layermem_support absl::btree absl::flat_hash_map Threads::Threads
@@ -61,10 +65,20 @@ if(TARGET MPI::MPI_CXX)
   target_link_libraries(layermem_mpi PUBLIC layermem $<BUILD_INTERFACE:MPI::MPI_CXX>)
 endif()
 
-add_executable(layermem_cli cli/child.cpp cli/main.cpp cli/report.cpp cli/run.cpp)
+add_executable(layermem_cli cli/child.cpp cli/doctor.cpp cli/main.cpp cli/report.cpp cli/run.cpp)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(layermem_cli PROPERTIES OUTPUT_NAME layermem EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
 target_compile_definitions(layermem_cli PRIVATE
   LAYERMEM_VERSION="${PROJECT_VERSION}" LAYERMEM_MALLOC_LIBRARY="$<TARGET_SONAME_FILE_NAME:layermem_malloc>")
 target_link_libraries(layermem_cli PRIVATE layermem layermem_support CLI11::CLI11 ${CMAKE_DL_LIBS})
 add_dependencies(layermem_cli layermem_malloc)
+
+# Sources, not a library: they must be compiled against the user's own LibTorch.
+add_library(layermem_torch INTERFACE)
+add_library(layermem::torch ALIAS layermem_torch)
+set_target_properties(layermem_torch PROPERTIES EXPORT_NAME torch)
+set(built ${PROJECT_SOURCE_DIR}/callbacks/torch)
+set(installed ${CMAKE_INSTALL_DATADIR}/layermem/torch)
+target_sources(layermem_torch INTERFACE $<BUILD_INTERFACE:${built}/all.cpp> $<INSTALL_INTERFACE:${installed}/all.cpp>)
+target_include_directories(layermem_torch INTERFACE $<BUILD_INTERFACE:${built}> $<INSTALL_INTERFACE:${installed}>)
+target_link_libraries(layermem_torch INTERFACE layermem)

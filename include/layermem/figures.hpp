@@ -95,8 +95,10 @@ struct TensorFigures {
   Bytes halo_bytes = 0;  ///< Part of `bytes`.
   std::vector<std::int64_t> global_shape, local_shape, stored_shape;
   bool border_copy = false;
-  bool measured = false;  ///< Whether a source saw all of its bytes.
-  std::string owner;      ///< The layer that is charged for it, if that is another one.
+  bool measured = false;                                ///< Whether a source saw all of its bytes.
+  std::string owner;                                    ///< The layer that is charged for it, if that is another one.
+  Bytes duplicate_bytes = 0;                            ///< The part of a padded copy that its original holds too.
+  std::vector<std::int64_t> shard_counts, shard_index;  ///< Empty if the rank knew the global shape.
 };
 
 struct LayerFigures {
@@ -172,7 +174,8 @@ struct RankFigures {
   std::vector<Failure> failures;  ///< The latest 16.
   Quality quality;
   std::vector<SpaceFigures> spaces;
-  std::vector<std::string> notices;
+  std::vector<std::string> notices;          ///< Why the record is incomplete.
+  std::vector<std::string> adapter_notices;  ///< From layermem_notice.
 };
 
 }  // namespace layermem

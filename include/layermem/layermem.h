@@ -48,9 +48,14 @@ typedef uint64_t layermem_call;
 LAYERMEM_API int layermem_start(const char* directory);
 /* Finishes the profile; a normal exit does so too. Returns 0, or -1 if the profile could not be written in full. */
 LAYERMEM_API int layermem_stop(void);
+/* Copies the path of this process's profile, the one being written or else the last, as snprintf would. Returns its
+ * length: 0 if there is none. */
+LAYERMEM_API size_t layermem_profile_path(char* buffer, size_t size);
 
 /* The same name gives the same id, for the life of the process. Dots in the name give the tree. `type` may be NULL. */
 LAYERMEM_API uint32_t layermem_layer(const char* name, const char* type);
+/* layermem_layer keeps the first type that it is given; this replaces it. */
+LAYERMEM_API void layermem_set_type(uint32_t layer, const char* type);
 LAYERMEM_API layermem_call layermem_enter(uint32_t layer, layermem_phase phase);
 /* Also closes any deeper call left open. */
 LAYERMEM_API void layermem_exit(layermem_call call);
@@ -86,6 +91,11 @@ typedef struct layermem_tensor {
   const int64_t* local_shape;  /* NULL: as global */
   const int64_t* stored_shape; /* local with halo. NULL: as local */
   int border_copy;             /* made at the border between a sharded and an unsharded layer */
+  size_t duplicate_bytes;      /* of a padded copy: how much of it the unpadded original, still live, holds too */
+  /* For a rank that knows only its own shard: how many shards each dimension has, and which of them this is. A report
+   * that has every shard replaces global_shape by their sum. Both may be NULL. */
+  const int64_t* shard_counts;
+  const int64_t* shard_index;
 } layermem_tensor;
 
 /* Of its stored shape; 0 if the description makes no sense. */
@@ -95,6 +105,9 @@ LAYERMEM_API void layermem_describe(uint32_t layer, const layermem_tensor* tenso
 
 /* Notes the bytes in use at this moment under `name`. */
 LAYERMEM_API void layermem_mark(const char* name);
+
+/* Puts a sentence in this recording's report, once: what an adapter could not see or tell apart. */
+LAYERMEM_API void layermem_notice(const char* text);
 
 /* These two also hold when called before start. The rank overrides the launcher's variables. */
 LAYERMEM_API void layermem_set_rank(int rank, int world_size);

@@ -95,6 +95,8 @@ struct Tensor {
   std::size_t element_bytes = 0;
   Space space = host;
   bool border_copy = false;
+  std::size_t duplicate_bytes = 0;
+  Shape shard_counts{}, shard_index{};
 };
 
 namespace detail {
@@ -103,7 +105,9 @@ inline layermem_tensor for_c(const Tensor& tensor) {
   const std::size_t dimensions = tensor.global_shape.size();
   const auto fits = [&](const Shape& shape) { return shape.size() == 0 || shape.size() == dimensions; };
   const auto given = [](const Shape& shape) { return shape.size() == 0 ? nullptr : shape.data(); };
-  return {fits(tensor.local_shape) && fits(tensor.stored_shape) ? sizeof(layermem_tensor) : 0,
+  const bool sound =
+      fits(tensor.local_shape) && fits(tensor.stored_shape) && fits(tensor.shard_counts) && fits(tensor.shard_index);
+  return {sound ? sizeof(layermem_tensor) : 0,
           tensor.name,
           static_cast<layermem_role>(tensor.role),
           tensor.space,
@@ -114,7 +118,10 @@ inline layermem_tensor for_c(const Tensor& tensor) {
           tensor.global_shape.data(),
           given(tensor.local_shape),
           given(tensor.stored_shape),
-          tensor.border_copy ? 1 : 0};
+          tensor.border_copy ? 1 : 0,
+          tensor.duplicate_bytes,
+          given(tensor.shard_counts),
+          given(tensor.shard_index)};
 }
 }  // namespace detail
 
@@ -134,6 +141,7 @@ inline void declare(const void* address, std::size_t bytes, Layer layer, Role ro
 
 inline void end_step() { layermem_end_step(); }
 inline void mark(const char* name) { layermem_mark(name); }
+inline void notice(const std::string& text) { layermem_notice(text.c_str()); }
 inline void set_rank(int rank, int world_size) { layermem_set_rank(rank, world_size); }
 inline void tag(const std::string& key, const std::string& value) { layermem_tag(key.c_str(), value.c_str()); }
 

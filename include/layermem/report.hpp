@@ -63,7 +63,7 @@ class LAYERMEM_API Report {
   [[nodiscard]] std::vector<Finding> findings() const;
   /// Sentences that name the ranks that are missing, dead or still running, and the files that were left out.
   [[nodiscard]] std::vector<std::string> warnings() const;
-  /// `format` is text, json, csv, markdown or lbann.
+  /// `format` is text, json, csv, markdown, notebook or lbann.
   [[nodiscard]] std::string render(std::string_view format = "text") const;
 
  private:

@@ -13,6 +13,8 @@ extern "C" {
 LAYERMEM_API size_t layermem_min_block(void);
 /* Lists a source in this and every later profile of the process. */
 LAYERMEM_API void layermem_add_source(layermem_space space, const char* name, size_t min_block);
+/* The same for the allocator that calls layermem_on_alloc in this space, which is otherwise listed as "api". */
+LAYERMEM_API void layermem_add_framework_source(layermem_space space, const char* name);
 
 LAYERMEM_API void layermem_on_system_alloc(layermem_space space, const void* address, size_t bytes);
 LAYERMEM_API void layermem_on_system_free(layermem_space space, const void* address);

@@ -9,12 +9,13 @@ namespace layermem::analysis {
 
 std::optional<Finding> find_imbalance(const SpaceAcross& space);
 std::optional<Finding> find_halo_overhead(const SpaceAcross& space);
+std::optional<Finding> find_duplicates(const SpaceAcross& space);
 std::optional<Finding> find_dominant_workspace(const SpaceAcross& space);
 
 inline std::vector<Finding> findings(const Merged& merged) {
   std::vector<Finding> found;
   for (const SpaceAcross* space : merged.spaces_by_peak()) {
-    for (const auto rule : {find_imbalance, find_dominant_workspace, find_halo_overhead}) {
+    for (const auto rule : {find_imbalance, find_dominant_workspace, find_halo_overhead, find_duplicates}) {
       if (std::optional<Finding> finding = rule(*space)) found.push_back(std::move(*finding));
     }
   }

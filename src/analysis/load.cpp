@@ -1,5 +1,6 @@
 #include "analysis/load.hpp"
 
+#include "analysis/shards.hpp"
 #include "profile/reader.hpp"
 #include "profile/run.hpp"
 
@@ -42,6 +43,7 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options) {
   std::ranges::sort(run.missing_ranks);
   merged.missing_ranks = std::move(run.missing_ranks);
   merged.notices = std::move(run.notices);
+  sum_global_shapes(merged);
   return merged;
 }
 

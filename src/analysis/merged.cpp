@@ -1,6 +1,7 @@
 #include "analysis/merged.hpp"
 
 #include "analysis/layers.hpp"
+#include "analysis/shards.hpp"
 
 #include <absl/strings/ascii.h>
 
@@ -21,6 +22,7 @@ void merge(LayerAcross& into, LayerAcross& from) {
   }
   append(into.max_bytes, from.max_bytes);
   into.place = std::min(into.place, from.place);
+  merge_extents(into.shard_extents, from.shard_extents);
 }
 
 void merge(SpaceAcross& into, SpaceAcross& from);
@@ -96,7 +98,7 @@ Merged merged_from(RankFigures rank, const ReportOptions& options) {
     space.layers = listed_layers(std::move(space.layers), options.depth);
     SpaceAcross& across = merged.spaces[space.name] = {rank.rank, space, {space.peak_bytes}, {}};
     for (int place = 0; const LayerFigures& layer : space.layers) {
-      across.layers[layer.name] = {rank.rank, layer, {layer.max_bytes}, {rank.rank, place++}};
+      across.layers[layer.name] = {rank.rank, layer, {layer.max_bytes}, {rank.rank, place++}, extents_of(layer)};
     }
     if (!options.sort.empty()) {
       std::ranges::stable_sort(space.layers, [&](const auto& a, const auto& b) { return order.before(a, b, true); });

@@ -21,14 +21,18 @@ struct Spread {
 /// The median of an even count is the mean of the middle two; means are rounded down. `values` is not empty.
 Spread spread_of(std::vector<Bytes> values);
 
+/// By a tensor's name and a dimension that is split: the extent of each shard, by its index.
+using ShardExtents = std::map<std::pair<std::string, std::size_t>, std::map<std::int64_t, std::int64_t>>;
+
 /// One layer, over the ranks that have it.
 struct LayerAcross {
   int rank = 0;          // where it held the most; the lowest of equals
   LayerFigures figures;  // on that rank
   std::vector<Bytes> max_bytes;
   std::pair<int, int> place;  // the lowest rank that has it, and its place there
+  ShardExtents shard_extents;
 };
-inline auto fields(LayerAcross& v) { return std::tie(v.rank, v.figures, v.max_bytes, v.place); }
+inline auto fields(LayerAcross& v) { return std::tie(v.rank, v.figures, v.max_bytes, v.place, v.shard_extents); }
 
 struct SpaceAcross {
   int worst_rank = 0;  // with the highest peak; the lowest of equals

@@ -65,6 +65,18 @@ int layermem_stop(void) {
   });
 }
 
+size_t layermem_profile_path(char* buffer, size_t size) {
+  if (buffer == nullptr) size = 0;
+  if (size != 0) buffer[0] = '\0';
+  size_t length = 0;
+  api::guarded([&] {
+    const std::string path = Recorder::instance().path();
+    if (size != 0) buffer[path.copy(buffer, size - 1)] = '\0';
+    length = path.size();
+  });
+  return length;
+}
+
 void layermem_set_rank(int rank, int world_size) {
   reporting([&] {
     if (rank < 0 || rank >= world_size || world_size > most_ranks) {

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 
 namespace {
 
@@ -35,10 +36,15 @@ std::optional<Bytes> bytes_of(const std::vector<std::int64_t>& shape, std::size_
 }
 
 /// Nothing if the description makes no sense.
-std::optional<TensorFigures> figures_of(const layermem_tensor* given) {
-  if (given == nullptr || given->size < sizeof(layermem_tensor) || given->space > UINT8_MAX ||
-      given->dimensions > LAYERMEM_MAX_DIMENSIONS || (given->global_shape == nullptr && given->dimensions != 0) ||
-      given->role < LAYERMEM_WEIGHT || given->role >= LAYERMEM_UNDECIDED) {
+std::optional<TensorFigures> figures_of(const layermem_tensor* callers) {
+  // A caller that was compiled with an earlier header has only the start of the struct.
+  if (callers == nullptr || callers->size < offsetof(layermem_tensor, duplicate_bytes)) return std::nullopt;
+  layermem_tensor whole{};
+  const layermem_tensor* given = &whole;
+  std::memcpy(&whole, callers, std::min(callers->size, sizeof whole));
+  if (given->space > UINT8_MAX || given->dimensions > LAYERMEM_MAX_DIMENSIONS ||
+      (given->global_shape == nullptr && given->dimensions != 0) || given->role < LAYERMEM_WEIGHT ||
+      given->role >= LAYERMEM_UNDECIDED) {
     return std::nullopt;
   }
   const auto shape = [&](const std::int64_t* extents, const std::vector<std::int64_t>& otherwise) {
@@ -52,6 +58,10 @@ std::optional<TensorFigures> figures_of(const layermem_tensor* given) {
   tensor.local_shape = shape(given->local_shape, tensor.global_shape);
   tensor.stored_shape = shape(given->stored_shape, tensor.local_shape);
   tensor.border_copy = given->border_copy != 0;
+  if (given->shard_counts != nullptr && given->shard_index != nullptr) {
+    tensor.shard_counts = shape(given->shard_counts, {});
+    tensor.shard_index = shape(given->shard_index, {});
+  }
 
   const std::size_t element = given->element_bytes != 0 ? given->element_bytes : element_bytes_of(tensor.dtype);
   const std::optional<Bytes> local = bytes_of(tensor.local_shape, element),
@@ -59,6 +69,7 @@ std::optional<TensorFigures> figures_of(const layermem_tensor* given) {
   if (element == 0 || element > UINT32_MAX || !local || !stored || *stored < *local) return std::nullopt;
   tensor.bytes = *stored;
   tensor.halo_bytes = *stored - *local;
+  tensor.duplicate_bytes = static_cast<Bytes>(std::min<std::size_t>(given->duplicate_bytes, *local));
   return tensor;
 }
 
@@ -72,6 +83,11 @@ uint32_t layermem_layer(const char* name, const char* type) {
   return id;
 }
 
+void layermem_set_type(uint32_t layer, const char* type) {
+  with_notes(
+      [&](Registry& registry, const Registry::Append& append) { registry.set_type(layer, bounded(type), append); });
+}
+
 void layermem_tag(const char* key, const char* value) {
   with_notes(
       [&](Registry& registry, const Registry::Append& append) { registry.tag(bounded(key), bounded(value), append); });
@@ -81,6 +97,20 @@ void layermem_add_source(layermem_space space, const char* name, size_t min_bloc
   if (space > UINT8_MAX) return;
   with_notes([&](Registry& registry, const Registry::Append& append) {
     registry.source({static_cast<std::uint8_t>(space), bounded(name), static_cast<Bytes>(min_block)}, append);
+  });
+}
+
+void layermem_add_framework_source(layermem_space space, const char* name) {
+  if (space > UINT8_MAX) return;
+  with_notes([&](Registry& registry, const Registry::Append& append) {
+    registry.source({static_cast<std::uint8_t>(space), bounded(name), 0, true}, append);
+  });
+}
+
+void layermem_notice(const char* text) {
+  if (!recorder::gate.ring.is_open()) return;
+  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
+    write_note(journal::NoticeNote{bounded(text)}, append);
   });
 }
 

@@ -2,6 +2,7 @@
 
 #include "analysis/findings.hpp"
 #include "analysis/load.hpp"
+#include "analysis/shards.hpp"
 #include "recorder/recorder.hpp"
 #include "render/formats.hpp"
 #include "render/page.hpp"
@@ -76,7 +77,10 @@ Report Report::deserialize(std::string_view bytes) {
 }
 
 void Report::merge(Report other) {
-  own([&] { analysis::merge(data_->merged, std::move(other.data_->merged)); });
+  own([&] {
+    analysis::merge(data_->merged, std::move(other.data_->merged));
+    analysis::sum_global_shapes(data_->merged);
+  });
 }
 
 std::string Report::serialize() const {

@@ -26,4 +26,9 @@ struct ReportArguments {
 
 int report(ReportArguments arguments);
 
+int doctor();
+
+/// Where the malloc source should be: beside the core library, wherever that was installed or moved.
+std::filesystem::path malloc_source();
+
 }  // namespace layermem::cli

@@ -47,7 +47,8 @@ CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
   report
       .add_option("DIR", arguments.path, "An output directory, one run in it, or one profile (default: ./layermem-out)")
       ->type_name("");
-  report.add_option("--format", arguments.format, "text (default), json, csv, markdown or lbann")->type_name("FORMAT");
+  report.add_option("--format", arguments.format, "text (default), json, csv, markdown, notebook or lbann")
+      ->type_name("FORMAT");
   report.add_option("-o,--output", arguments.output, "Write to a file; its extension is the default format")
       ->type_name("FILE");
   add_count(report, "--rank", options.rank, "Only this rank");
@@ -67,6 +68,7 @@ int dispatch(std::span<char*> argv) {
   cli::ReportArguments report_arguments;
   const CLI::App& run = add_run(app, run_arguments);
   const CLI::App& report = add_report(app, report_arguments);
+  const CLI::App& doctor = *app.add_subcommand("doctor", "Say what works here, and build the part for PyTorch");
 
   // The parser never sees what follows `run ... --`, so that the program gets it unchanged.
   const bool runs = argv.size() > 1 && std::string_view(argv[1]) == "run";
@@ -83,7 +85,8 @@ int dispatch(std::span<char*> argv) {
     report_arguments.top_was_given = report.count("--top") != 0;
     return cli::report(report_arguments);
   }
-  if (!run.parsed()) throw Error("name a command, run or report; see layermem --help");
+  if (doctor.parsed()) return cli::doctor();
+  if (!run.parsed()) throw Error("name a command, run, report or doctor; see layermem --help");
   const std::vector<std::string> before_dashes = run.remaining();
   if (!before_dashes.empty() && before_dashes.front().starts_with('-')) {
     throw Error("run: there is no option " + before_dashes.front() + "; see layermem run --help");

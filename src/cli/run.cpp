@@ -22,18 +22,14 @@ void prepend(const char* name, const std::string& value) {
   set(name, rest.empty() ? value : value + ":" + rest);
 }
 
-/// The source lies beside the core library, wherever that was installed or moved.
 void preload_malloc_source() {
-  Dl_info core{};
-  dladdr(dlsym(RTLD_NEXT, "layermem_start"), &core);
-  const fs::path directory = fs::canonical(core.dli_fname == nullptr ? "/proc/self/exe" : core.dli_fname).parent_path();
-  const std::string library = directory / LAYERMEM_MALLOC_LIBRARY;
+  const std::string library = malloc_source();
   if (!fs::exists(library)) {
     throw Error(library + ": --malloc needs this library, and it is missing; reinstall layermem");
   }
   // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
   const bool has_space = library.find(' ') != std::string::npos;
-  if (has_space) prepend("LD_LIBRARY_PATH", directory);
+  if (has_space) prepend("LD_LIBRARY_PATH", malloc_source().parent_path());
   prepend("LD_PRELOAD", has_space ? LAYERMEM_MALLOC_LIBRARY : library);
   set("LAYERMEM_MALLOC", "1");
 }
@@ -62,6 +58,13 @@ std::string shown(const fs::path& path) {
 
 }  // namespace
 
+fs::path malloc_source() {
+  Dl_info core{};
+  dladdr(dlsym(RTLD_NEXT, "layermem_start"), &core);
+  return fs::canonical(core.dli_fname == nullptr ? "/proc/self/exe" : core.dli_fname).parent_path() /
+         LAYERMEM_MALLOC_LIBRARY;
+}
+
 int run(const RunArguments& arguments) {
   if (arguments.command.empty()) throw Error("run: name a command, as in layermem run --malloc -- ./train");
   export_options(arguments);
@@ -79,8 +82,8 @@ int run(const RunArguments& arguments) {
     std::error_code error;
     if (fs::is_empty(directory, error) || error) {
       warn(
-          "nothing was recorded: the program must be linked to layermem, or be dynamically linked and run with "
-          "--malloc");
+          "nothing was recorded: the program must be linked to layermem, be dynamically linked and run with "
+          "--malloc, or import torch and be run by the command that pip installs");
     } else {
       warn("to see the profile: layermem report " + shown(directory));
     }

@@ -11,7 +11,7 @@
 
 namespace layermem::journal {
 
-enum class NoteKind : std::uint8_t { layer, tag, source, tensor, mark };
+enum class NoteKind : std::uint8_t { layer, tag, source, tensor, mark, notice };
 
 struct LayerNote {
   static constexpr NoteKind kind = NoteKind::layer;
@@ -32,8 +32,9 @@ struct SourceNote {
   std::uint8_t space = 0;
   std::string name;
   Bytes min_block = 0;
+  bool framework = false;
 };
-inline auto fields(SourceNote& v) { return std::tie(v.space, v.name, v.min_block); }
+inline auto fields(SourceNote& v) { return std::tie(v.space, v.name, v.min_block, v.framework); }
 
 struct TensorNote {
   static constexpr NoteKind kind = NoteKind::tensor;
@@ -49,6 +50,12 @@ struct MarkNote {
   std::string name;
 };
 inline auto fields(MarkNote& v) { return std::tie(v.name); }
+
+struct NoticeNote {
+  static constexpr NoteKind kind = NoteKind::notice;
+  std::string text;
+};
+inline auto fields(NoticeNote& v) { return std::tie(v.text); }
 
 inline constexpr std::size_t text_bytes = 16;
 

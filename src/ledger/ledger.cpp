@@ -13,7 +13,7 @@ using journal::Kind;
 
 constexpr std::uint64_t lookahead = 16;  // events, which is about one cache miss
 constexpr std::uint64_t largest_block = std::uint64_t{1} << 48U;
-constexpr std::size_t most_note_bytes = 1U << 16U, most_tags = 1024;
+constexpr std::size_t most_note_bytes = 1U << 16U, most_tags = 1024, most_notices = 64;
 /// With more blocks than this, a kept step starts from each layer's sums, so that a profile's size stays bounded.
 constexpr std::size_t most_kept_blocks = 100'000;
 
@@ -52,7 +52,8 @@ Ledger::Ledger(Checkpoint checkpoint)
       books_(progress_of(checkpoint).books, tally_.layer_count(), tally_.rank().quality),
       kept_(std::move(checkpoint.steps)),
       note_(std::move(progress_of(checkpoint).note)),
-      split_(progress_of(checkpoint).split) {
+      split_(progress_of(checkpoint).split),
+      spaces_with_framework_(std::move(progress_of(checkpoint).spaces_with_framework)) {
   if (books_.calls().slots().size() != tally_.store().calls.size()) throw Error("two different lists of calls");
 }
 
@@ -83,7 +84,7 @@ Checkpoint Ledger::checkpoint() {
   keep_latest_step();
   Checkpoint checkpoint{figures(), kept_, std::nullopt};
   if (checkpoint.figures.state != State::finished) {
-    checkpoint.progress = {books_.store(), tally_.store(), note_, split_};
+    checkpoint.progress = {books_.store(), tally_.store(), note_, split_, spaces_with_framework_};
   }
   return checkpoint;
 }
@@ -109,10 +110,7 @@ std::uint64_t Ledger::take_blocks(journal::Events events) {
   const journal::Stamp first = events[events.begin].stamp;
   const bool system = first.kind == Kind::system_alloc || first.kind == Kind::system_free;
   if (!system && first.kind != Kind::alloc && first.kind != Kind::free) return events.begin;
-  if (!system && !has_framework_source_[first.space]) {
-    has_framework_source_[first.space] = true;
-    tally_.add_source(first.space, "api", 0);
-  }
+  if (!system && first_framework_in(first.space)) tally_.add_source(first.space, "api", 0);
   const Kind alloc = system ? Kind::system_alloc : Kind::alloc, free = system ? Kind::system_free : Kind::free;
   const Books::Table table = books_.table(first.space, system ? Level::system : Level::framework);
 
@@ -132,6 +130,12 @@ std::uint64_t Ledger::take_blocks(journal::Events events) {
     }
   }
   return position;
+}
+
+bool Ledger::first_framework_in(SpaceId space) {
+  if (std::ranges::count(spaces_with_framework_, space) != 0) return false;
+  spaces_with_framework_.push_back(space);
+  return true;
 }
 
 CallSlot Ledger::owner_of(const Event& event) const {
@@ -222,6 +226,7 @@ bool Ledger::take_note(const Event& event) try {
     case journal::NoteKind::source: {
       const auto source = wire::decode<journal::SourceNote>(bytes);
       tally_.add_source(source.space, source.name, source.min_block);
+      if (source.framework) first_framework_in(source.space);
       return true;
     }
     case journal::NoteKind::tensor: {
@@ -233,6 +238,14 @@ bool Ledger::take_note(const Event& event) try {
       marks_.push_back(wire::decode<journal::MarkNote>(bytes).name);
       books_.changes().add({.block = marks_.size() - 1, .kind = Change::mark});
       return true;
+    case journal::NoteKind::notice: {
+      std::string text = wire::decode<journal::NoticeNote>(bytes).text;
+      std::vector<std::string>& notices = tally_.rank().adapter_notices;
+      if (std::ranges::count(notices, text) != 0) return true;
+      if (notices.size() == most_notices) return false;
+      notices.push_back(std::move(text));
+      return true;
+    }
   }
   return false;
 } catch (const Error&) {

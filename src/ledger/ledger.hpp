@@ -6,7 +6,6 @@
 #include "ledger/kept_step.hpp"
 #include "ledger/tally.hpp"
 
-#include <bitset>
 #include <optional>
 
 namespace layermem::ledger {
@@ -17,8 +16,9 @@ struct Progress {
   StoredTally tally;
   std::string note;  // the start of a note whose end has not come
   bool split = false;
+  std::vector<SpaceId> spaces_with_framework;
 };
-inline auto fields(Progress& v) { return std::tie(v.books, v.tally, v.note, v.split); }
+inline auto fields(Progress& v) { return std::tie(v.books, v.tally, v.note, v.split, v.spaces_with_framework); }
 
 /// A ledger as a profile stores it.
 struct Checkpoint {
@@ -55,6 +55,7 @@ class Ledger {
   [[nodiscard]] CallSlot owner_of(const journal::Event& event) const;
   bool take(const journal::Event& event);
   bool take_note(const journal::Event& event);
+  bool first_framework_in(SpaceId space);
   void begin_part();
   void close_part();
   void end_step();
@@ -67,8 +68,8 @@ class Ledger {
   std::vector<KeptStep> kept_;
   std::string note_;
   std::vector<std::string> marks_;
-  std::bitset<256> has_framework_source_;
   bool split_ = false;  // whether a part of this step has been settled
+  std::vector<SpaceId> spaces_with_framework_;
   // The changes of the last part stay until the next begins, so the latest step is packed only if somebody asks.
   bool closed_ = true;
   bool latest_is_unpacked_ = false;

@@ -24,6 +24,7 @@ class Writer {
 
   [[nodiscard]] std::span<journal::Event> journal() const { return journal_; }
   [[nodiscard]] bool has_journal() const { return header_.journal_events != 0; }
+  [[nodiscard]] const std::string& path() const { return path_; }
   [[nodiscard]] const Identity& identity() const { return header_.identity; }
 
   /// A helper's file has no name, and vanishes with the process. Any other is named after its identity.

@@ -95,6 +95,7 @@ void Recorder::stop() {
   const std::unique_ptr<Session> session = std::move(session_);
   last_figures_.reset();
   last_figures_ = session->finish(end);
+  last_path_ = session->file().path();
 }
 
 bool Recorder::gave_up() {
@@ -142,6 +143,11 @@ std::optional<RankFigures> Recorder::figures() {
   return last_figures_;
 }
 
+std::string Recorder::path() {
+  const std::scoped_lock lock(settling_);
+  return session_ ? session_->file().path() : last_path_;
+}
+
 int Recorder::rank() {
   const std::scoped_lock lock(control_);
   return rank_ ? rank_->first : find_launcher().value_or(Launcher{}).rank;
@@ -172,6 +178,7 @@ void Recorder::give_up_locked(const char* cause) noexcept {
   last_figures_.reset();
   const std::unique_ptr<Session> session = std::move(session_);
   try {
+    last_path_ = session->file().path();
     warn(std::string(cause) + "; recording stops, and the job goes on");
     session->file().mark_stopped_early();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is no memory or no file left to say it in

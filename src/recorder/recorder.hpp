@@ -38,6 +38,7 @@ class Recorder {
   bool cancel_free(std::uint8_t space, std::uint64_t address);
   /// Of the recording that is on, or else of the last that finished.
   std::optional<RankFigures> figures();
+  std::string path();
   int rank();
 
   /// Calls `write` with the registry and a function that appends events, while no other thread writes a note.
@@ -73,6 +74,7 @@ class Recorder {
   std::unique_ptr<Session> session_;
   std::uint64_t next_position_ = 1;
   std::optional<RankFigures> last_figures_;
+  std::string last_path_;
   bool gave_up_ = false;
 };
 

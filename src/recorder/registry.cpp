@@ -22,10 +22,7 @@ std::string bounded(const char* text) {
 std::uint32_t Registry::layer(const std::string& name, const std::string& type, const Append& append) {
   if (name == outside_layer) return 0;
   if (const auto known = ids_.find(name); known != ids_.end()) {
-    if (journal::LayerNote& note = layers_[known->second - 1]; note.type.empty() && !type.empty()) {
-      note.type = type;
-      write_note(note, append);
-    }
+    if (layers_[known->second - 1].type.empty()) set_type(known->second, type, append);
     return known->second;
   }
 
@@ -40,6 +37,12 @@ std::uint32_t Registry::layer(const std::string& name, const std::string& type, 
   write_note(layers_.back(), append);
   ids_[name] = id;
   return id;
+}
+
+void Registry::set_type(std::uint32_t layer, const std::string& type, const Append& append) {
+  if (layer == 0 || layer > layers_.size() || layers_[layer - 1].type == type) return;
+  layers_[layer - 1].type = type;
+  write_note(layers_[layer - 1], append);
 }
 
 void Registry::tag(const std::string& key, const std::string& value, const Append& append) {

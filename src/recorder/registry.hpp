@@ -21,6 +21,7 @@ class Registry {
 
   /// Also adds the layer's ancestors. Returns 0, which is `(outside)`, if there are too many layers.
   std::uint32_t layer(const std::string& name, const std::string& type, const Append& append);
+  void set_type(std::uint32_t layer, const std::string& type, const Append& append);
   void tag(const std::string& key, const std::string& value, const Append& append);
   void source(const journal::SourceNote& source, const Append& append);
 

@@ -7,6 +7,7 @@ namespace layermem::render {
 
 std::string as_text(const analysis::Merged& merged);
 std::string as_markdown(const analysis::Merged& merged);
+std::string as_notebook(const analysis::Merged& merged);
 std::string as_json(const analysis::Merged& merged);
 std::string as_csv(const analysis::Merged& merged);
 std::string as_lbann(const analysis::Merged& merged);

@@ -1,4 +1,4 @@
-// Schema 1; docs/json.md describes it. Keys may be added, but never changed or removed.
+// Schema 1; docs/command-line.md describes it. Keys may be added, but never changed or removed.
 #include "analysis/findings.hpp"
 #include "render/formats.hpp"
 
@@ -43,6 +43,7 @@ Json json_of_tensor(const TensorFigures& tensor) {
           {"dtype", tensor.dtype},
           {"bytes", tensor.bytes},
           {"halo_bytes", tensor.halo_bytes},
+          {"duplicate_bytes", tensor.duplicate_bytes},
           {"global_shape", tensor.global_shape},
           {"local_shape", tensor.local_shape},
           {"stored_shape", tensor.stored_shape},
@@ -114,6 +115,8 @@ Json json_of_rank(const RankFigures& rank) {
     return json;
   };
   const Quality& quality = rank.quality;
+  std::vector<std::string> notices = rank.notices;
+  notices.insert(notices.end(), rank.adapter_notices.begin(), rank.adapter_notices.end());
   return {{"rank", rank.rank},
           {"host", rank.host},
           {"steps", rank.steps},
@@ -127,7 +130,7 @@ Json json_of_rank(const RankFigures& rank) {
             {"split_steps", quality.split_steps},
             {"missed_frees", quality.missed_frees},
             {"unseen_declarations", quality.unseen_declarations}}},
-          {"notices", rank.notices},
+          {"notices", notices},
           {"spaces", spaces}};
 }
 

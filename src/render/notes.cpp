@@ -6,6 +6,8 @@
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
+#include <algorithm>
+
 namespace layermem::render {
 namespace {
 
@@ -25,6 +27,14 @@ std::string ranks_named(const std::vector<int>& ranks) {
          (i < ranks.size() ? absl::StrFormat(" and %d more", ranks.size() - i) : "");
 }
 
+std::vector<std::string> first_few(std::vector<std::string> lines) {
+  if (const std::size_t count = lines.size(); count > most_lines_of_a_kind) {
+    lines.resize(most_lines_of_a_kind);
+    lines.push_back(absl::StrFormat("%d more like these are in --format json.", count - lines.size()));
+  }
+  return lines;
+}
+
 /// Says each thing once, with the ranks that it holds for.
 class Grouped {
  public:
@@ -36,14 +46,11 @@ class Grouped {
 
   [[nodiscard]] std::vector<std::string> lines() const {
     std::vector<std::string> lines;
+    lines.reserve(order_.size());
     for (const std::string& text : order_) {
-      if (lines.size() == most_lines_of_a_kind) {
-        lines.push_back(absl::StrFormat("%d more like these are in --format json.", order_.size() - lines.size()));
-        break;
-      }
       lines.push_back("R" + ranks_named(ranks_.at(text)).substr(1) + ": " + text + ".");
     }
-    return lines;
+    return first_few(std::move(lines));
   }
 
  private:
@@ -67,6 +74,23 @@ constexpr std::array counts{
     Count{&Quality::split_steps, "split step",
           "settled in parts; totals are exact, but some roles were decided late. Raise LAYERMEM_JOURNAL_EVENTS"},
 };
+
+/// A sentence for each weight that a layer uses and another is charged for, the largest first.
+std::vector<std::string> shared_weights(const analysis::SpaceAcross& space) {
+  std::vector<std::pair<Bytes, std::string>> shared;
+  for (const analysis::LayerAcross* layer : space.in_model_order()) {
+    for (const TensorFigures& tensor : layer->figures.tensors) {
+      if (tensor.role != Role::weight || tensor.owner.empty()) continue;
+      shared.emplace_back(tensor.bytes, absl::StrFormat("%s %s, %s, is counted once, under %s.", layer->figures.name,
+                                                        tensor.name, format_size(tensor.bytes), tensor.owner));
+    }
+  }
+  std::ranges::stable_sort(shared, std::greater(), [](const auto& entry) { return entry.first; });
+  std::vector<std::string> lines;
+  lines.reserve(shared.size());
+  for (auto& [bytes, line] : shared) lines.push_back(std::move(line));
+  return first_few(std::move(lines));
+}
 
 }  // namespace
 
@@ -100,6 +124,7 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
         "sources",
         absl::StrFormat("%s: %s%s.", figures.name, absl::StrJoin(figures.sources, ", "),
                         least <= 1 ? "" : "; system blocks under " + format_size(least) + " are not followed"));
+    for (const std::string& line : shared_weights(*space)) notes.emplace_back("shared", line);
   }
   for (const auto& [count, noun, meaning] : counts) {
     std::uint64_t sum = 0;
@@ -113,14 +138,16 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
     }
   }
 
-  Grouped failures;
+  Grouped notices, failures;
   for (const RankFigures& rank : merged.ranks) {
+    for (const std::string& notice : rank.adapter_notices) notices.add(notice, rank.rank);
     for (const Failure& failure : rank.failures) {
       failures.add(absl::StrFormat("could not get %s of %s memory in %s", format_size(failure.bytes), failure.space,
                                    describe(failure.at)),
                    rank.rank);
     }
   }
+  for (const std::string& line : notices.lines()) notes.emplace_back("notice", line);
   for (const std::string& line : failures.lines()) notes.emplace_back("failure", line);
   return notes;
 }

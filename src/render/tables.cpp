@@ -127,6 +127,8 @@ Table shard_table(const analysis::SpaceAcross& space, const ReportOptions& optio
                {"exchange buffers"},
                {"rank"}},
               {}};
+  const bool duplicates = std::ranges::any_of(shards, [](const Shard& s) { return s.tensor->duplicate_bytes != 0; });
+  if (duplicates) table.columns.insert(table.columns.end() - 2, {"duplicate"});
   const auto shape = [](const std::vector<std::int64_t>& extents) { return absl::StrJoin(extents, "x"); };
   const LayerAcross* previous = nullptr;
   for (const auto& [layer, tensor, place] : shards) {
@@ -138,6 +140,9 @@ Table shard_table(const analysis::SpaceAcross& space, const ReportOptions& optio
                           (tensor->measured ? "" : "~") + format_size(tensor->bytes),
                           has_halo ? format_share(tensor->halo_bytes, tensor->bytes) : nothing,
                           exchange == 0 ? nothing : format_size(exchange), std::to_string(layer->rank)});
+    if (Row& row = table.rows.back(); duplicates) {
+      row.insert(row.end() - 2, tensor->duplicate_bytes == 0 ? nothing : format_size(tensor->duplicate_bytes));
+    }
     if (!tensor->measured) {
       table.captions = {"~ is from the shape alone: no source saw those bytes, and no other figure includes them."};
     }

@@ -17,7 +17,7 @@ inline auto fields(PhaseFigures& v) {
 }
 inline auto fields(TensorFigures& v) {
   return std::tie(v.name, v.role, v.dtype, v.bytes, v.halo_bytes, v.global_shape, v.local_shape, v.stored_shape,
-                  v.border_copy, v.measured, v.owner);
+                  v.border_copy, v.measured, v.owner, v.duplicate_bytes, v.shard_counts, v.shard_index);
 }
 inline auto fields(LayerFigures& v) {
   return std::tie(v.name, v.type, v.at_peak, v.max, v.live, v.max_bytes, v.subtree_max, v.subtree_max_bytes, v.phases,
@@ -40,7 +40,7 @@ inline auto fields(Quality& v) {
 }
 inline auto fields(RankFigures& v) {
   return std::tie(v.rank, v.world_size, v.program, v.host, v.target, v.tags, v.steps, v.state, v.open_call, v.failures,
-                  v.quality, v.spaces, v.notices);
+                  v.quality, v.spaces, v.notices, v.adapter_notices);
 }
 
 }  // namespace layermem

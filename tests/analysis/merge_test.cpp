@@ -1,4 +1,5 @@
 #include "analysis/findings.hpp"
+#include "analysis/shards.hpp"
 #include "ranks.hpp"
 #include "render/formats.hpp"
 #include "support/wire.hpp"
@@ -31,6 +32,27 @@ TEST(Merge, TheWorstRankLeadsAndLayersMergeByName) {
             std::tuple(10 * MiB, 25 * MiB, 25 * MiB, 40 * MiB));
   EXPECT_EQ(std::tuple(shared.min, shared.median, shared.mean, host.layers.at("shared").rank),
             std::tuple(MiB, 2 * MiB, 7 * MiB / 4, 1));
+}
+
+TEST(Merge, UnevenShardsSumToTheGlobalShapeOnceAllAreThere) {
+  std::vector<RankFigures> ranks;  // two replicas of a tensor that is split 5 + 3
+  for (int rank = 0; rank < 4; ++rank) {
+    const std::int64_t rows = rank % 2 == 0 ? 5 : 3;
+    ranks.push_back(rank_holding(rank, {{"conv", Role::activation, MiB}}));
+    ranks.back().spaces[0].layers[0].tensors = {{.name = "in",
+                                                 .global_shape = {2 * rows, 7},
+                                                 .local_shape = {rows, 7},
+                                                 .shard_counts = {2, 1},
+                                                 .shard_index = {rank % 2, 0}}};
+  }
+  Merged all = wire::decode<Merged>(wire::encode(merged(ranks))), half = merged({ranks[1], ranks[3]});
+  analysis::sum_global_shapes(all);
+  analysis::sum_global_shapes(half);
+  for (const RankFigures& rank : all.ranks) {
+    EXPECT_THAT(rank.spaces[0].layers[0].tensors[0].global_shape, testing::ElementsAre(8, 7));
+  }
+  EXPECT_THAT(all.spaces.at("host").layers.at("conv").figures.tensors[0].global_shape, testing::ElementsAre(8, 7));
+  EXPECT_THAT(half.ranks[0].spaces[0].layers[0].tensors[0].global_shape, testing::ElementsAre(6, 7));
 }
 
 TEST(Merge, AnyOrderAndATripOverTheWireGiveTheSameReport) {

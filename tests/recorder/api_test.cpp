@@ -210,6 +210,43 @@ TEST_F(Api, RecordingSurvivesAProgramThatReusesItsDescriptorAndNeverWritesToIt) 
   std::fclose(own);
 }
 
+TEST_F(Api, ATensorFromTheFirstReleasesHeaderIsReadOnlyAsFarAsItGoes) {
+  start();
+  const std::array<std::int64_t, 1> shape{10};
+  const layermem_tensor tensor{.size = 96,
+                               .name = "in",
+                               .dtype = "float32",
+                               .dimensions = 1,
+                               .global_shape = shape.data(),
+                               .duplicate_bytes = 7,
+                               .shard_counts = static_cast<const std::int64_t*>(at(8)),
+                               .shard_index = static_cast<const std::int64_t*>(at(8))};
+  static_assert(offsetof(layermem_tensor, duplicate_bytes) == 96);
+  layermem_describe(Layer("old").id(), &tensor);
+  const TensorFigures seen = layer_of(finish(), "old").tensors.at(0);
+  EXPECT_EQ(std::tuple(seen.bytes, seen.duplicate_bytes, seen.shard_counts.size()), std::tuple(40, 0, 0));
+}
+
+TEST_F(Api, ANoticeIsSaidOnceAndDoesNotHideThatTheJobIsUnfinished) {
+  start();
+  for (int i = 0; i < 100; ++i) notice("something is missing");
+  const Report running = Report::load(directory);
+  EXPECT_THAT(running.ranks()[0].adapter_notices, testing::ElementsAre("something is missing"));
+  EXPECT_THAT(running.warnings(), testing::ElementsAre(testing::HasSubstr("still running")));
+  EXPECT_THAT(running.render(), testing::HasSubstr("Rank 0: something is missing."));
+}
+
+TEST_F(Api, TheProfilesPathIsCutLikeSnprintf) {
+  start();
+  finish();
+  std::string path(layermem_profile_path(nullptr, 0), ' ');
+  layermem_profile_path(path.data(), path.size() + 1);
+  EXPECT_EQ(Report::load(path).ranks().at(0).state, State::finished);
+  std::array<char, 4> small{'x', 'x', 'x', 'x'};
+  EXPECT_EQ(layermem_profile_path(small.data(), small.size()), path.size());
+  EXPECT_EQ(small.data(), path.substr(0, 3));
+}
+
 TEST_F(Api, AFullJournalDoesNotPartASegmentFromItsMalloc) {
   for (int before = 0; before < 40; ++before) {
     start(16);

@@ -83,12 +83,13 @@ TEST(Formats, NamesStayText) {
   RankFigures rank = rank_holding(0, {{"=A1,\"x\"|<b>\x1b[2J\n\xff", Role::workspace, MiB}});
   rank.tags["\x1b]0;"] = "\xc2\x9b";
   const analysis::Merged all = merged({rank});
-  for (const char* format : {"text", "json", "csv", "markdown", "lbann"}) {
+  for (const char* format : {"text", "json", "csv", "markdown", "notebook", "lbann"}) {
     EXPECT_EQ(render::render(all, format).find_first_of("\x1b\xff\x9b"), std::string::npos) << format;
   }
   EXPECT_THAT(render::as_csv(all), HasSubstr(R"(0,host,"'=A1,""x""|<b>\x1b[2J\x0a\xff",Type,)"));
   EXPECT_THAT(render::as_markdown(all), HasSubstr(R"(| =A1,"x"\|&lt;b\>)"));
   EXPECT_THAT(render::as_markdown(all), Not(HasSubstr("<")));
+  EXPECT_THAT(render::as_notebook(all), HasSubstr(R"(>=A1,&quot;x&quot;|&lt;b&gt;\x1b[2J\x0a\xff</td>)"));
 }
 
 TEST(Text, WhatNothingWatchedIsNotShownAsZero) {

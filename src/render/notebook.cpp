@@ -1,0 +1,62 @@
+// Lays a page out as a fragment of HTML, which takes its look from the notebook around it.
+#include "render/formats.hpp"
+#include "render/page.hpp"
+#include "support/text.hpp"
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_replace.h>
+
+namespace layermem::render {
+namespace {
+
+std::string escaped(const std::string& raw) {
+  return absl::StrReplaceAll(printable(raw),
+                             {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
+}
+
+std::string element(const std::string& tag, const std::string& raw, const char* attributes = "") {
+  return absl::StrCat("<", tag, attributes, ">", escaped(raw), "</", tag, ">");
+}
+
+void add(std::string& text, const std::vector<Line>& lines) {
+  constexpr std::array tags{"h4", "b", "span", "mark"};
+  for (const Line& line : lines) absl::StrAppend(&text, "<div>", element(tags.at(line.style), line.text), "</div>\n");
+}
+
+void add(std::string& text, const Table& table) {
+  const auto add_row = [&](const char* tag, const auto& cell) {
+    text += "<tr>";
+    for (std::size_t i = 0; i < table.columns.size(); ++i) {
+      const bool number = table.columns[i].kind == Column::number;
+      text += element(tag, cell(i), number ? R"( style="text-align:right")" : R"( style="text-align:left")");
+    }
+    text += "</tr>\n";
+  };
+  text += "<table><thead>";
+  add_row("th", [&](std::size_t i) { return table.columns[i].heading; });
+  text += "</thead><tbody>\n";
+  for (const Row& row : table.rows) {
+    add_row(table.ends_in_total && &row == &table.rows.back() ? "th" : "td", [&](std::size_t i) { return row[i]; });
+  }
+  text += "</tbody></table>\n";
+  for (const std::string& caption : table.captions) text += element("p", caption) + "\n";
+}
+
+void add(std::string& text, const List& list) {
+  text += element("h5", list.title) + "<ul>\n";
+  for (const auto& [label, sentence] : list.items) {
+    absl::StrAppend(&text, "<li>", element("b", label), ": ", escaped(sentence), "</li>\n");
+  }
+  text += "</ul>\n";
+}
+
+}  // namespace
+
+std::string as_notebook(const analysis::Merged& merged) {
+  // The classes keep MathJax from taking the dollar signs in a name for mathematics.
+  std::string text = "<div class=\"tex2jax_ignore mathjax_ignore\">\n";
+  for (const auto& part : page_of(merged)) std::visit([&](const auto& value) { add(text, value); }, part);
+  return text + "</div>\n";
+}
+
+}  // namespace layermem::render
