@@ -1,0 +1,64 @@
+// Attaching and detaching, and the C++ API.
+#include "parts.hpp"
+
+#include <layermem/source.h>
+#include <layermem/torch.hpp>
+
+#include <pthread.h>
+
+#include <cstdio>
+
+namespace layermem::libtorch {
+
+const char* attach() {
+  // A forked child records nothing, and must not find the tables locked by a thread that it does not have.
+  [[maybe_unused]] static const int registered =
+      pthread_atfork([] { Locked::mutex.lock(); }, [] { Locked::mutex.unlock(); },
+                     [] {
+                       attached = false;
+                       Locked::mutex.unlock();
+                     });
+  detach();
+  if (!install_allocator()) {
+    return "PyTorch's CPU allocator has been replaced with a priority, so layermem cannot follow it";
+  }
+  layermem_add_framework_source(LAYERMEM_HOST, "torch");
+  follow_backward();
+  attached = true;
+  return nullptr;
+}
+
+void detach() {
+  attached = false;
+  leave_backward();
+  look_for_frees();
+  forget_borrowed();
+  forget_owners();
+  forget_nodes();
+}
+
+Watch::Watch() {
+  const char* error = attach();
+  if (error != nullptr) std::fprintf(stderr, "layermem: %s\n", error);
+  started_ = error == nullptr;
+}
+
+Watch::~Watch() { detach(); }
+
+Call::Call(Layer layer, Phase phase) : call_(enter(layer.id(), phase)) {}
+Call::~Call() { exit(call_); }
+
+void declare(const at::Tensor& tensor, Layer layer, Role role) {
+  if (!attached || !tensor.defined()) return;
+  if (c10::StorageImpl* storage = storage_of(*tensor.unsafeGetTensorImpl())) adopt(*storage, true);
+  declare(*tensor.unsafeGetTensorImpl(), layer.id(), role);
+}
+
+void add_weight(const at::Tensor& tensor, Layer layer) {
+  if (!attached || !tensor.defined() || owner_of(*tensor.unsafeGetTensorImpl())) return;
+  set_owner(*tensor.unsafeGetTensorImpl(), layer.id(), Role::weight);
+  declare(tensor, layer, Role::weight);
+  declare(tensor.unsafeGetTensorImpl()->grad(), layer, Role::gradient);
+}
+
+}  // namespace layermem::libtorch
