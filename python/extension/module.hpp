@@ -1,0 +1,20 @@
+// layermem._core, in the stable ABI, so that one wheel serves every Python from 3.10. _core.pyi documents it.
+#pragma once
+
+#define PY_SSIZE_T_CLEAN
+#include <Python.h>
+
+#include <memory>
+
+namespace layermem::python {
+
+using Owned = std::unique_ptr<PyObject, decltype([](PyObject* object) { Py_DecRef(object); })>;
+
+PyObject* load(PyObject* module, PyObject* arguments);
+PyObject* render(PyObject* module, PyObject* arguments);
+
+PyObject* intercept(PyObject* module, PyObject* arguments);
+PyObject* release(PyObject* module, PyObject* unused);
+PyObject* proceed(PyObject* module, PyObject* arguments);
+
+}  // namespace layermem::python

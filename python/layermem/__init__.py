@@ -1,0 +1,9 @@
+"""Which layer holds what at the peak of a training run. See docs/pytorch.md."""
+
+from layermem._error import Error
+from layermem._profile import Profile, profile
+from layermem._region import region
+from layermem._report import Report, load
+
+__all__ = ["Error", "Profile", "Report", "load", "profile", "region"]
+__version__ = "0.1.0"

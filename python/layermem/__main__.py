@@ -1,0 +1,3 @@
+from layermem._command import main
+
+main()

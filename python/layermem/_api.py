@@ -1,0 +1,107 @@
+"""The C API of <layermem/layermem.h>, as far as the package uses it."""
+
+import contextlib
+import ctypes
+import enum
+import functools
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from pathlib import Path
+from typing import Any
+
+PACKAGE = Path(__file__).resolve().parent
+LIBRARY = PACKAGE / "lib/liblayermem.so.0"
+OUTSIDE = 0
+
+
+class Phase(enum.IntEnum):
+    SETUP, FORWARD, BACKWARD, OPTIMIZER, RECOMPUTE = range(5)
+
+
+class Role(enum.IntEnum):
+    WEIGHT, GRADIENT, OPTIMIZER_STATE, ACTIVATION, ACTIVATION_GRADIENT, WORKSPACE, COMMUNICATION = range(7)
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", c_char_p),
+        ("role", c_int),
+        ("space", c_uint32),
+        ("address", c_void_p),
+        ("dtype", c_char_p),
+        ("element_bytes", c_size_t),
+        ("dimensions", c_size_t),
+        ("global_shape", POINTER(c_int64)),
+        ("local_shape", POINTER(c_int64)),
+        ("stored_shape", POINTER(c_int64)),
+        ("border_copy", c_int),
+        ("duplicate_bytes", c_size_t),
+        ("shard_counts", POINTER(c_int64)),
+        ("shard_index", POINTER(c_int64)),
+    )
+
+
+class Functions:
+    """The functions of a library that start with `prefix`. A signature is the result's type, then the arguments'."""
+
+    def __init__(self, library: ctypes.CDLL, prefix: str, signatures: Mapping[str, Sequence[Any]]) -> None:
+        for name, (result, *arguments) in signatures.items():
+            function = library[prefix + name]
+            function.restype, function.argtypes = result, arguments
+            setattr(self, name, function)
+
+    def __getattr__(self, name: str) -> Any:
+        raise AttributeError(name)
+
+
+@functools.cache
+def core() -> Functions:
+    """Loaded on first use, because under `layermem run` loading it starts a recording."""
+    signatures = {
+        "start": (c_int, c_char_p),
+        "stop": (c_int,),
+        "profile_path": (c_size_t, c_char_p, c_size_t),
+        "layer": (c_uint32, c_char_p, c_char_p),
+        "set_type": (None, c_uint32, c_char_p),
+        "enter": (c_uint64, c_uint32, c_int),
+        "exit": (None, c_uint64),
+        "end_step": (None,),
+        "describe": (None, c_uint32, POINTER(Tensor)),
+        "notice": (None, c_char_p),
+        "set_rank": (None, c_int, c_int),
+        "pause": (None,),
+        "resume": (None,),
+    }
+    return Functions(ctypes.PyDLL(str(LIBRARY)), "layermem_", signatures)
+
+
+def encode(text: str) -> bytes:
+    return text.replace("\0", "\\x00").encode(errors="backslashreplace")
+
+
+def layer(name: str, type_name: str = "") -> int:
+    number: int = core().layer(encode(name), None)
+    if type_name:
+        core().set_type(number, encode(type_name))
+    return number
+
+
+def notice(text: str) -> None:
+    core().notice(encode(text))
+
+
+def profile_path() -> str:
+    buffer = ctypes.create_string_buffer(8192)
+    core().profile_path(buffer, len(buffer))
+    return os.fsdecode(buffer.value)
+
+
+@contextlib.contextmanager
+def paused() -> Iterator[None]:
+    core().pause()
+    try:
+        yield
+    finally:
+        core().resume()

@@ -1,0 +1,28 @@
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+def load(path: bytes, rank: int, space: str, depth: int, top: int, sort: str, /) -> bytes:
+    """A serialized report. An empty path is this process, and a negative rank is all."""
+
+def render(report: bytes, format: str, /) -> bytes: ...
+def intercept(
+    function: FunctionType,
+    handler: Callable[[FunctionType, object, tuple[Any, ...], dict[str, Any], bool], Any],
+    set_eval_frame: Callable[[Any], object],
+    layers: dict[int, int] = ...,
+    enter: int = ...,
+    exit: int = ...,
+    /,
+) -> None:
+    """Sends calls of `function` to `handler`, with Dynamo off. It gets the arguments of `proceed`, and `outermost`.
+
+    With `layers`, a call that is not the outermost, and whose first argument's id is a key, skips the handler. It runs
+    between the C functions at `enter` and `exit`.
+    """
+
+def proceed(function: FunctionType, frame_callback: object, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
+    """Makes the call that was intercepted."""
+
+def release() -> None:
+    """Ends every interception."""

@@ -1,0 +1,83 @@
+from __future__ import annotations
+
+import json
+import os
+from typing import TYPE_CHECKING, Any, TypedDict
+
+from layermem._error import Error
+
+if TYPE_CHECKING:
+    import pandas
+    from typing_extensions import Unpack
+
+
+class Options(TypedDict, total=False):
+    """Those of `layermem report`."""
+
+    rank: int | None
+    space: str
+    depth: int
+    top: int
+    sort: str
+
+
+class Report:
+    """The per-layer report. `print` shows it, and so does a notebook."""
+
+    __module__ = "layermem"
+
+    def __init__(self, serialized: bytes) -> None:
+        self._serialized = serialized
+
+    def render(self, format: str = "text") -> str:
+        """`format` is text, json, csv, markdown, notebook or lbann."""
+        from layermem import _core
+
+        return _core.render(self._serialized, format).decode(errors="replace")
+
+    def to_dict(self) -> dict[str, Any]:
+        """What `layermem report --format json` prints."""
+        result: dict[str, Any] = json.loads(self.render("json"))
+        return result
+
+    def to_pandas(self) -> pandas.DataFrame:
+        """A row for each rank, space and layer, with the columns of the CSV format."""
+        import io
+
+        try:
+            import pandas
+        except ImportError as error:
+            raise Error("to_pandas needs pandas: pip install pandas") from error
+        table = pandas.read_csv(io.StringIO(self.render("csv")), keep_default_na=False)
+        # CSV escapes names for the sake of spreadsheets.
+        spaces = [space for rank in self.to_dict()["ranks"] for space in rank["spaces"].values()]
+        table["layer"] = [layer["name"] for space in spaces for layer in space["layers"]]
+        table["type"] = [layer["type"] for space in spaces for layer in space["layers"]]
+        return table
+
+    def __repr__(self) -> str:
+        return self.render().rstrip("\n")
+
+    def _repr_html_(self) -> str:
+        return self.render("notebook")
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Report) and self.render("json") == other.render("json")
+
+
+def read(
+    path: bytes, *, rank: int | None = None, space: str = "", depth: int = 0, top: int = 12, sort: str = ""
+) -> Report:
+    """An empty path is this process."""
+    from layermem import _core
+
+    for name, count in (("rank", 0 if rank is None else rank), ("depth", depth), ("top", top)):
+        if not hasattr(count, "__index__") or not 0 <= count < 2**31:
+            raise Error(f"{name}: {count!r} is not a whole number of 0 or more")
+    return Report(_core.load(path, -1 if rank is None else rank, space, depth, top, sort))
+
+
+def load(path: str | os.PathLike[str] | None = None, **options: Unpack[Options]) -> Report:
+    """Reads an output directory's newest run, one run in it, or one profile."""
+    path = path or os.environ.get("LAYERMEM_OUTPUT") or "layermem-out"
+    return read(os.fsencode(os.path.expanduser(path)), **options)

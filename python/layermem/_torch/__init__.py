@@ -1,0 +1,1 @@
+"""The adapter for PyTorch. callbacks/torch is its native part."""

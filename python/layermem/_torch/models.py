@@ -1,0 +1,227 @@
+"""Names modules, and gives their parameters and buffers owners. It keeps none of them alive."""
+
+import collections
+import dataclasses
+import functools
+import itertools
+import weakref
+from typing import Any
+
+import torch
+from torch.nn import Module
+
+from layermem import _api
+from layermem._api import Role
+from layermem._torch import native, objects, tensors
+
+# Each wrapper's class, and the attribute that holds what it wraps.
+WRAPPERS = {
+    "DistributedDataParallel": "module",
+    "DataParallel": "module",
+    "FullyShardedDataParallel": "_fsdp_wrapped_module",
+    "OptimizedModule": "_orig_mod",
+    "ActivationWrapper": "_checkpoint_wrapped_module",
+    "_FabricModule": "_forward_module",
+}
+# A search for parents goes through every object, so a program that makes modules in each step gets only a few.
+MOST_SEARCHES_OF_A_CLASS = 8
+
+
+def wrapped(module: Module) -> Module | None:
+    attribute = next((WRAPPERS[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in WRAPPERS), None)
+    return None if attribute is None else module._modules.get(attribute)
+
+
+def unwrapped(module: Module) -> Module:
+    inner = wrapped(module)
+    return module if inner is None else unwrapped(inner)
+
+
+def class_name(module: Module) -> str:
+    if isinstance(module, torch.jit.ScriptModule):
+        return str(module.original_name)
+    kind = type(module)
+    # fully_shard makes a class from FSDPModule and the module's own.
+    return kind.__bases__[-1].__name__ if kind.__bases__[0].__name__ == "FSDPModule" else kind.__name__
+
+
+def has_weights(module: Module) -> bool:
+    return any(m._parameters.values() or m._buffers.values() for m in module.modules())
+
+
+@dataclasses.dataclass(eq=False)
+class Root:
+    module: weakref.ref[Module]
+    name: str
+    given: bool
+    members: list[weakref.ref[Module]] = dataclasses.field(default_factory=list)
+    children: list[int] = dataclasses.field(default_factory=list)  # as they were when it was last named
+    weights: list[int] = dataclasses.field(default_factory=list)
+    owned: list[int] = dataclasses.field(default_factory=list)
+    declared_in_step: int = 0
+
+
+@dataclasses.dataclass
+class Known:
+    module: weakref.ref[Module]
+    name: str
+    layer: int
+    root: Root
+    largest_input: int = -1
+    compiled: bool = False
+
+
+class Models:
+    def __init__(self) -> None:
+        self.roots: list[Root] = []
+        self.described: dict[int, int] = {}  # the layers of the modules that need no Python around their calls
+        self.data_parallel: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        self.gathered: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
+        self.loose_layer = _api.layer("(weights)")
+        self._known: dict[int, Known] = {}
+        self._searches: collections.Counter[str] = collections.Counter()
+        self._native = native.functions()
+
+    def known(self, module: Module) -> Known | None:
+        known = self._known.get(id(module))
+        return known if known is not None and known.module() is module and known.root.module() is not None else None
+
+    def add(self, module: Module, given: bool = False) -> Known:
+        """Names a module. Unless it is given, it may be part of a model that is never called, as in Lightning."""
+        self._drop_dead_roots()
+        if (inner := wrapped(module)) is not None:
+            known = self.add(inner, given)
+            return self.known(module) or self._register(module, known.name, known.root)
+        if not given and self.known(module) is None:
+            self.declare_all()
+        if not given and self.known(module) is None:
+            name = class_name(module)
+            self._searches[name] += 1 if has_weights(module) else MOST_SEARCHES_OF_A_CLASS
+            if self._searches[name] <= MOST_SEARCHES_OF_A_CLASS:
+                self._add_root(unwrapped(_top_of(module, _parents(objects.find(Module)))), given)
+        if self.known(module) is None:
+            self._add_root(module, given)
+        known = self._known[id(module)]
+        known.root.given |= given
+        return known
+
+    def add_others(self, holding: set[int] | None = None) -> None:
+        """Names the models that have not been called; or only those with one of the parameters in `holding`."""
+        self.declare_all()
+        modules = [module for module in objects.find(Module) if "_modules" in vars(module)]
+        parents = _parents(modules)
+        for module in (unwrapped(module) for module in modules if id(module) not in parents):
+            real = {p._cdata for p in module.parameters() if type(p).__name__ != "FakeTensor" and not p.is_meta}
+            if any(not self._native.owner(p) for p in (real if holding is None else real & holding)):
+                self._add_root(module, False)
+
+    def declare(self, root: Root) -> None:
+        """Declares its weights again, and names it again if a module or a tensor of it has been replaced."""
+        children, weights = self._contents(root)
+        pointers = [tensor._cdata for tensor in weights]
+        changed = children != root.children or pointers != root.weights
+        if changed or native.call_with_all(self._native.declare_weights, pointers) != 0:
+            self._name(root)
+
+    def declare_all(self) -> None:
+        self._drop_dead_roots()
+        for root in self.roots:
+            self.declare(root)
+
+    def _contents(self, root: Root) -> tuple[list[int], list[torch.Tensor]]:
+        children: list[Module | None] = []
+        held: list[torch.Tensor | None] = []
+        for reference in root.members:
+            if (module := reference()) is not None:
+                children += module._modules.values()
+                held += module._parameters.values()
+                held += module._buffers.values()
+        weights = [tensor for tensor in held if tensor is not None]
+        weights += [part for tensor in weights if type(tensor) not in tensors.PLAIN for part in tensors.parts(tensor)]
+        return list(map(id, children)), weights
+
+    def _add_root(self, module: Module, given: bool) -> None:
+        if self.known(module) is not None:
+            return
+        base, taken = class_name(module), {root.name for root in self.roots}
+        names = itertools.chain([base], (f"{base}#{number}" for number in itertools.count(2)))
+        self.roots.append(Root(weakref.ref(module), next(name for name in names if name not in taken), given))
+        self._name(self.roots[-1])
+
+    def _drop_dead_roots(self) -> None:
+        for root in [root for root in self.roots if root.module() is None]:
+            self.roots.remove(root)
+            self._disown(root)
+            self._keep_known(lambda known, dead=root: known.root is not dead)
+
+    def _keep_known(self, keep: Any) -> None:
+        for key in [key for key, known in self._known.items() if known.module() is None or not keep(known)]:
+            del self._known[key]
+            self.described.pop(key, None)
+
+    def _disown(self, root: Root) -> None:
+        native.call_with_all(self._native.forget, root.owned)
+        root.owned, root.members = [], []
+
+    def _register(self, module: Module, name: str, root: Root) -> Known:
+        known = self.known(module)
+        if known is None or known.name != name:
+            layer = _api.layer(name, class_name(module) if wrapped(module) is None else "")
+            # A built-in callback, as a module may die where torch.compile would look at one in Python.
+            reference = weakref.ref(module, functools.partial(self.described.pop, id(module)))
+            known = self._known[id(module)] = Known(reference, name, layer, root)
+            self.described.pop(id(module), None)
+        if isinstance(module, torch.nn.parallel.DistributedDataParallel):
+            self.data_parallel[id(module)] = module
+        return known
+
+    def _name(self, root: Root) -> None:
+        self._disown(root)
+        self._keep_known(lambda known: True)
+        visited: set[int] = set()
+        owners: dict[int, int] = {}  # by address: tied weights may be different tensors
+
+        def visit(module: Module, name: str, above: tuple[int, ...]) -> None:
+            known = self.known(module)
+            if id(module) not in visited and (known is None or known.root is root):
+                visited.add(id(module))
+                root.members.append(self._register(module, name, root).module)
+            for key, tensor in (*module._parameters.items(), *module._buffers.items()):
+                if tensor is not None:
+                    self._own(root, tensor, key, _api.layer(name), owners)
+            inner = wrapped(module)
+            for key, child in module._modules.items():
+                if child is not None and id(child) not in above:
+                    visit(child, name if child is inner else f"{name}.{key}", (*above, id(child)))
+
+        if (module := root.module()) is not None:
+            visit(module, root.name, (id(module),))
+        root.children, weights = self._contents(root)
+        root.weights = [tensor._cdata for tensor in weights]
+
+    def _own(self, root: Root, tensor: torch.Tensor, name: str, layer: int, owners: dict[int, int]) -> None:
+        if tensor._cdata in self.gathered:
+            return
+        pointers = [part._cdata for part in (tensor, *tensors.parts(tensor))]
+        for pointer in pointers:
+            if self._native.owner(pointer) in (_api.OUTSIDE, self.loose_layer):
+                address = self._native.address(pointer)
+                self._native.set_owner(pointer, owners.setdefault(address, layer) if address else layer, Role.WEIGHT)
+                root.owned.append(pointer)
+        native.call_with_all(self._native.declare_weights, pointers)
+        if not torch.nn.parameter.is_lazy(tensor):
+            tensors.describe(layer, name, tensor, Role.WEIGHT)
+            if not tensor.is_cpu and not tensor.is_meta:
+                _api.notice(f"tensors on {tensor.device.type} are not recorded, only those in host memory")
+
+
+def _parents(modules: list[Module]) -> dict[int, Module]:
+    """By the id of the child. A graph that torch.compile has captured shares its modules with their real parent."""
+    ordered = sorted(modules, key=lambda module: not isinstance(module, torch.fx.GraphModule))
+    return {id(child): module for module in ordered for child in vars(module).get("_modules", {}).values()}
+
+
+def _top_of(module: Module, parents: dict[int, Module]) -> Module:
+    while id(module) in parents:
+        module = parents.pop(id(module))
+    return module

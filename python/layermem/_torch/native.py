@@ -1,0 +1,54 @@
+"""The functions of callbacks/torch/python.cpp."""
+
+import array
+import ctypes
+import functools
+from collections.abc import Callable
+from ctypes import c_bool, c_char_p, c_int, c_size_t, c_uint32, c_uint64, c_void_p
+from typing import Any
+
+import torch
+
+from layermem import _api
+from layermem._error import Error
+from layermem._torch import build
+
+SIGNATURES: dict[str, tuple[Any, ...]] = {
+    "attach": (c_char_p,),
+    "detach": (None,),
+    "enter": (c_uint64, c_uint32, c_int),
+    "exit": (None, c_uint64),
+    "current_layer": (c_uint32,),
+    "swap_exchange": (None, c_void_p),
+    "adopt_storage": (None, c_void_p),
+    "adopt": (None, c_void_p, c_size_t),
+    "look_for_frees": (None,),
+    "address": (c_void_p, c_void_p),
+    "declare": (None, c_void_p, c_uint32, c_int),
+    "set_owner": (None, c_void_p, c_uint32, c_int),
+    "owner": (c_uint32, c_void_p),
+    "forget": (None, c_void_p, c_size_t),
+    "declare_weights": (c_size_t, c_void_p, c_size_t),
+    "declare_state": (None, c_void_p, c_size_t),
+}
+if torch.distributed.is_available():
+    SIGNATURES["declare_buckets"] = (c_bool, c_void_p, c_int)
+
+
+@functools.cache
+def functions() -> _api.Functions:
+    path = build.library()
+    _api.core()
+    try:
+        library = ctypes.PyDLL(str(path))
+    except OSError:  # damaged, or built on a machine with a newer C++ library
+        try:
+            library = ctypes.PyDLL(str(build.library(rebuild=True)))
+        except OSError as error:
+            raise Error(f"{error}; name a compiler in CXX that matches the C++ library that Python loads") from error
+    return _api.Functions(library, "layermem_torch_", SIGNATURES)
+
+
+def call_with_all(function: Callable[[int, int], Any], pointers: list[int]) -> Any:
+    packed = array.array("Q", pointers)
+    return function(*packed.buffer_info())

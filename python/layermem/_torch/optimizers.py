@@ -1,0 +1,84 @@
+"""Optimizers' calls, and the owners of their state. It keeps no optimizer alive."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.optim import Optimizer
+
+from layermem import _api
+from layermem._api import Phase, Role
+from layermem._torch import native, tensors
+from layermem._torch.models import Models
+
+
+def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
+    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
+
+
+class OptimizerCall:
+    """The call of `(optimizer)`. A closure runs forward and backward, so it is left out."""
+
+    def __init__(self) -> None:
+        self._native, self._call = native.functions(), 0
+
+    def enter(self) -> None:
+        self._call = self._native.enter(_api.layer("(optimizer)"), Phase.OPTIMIZER)
+
+    def exit(self) -> None:
+        self._native.exit(self._call)
+
+    def around(self, closure: Callable[..., Any]) -> Callable[..., Any]:
+        def outside_the_call(*args: Any, **kwargs: Any) -> Any:
+            self.exit()
+            try:
+                return closure(*args, **kwargs)
+            finally:
+                self.enter()
+
+        return outside_the_call
+
+
+class Optimizers:
+    def __init__(self, models: Models) -> None:
+        self.alive: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
+        self._searched: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
+        self._models, self._native = models, native.functions()
+
+    def declare_parameters(self, optimizer: Optimizer) -> None:
+        """With their gradients. Those that are in no module get the row `(weights)`."""
+        parameters = parameters_of(optimizer)
+        pointers = [parameter._cdata for parameter in parameters]
+        if native.call_with_all(self._native.declare_weights, pointers) != 0:
+            if id(optimizer) not in self._searched:
+                self._searched[id(optimizer)] = optimizer
+                self._models.add_others(holding=set(pointers))
+            pointers += [part._cdata for parameter in parameters for part in tensors.parts(parameter)]
+            for pointer in pointers:
+                if not self._native.owner(pointer):
+                    self._native.set_owner(pointer, self._models.loose_layer, Role.WEIGHT)
+            native.call_with_all(self._native.declare_weights, pointers)
+        for parameter in parameters:
+            if type(parameter) not in tensors.PLAIN and parameter.grad is not None:
+                for part in tensors.parts(parameter.grad):
+                    self._native.declare(part._cdata, self._native.owner(parameter._cdata), Role.GRADIENT)
+
+    def declare_state(self, optimizer: Optimizer) -> None:
+        # L-BFGS keeps the history of all parameters under the first.
+        if isinstance(optimizer, torch.optim.LBFGS):
+            return
+        pairs: list[int] = []
+        for parameter, state in optimizer.state.items():
+            if isinstance(parameter, torch.Tensor):
+                pointer = parameter._cdata
+                for value in state.values() if isinstance(state, dict) else (state,):
+                    if type(value) is torch.Tensor:
+                        pairs += pointer, value._cdata
+                        continue
+                    for _, tensor in tensors.named_in(value, ""):
+                        pairs += (each for part in tensors.parts(tensor) for each in (pointer, part._cdata))
+        native.call_with_all(self._native.declare_state, pairs)
+
+    def any_trains(self, weights: set[int]) -> bool:
+        return any(p._cdata in weights for optimizer in self.alive.values() for p in parameters_of(optimizer))

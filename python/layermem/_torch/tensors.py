@@ -1,0 +1,87 @@
+"""Looks inside tensors, and describes them. Call these with `__torch_function__` disabled."""
+
+import ctypes
+import dataclasses
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from layermem import _api
+from layermem._api import Role
+from layermem._torch import native
+
+PLAIN = (torch.Tensor, torch.nn.Parameter)
+MOST_DIMENSIONS, MOST_ITEMS = 16, 8
+
+
+def parts(tensor: torch.Tensor) -> list[torch.Tensor]:
+    """The tensors that hold a subclass's bytes, such as a DTensor's local shard."""
+    if type(tensor) in PLAIN:
+        return [tensor]
+    subclass: Any = tensor
+    if is_distconv(tensor):
+        return parts(subclass._tensor)
+    if not hasattr(type(tensor), "__tensor_flatten__"):
+        return [tensor]
+    inner = [getattr(tensor, name) for name in subclass.__tensor_flatten__()[0]]
+    return [part for value in inner if isinstance(value, torch.Tensor) for part in parts(value)]
+
+
+def is_distconv(tensor: object) -> bool:
+    return type(tensor) not in PLAIN and hasattr(tensor, "_parallel_strategy") and hasattr(tensor, "_tensor")
+
+
+def named_in(value: object, name: str, depth: int = 3) -> Iterator[tuple[str, torch.Tensor]]:
+    """The first tensors in nested tuples, lists, dictionaries and dataclasses."""
+    items: Any = ()
+    if isinstance(value, torch.Tensor):
+        yield name, value
+    elif isinstance(value, dict):
+        items = ((f"{name}.{key}", item) for key, item in dict.items(value))
+    elif isinstance(value, tuple | list):
+        items = ((f"{name}[{index}]", item) for index, item in enumerate(value))
+    elif dataclasses.is_dataclass(value):
+        items = ((f"{name}.{key}", item) for key, item in getattr(value, "__dict__", {}).items())
+    for _, (item_name, item) in zip(range(MOST_ITEMS if depth else 0), items, strict=False):
+        yield from named_in(item, item_name, depth - 1)
+
+
+def _extents(values: Sequence[int]) -> Any:
+    return (ctypes.c_int64 * len(values))(*values)
+
+
+def description(name: str, tensor: torch.Tensor, role: Role, stored: torch.Tensor | None = None) -> _api.Tensor | None:
+    """None unless its bytes are one range of host memory. `stored` is its copy with a halo."""
+    local, *others = parts(tensor) or [tensor]
+    stored = local if stored is None else stored
+    address = native.functions().address(stored._cdata)
+    if others or not address or not tensor.dim() == local.dim() <= MOST_DIMENSIONS:
+        return None
+    result = _api.Tensor(
+        size=ctypes.sizeof(_api.Tensor),
+        name=_api.encode(name),
+        role=role,
+        address=address,
+        dtype=str(local.dtype).removeprefix("torch.").encode(),
+        element_bytes=local.element_size(),
+        dimensions=local.dim(),
+        global_shape=_extents(tensor.shape if local.numel() <= tensor.numel() else local.shape),
+        local_shape=_extents(local.shape),
+        stored_shape=_extents(stored.shape),
+    )
+    if is_distconv(tensor):
+        strategy = vars(tensor)["_parallel_strategy"]
+        counts, index = [1] * local.dim(), [0] * local.dim()
+        splits = [strategy.shard_dim, strategy.num_shards, strategy.shard_ind]
+        for dimension, count, place in zip(*([s] if isinstance(s, int) else s for s in splits), strict=True):
+            if dimension < local.dim():
+                counts[dimension], index[dimension] = count, place
+        result.global_shape = _extents([extent * count for extent, count in zip(local.shape, counts, strict=True)])
+        result.shard_counts, result.shard_index = _extents(counts), _extents(index)
+    return result
+
+
+def describe(layer: int, name: str, tensor: torch.Tensor, role: Role) -> None:
+    if (described := description(name, tensor, role)) is not None:
+        _api.core().describe(layer, described)

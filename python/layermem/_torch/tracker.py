@@ -1,0 +1,289 @@
+"""Follows the calls of modules and optimizers, and finds the ends of steps."""
+
+import atexit
+import ctypes
+import os
+import threading
+import weakref
+from types import FunctionType, ModuleType
+from typing import Any
+
+import torch
+from torch._C._dynamo.eval_frame import set_eval_frame
+from torch._guards import CompileContext
+from torch.nn import Module
+from torch.optim import Optimizer
+
+from layermem import _api, _core
+from layermem._api import Phase, Role
+from layermem._error import Error
+from layermem._torch import native, objects, sharding, tensors
+from layermem._torch.distconv import DistConv
+from layermem._torch.models import Known, Models, class_name, has_weights, unwrapped
+from layermem._torch.optimizers import OptimizerCall, Optimizers
+from layermem._torch.patches import Patches
+
+Args, Kwargs = tuple[Any, ...], dict[str, Any]
+
+current: "Tracker | None" = None
+
+
+def attach(models: list[Module], optimizers: list[Optimizer]) -> "Tracker":
+    """To the recording that is on. If a tracker is there already, it is told of the models and optimizers."""
+    global current
+    if current is None:
+        tracker = Tracker()
+        tracker.start()
+        current = tracker
+    current.guarded(current.add, models, optimizers)
+    return current
+
+
+class Tracker:
+    def __init__(self) -> None:
+        self.native, self.attached = native.functions(), False
+        self._patches, self._models = Patches(), Models()
+        self._optimizers = Optimizers(self._models)
+        self.guarded = self._patches.guarded
+        self._seen_in_forward: dict[int, Known] = {}
+        self._stepping: set[int] = set()  # the threads that are inside an optimizer
+        self._leader: weakref.ref[Optimizer] | None = None
+        self._step, self._by_hand, self._knows_rank = 1, False, False
+        self._given_models = self._given_optimizers = False
+
+    def start(self) -> None:
+        if error := self.native.attach():
+            raise Error(error.decode())
+        self.attached = True
+        self._distconv = DistConv(self._patches)
+        sharding.Fsdp(self._models, self._patches)
+        self.guarded(self._adopt)
+        self._patches.after(Optimizer, "_patch_step_function", self._add_optimizer)
+        # This constructor, which deepcopy uses, goes round PyTorch's allocator.
+        self._patches.after(torch.UntypedStorage, "__init__", lambda storage: self.native.adopt_storage(storage._cdata))
+        self._patches.after_import("torch._inductor.output_code", self._intercept_inductor)
+        calls = (ctypes.cast(call, ctypes.c_void_p).value or 0 for call in (self.native.enter, self.native.exit))
+        _core.intercept(_function(Module._call_impl), self._on_module, set_eval_frame, self._models.described, *calls)
+
+    def add(self, models: list[Module], optimizers: list[Optimizer]) -> None:
+        self._given_models |= bool(models)
+        self._given_optimizers |= bool(optimizers)
+        self._find_rank()
+        for model in models:
+            self._models.add(model, given=True)
+        for ddp in self._models.data_parallel.values():
+            sharding.declare_buckets(ddp)
+        for optimizer in optimizers:
+            self._optimizers.declare_parameters(optimizer)
+            self._optimizers.declare_state(optimizer)
+
+    def detach(self) -> None:
+        global current
+        current, self.attached = None, False
+        _core.release()
+        self._patches.undo()
+        self.native.detach()
+
+    def finish(self) -> None:
+        self.declare_all()
+        self.detach()
+        _api.core().stop()
+
+    def declare_all(self) -> None:
+        self.guarded(self._declare_all)
+
+    def end_step_by_hand(self) -> None:
+        self._by_hand = True
+        self.guarded(self._end_step)
+
+    def _adopt(self) -> None:
+        found = objects.find(torch.Tensor, torch.UntypedStorage, Optimizer)
+        native.call_with_all(self.native.adopt, [each._cdata for each in found if isinstance(each, torch.Tensor)])
+        for each in found:
+            if isinstance(each, torch.UntypedStorage):
+                self.native.adopt_storage(each._cdata)
+            elif isinstance(each, Optimizer) and "param_groups" in vars(each):
+                self._add_optimizer(each)
+
+    def _find_rank(self) -> None:
+        if not self._knows_rank and (found := sharding.rank_and_world_size()) is not None:
+            self._knows_rank = True
+            _api.core().set_rank(*found)
+
+    def _declare_all(self) -> None:
+        if self._given_models or not self._models.roots:
+            self._models.declare_all()
+        else:
+            self._models.add_others()
+        for optimizer in self._optimizers.alive.values():
+            self._optimizers.declare_state(optimizer)
+        self._declare_briefly()
+
+    def _declare_briefly(self) -> None:
+        for ddp in self._models.data_parallel.values():
+            sharding.declare_buckets(ddp)
+        self.native.look_for_frees()
+        self._find_rank()
+
+    def _end_step(self) -> None:
+        # A declaration reaches back to the start of its step, and no further.
+        self._declare_all() if self._step == 1 else self._declare_briefly()
+        self._step += 1
+        _api.core().end_step()
+
+    # Modules
+
+    def _on_module(self, function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, outermost: bool) -> Any:
+        outermost = outermost and torch._C._current_graph_task_id() == -1
+        known = self.guarded(self._before_module, args, kwargs, outermost, dynamo is not None)
+        if known is None:
+            is_graph = isinstance(args[0], torch.fx.GraphModule)
+            return (self._on_compiled if is_graph else _proceed)(function, dynamo, args, kwargs, outermost)
+        describing = id(args[0]) not in self._models.described
+        inputs = self.guarded(self._distconv.before_call, args[1:]) if describing else None
+        call = self.native.enter(known.layer, Phase.FORWARD)
+        try:
+            output = _core.proceed(function, dynamo, args, kwargs)
+        finally:
+            self.native.exit(call)
+        if describing:
+            self.guarded(self._describe, known, args, output, inputs or {})
+        if outermost:
+            self.guarded(self._after_forward, known)
+        return output
+
+    def _before_module(self, args: Args, kwargs: Kwargs, outermost: bool, compiling: bool) -> Known | None:
+        module = args[0]
+        if CompileContext.try_get() is not None:
+            return None
+        if (known := self._models.known(module)) is None:
+            if torch.utils.data.get_worker_info() is not None:
+                self.detach()  # a data loader's worker is no rank, whatever modules it runs
+                return None
+            is_graph = isinstance(module, torch.fx.GraphModule)
+            if (is_graph and not outermost) or ((is_graph or not outermost) and not has_weights(module)):
+                return None  # such as nn.ReLU()(x): it is part of the layer around it
+            self._find_rank()
+            known = self._models.add(module)
+        if outermost:
+            self._before_forward(known, [t for _, t in tensors.named_in((args[1:], kwargs), "", depth=4)])
+        if not known.compiled and (compiling or _is_compiled(module)):
+            self._mark_compiled(known, module)
+        return known
+
+    def _before_forward(self, known: Known, inputs: list[torch.Tensor]) -> None:
+        root = known.root
+        if root.declared_in_step != self._step or known.name == root.name:
+            root.declared_in_step = self._step
+            self._models.declare(root)
+            self._declare_briefly()
+        size = sum(tensor.numel() for tensor in inputs)
+        if isinstance(size, int) and size > known.largest_input:  # a layer keeps its largest description
+            known.largest_input = size
+            self._models.described.clear()
+
+    def _describe(self, known: Known, args: Args, output: object, inputs: Any) -> None:
+        self._distconv.after_call(known.layer, args[1:], inputs)
+        for name, tensor in tensors.named_in(output, "out"):
+            tensors.describe(known.layer, name, tensor, Role.ACTIVATION)
+        self._seen_in_forward[id(args[0])] = known
+
+    def _after_forward(self, known: Known) -> None:
+        if self._seen_in_forward:
+            self._distconv.after_forward()
+            seen, self._seen_in_forward = self._seen_in_forward, {}
+            self._models.described.update({key: each.layer for key, each in seen.items() if each.module() is not None})
+        if self._is_inference(known):
+            self._end_step()
+
+    def _is_inference(self, known: Known) -> bool:
+        """Whether an outermost forward ends the step. That of a loss or a transform, which has no weights, does not."""
+        if self._by_hand or self._given_optimizers or self._stepping or not (known.root.weights or known.root.given):
+            return False
+        if self._leader is not None and self._leader() is not None:
+            return False
+        if not self._given_models:
+            return not self._optimizers.alive
+        given = {weight for root in self._models.roots if root.given for weight in root.weights}
+        return known.root.given and not (torch.is_grad_enabled() and self._optimizers.any_trains(given))
+
+    # Compiled code
+
+    def _mark_compiled(self, known: Known, module: Module) -> None:
+        known.compiled = True
+        _api.layer(known.name, f"{class_name(unwrapped(module))} (compiled)")
+        _api.notice("the layers inside compiled code cannot be told apart, so their activations are in one row")
+
+    def _intercept_inductor(self, module: ModuleType) -> None:
+        _core.intercept(_function(module.CompiledFxGraph.__call__), self._on_compiled, set_eval_frame)
+
+    def _on_compiled(self, function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
+        """A compiled function, unlike a compiled module, has no layer around it."""
+        call = 0
+        if self.attached and self.native.current_layer() == _api.OUTSIDE and CompileContext.try_get() is None:
+            phase = Phase.FORWARD if torch._C._current_graph_task_id() == -1 else Phase.BACKWARD
+            call = self.native.enter(_api.layer("(compiled)"), phase)
+        try:
+            return _core.proceed(function, dynamo, args, kwargs)
+        finally:
+            self.native.exit(call)
+
+    # Optimizers
+
+    def _add_optimizer(self, optimizer: Optimizer) -> None:
+        self._optimizers.alive[id(optimizer)] = optimizer
+        # Every optimizer's step is PyTorch's wrapper around the class's own.
+        step = getattr(type(optimizer).step, "__wrapped__", None)
+        if isinstance(step, FunctionType):
+            _core.intercept(step, self._on_step, set_eval_frame)
+
+    def _on_step(self, function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
+        optimizer, thread, call = args[0], threading.get_ident(), OptimizerCall()
+        outermost = thread not in self._stepping
+        if outermost and dynamo is None and callable(kwargs.get("closure")):
+            kwargs["closure"] = call.around(kwargs["closure"])
+        elif outermost and dynamo is None and len(args) > 1 and callable(args[1]):
+            args = (optimizer, call.around(args[1]), *args[2:])
+        self._stepping.add(thread)
+        call.enter()
+        try:
+            result = _core.proceed(function, dynamo, args, kwargs)
+        finally:
+            call.exit()
+            if outermost:
+                self._stepping.discard(thread)
+        self.guarded(self._after_step, optimizer, outermost)
+        return result
+
+    def _after_step(self, optimizer: Optimizer, outermost: bool) -> None:
+        self._optimizers.declare_parameters(optimizer)
+        self._optimizers.declare_state(optimizer)
+        if outermost and (self._leader is None or self._leader() is None):
+            self._leader = weakref.ref(optimizer)
+        if outermost and not self._by_hand and self._leader is not None and self._leader() is optimizer:
+            self._end_step()
+
+
+def _proceed(function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
+    return _core.proceed(function, dynamo, args, kwargs)
+
+
+def _function(function: object) -> FunctionType:
+    if not isinstance(function, FunctionType):
+        raise Error(f"another library has replaced a function of PyTorch by {function!r}, which layermem cannot follow")
+    return function
+
+
+def _is_compiled(module: Module) -> bool:
+    context = vars(module).get("dynamo_ctx")
+    return module._compiled_call_impl is not None or type(context).__name__ in ("OptimizeContext", "RunOnlyContext")
+
+
+@atexit.register
+def _finish() -> None:
+    """Before Python frees everything, so that the profile says what was live at the end."""
+    if current is not None:
+        current.finish()
+
+
+os.register_at_fork(after_in_child=lambda: current and current.detach())

@@ -1,0 +1,31 @@
+"""These tests use the installed Python package. scripts/test installs it, beside PyTorch."""
+
+import gc
+import os
+import sysconfig
+
+import pytest
+import torch
+from profiles import PROGRAMS, run
+
+torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("LAYERMEM_") and name != "LAYERMEM_CACHE_DIR"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    torch.manual_seed(0)
+    gc.collect()  # a profile counts the tensors that earlier tests left behind
+
+
+@pytest.fixture(scope="session")
+def counter(tmp_path_factory):
+    """The variables that preload the independent counter."""
+    library = tmp_path_factory.mktemp("counter") / "counter.so"
+    run("cc", "-O2", "-shared", "-fPIC", PROGRAMS / "counter.c", "-o", library, "-ldl", "-pthread")
+    return {"LD_PRELOAD": str(library)}
