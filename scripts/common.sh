@@ -54,3 +54,31 @@ use_local_mpi() {
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
 }
+
+# python_environment PIP_ARGUMENT...: sets `environment` to a cached virtual environment with those packages.
+python_environment() {
+  install_packages python3-venv python3-dev
+  environment=${XDG_CACHE_HOME:-$HOME/.cache}/layermem/venv-$(sha256sum <<<"$*" | cut -c1-12)
+  [[ -e $environment/complete ]] && return
+  say "installing $* in $environment"
+  /usr/bin/python3 -m venv "$environment"
+  "$environment/bin/pip" install --quiet "$@" >&2
+  touch "$environment/complete"
+}
+
+pytorch_environment() {
+  local requirements
+  mapfile -t requirements <"$root/tests/torch/requirements.txt"
+  python_environment "${requirements[@]}"
+}
+
+# Builds layermem's wheel, and installs it beside PyTorch.
+install_wheel() {
+  install_packages "${build_packages[@]}"
+  pytorch_environment
+  say "building the wheel in build/wheel"
+  rm -f "$root"/build/wheel/*.whl
+  "$environment/bin/pip" wheel --quiet --no-build-isolation --config-settings build-dir=build/wheel \
+    --wheel-dir "$root/build/wheel" "$root" >&2
+  "$environment/bin/pip" install --quiet --force-reinstall "$root"/build/wheel/*.whl >&2
+}

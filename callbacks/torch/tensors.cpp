@@ -32,13 +32,8 @@ std::size_t span_of(const c10::TensorImpl& tensor, const c10::StorageImpl& stora
   return std::min(elements * tensor.itemsize(), storage.nbytes() - offset);
 }
 
-/// Calls `visit` with the tensor, or with the two that a sparse one is made of.
-template <class Visit>
-void for_each_part(const c10::TensorImpl& tensor, Visit&& visit) {
-  const auto* sparse = tensor.is_sparse() ? dynamic_cast<const at::SparseTensorImpl*>(&tensor) : nullptr;
-  if (sparse == nullptr) return visit(tensor);
-  visit(*sparse->indices().unsafeGetTensorImpl());
-  visit(*sparse->values().unsafeGetTensorImpl());
+const at::SparseTensorImpl* as_sparse(const c10::TensorImpl& tensor) {
+  return tensor.is_sparse() ? dynamic_cast<const at::SparseTensorImpl*>(&tensor) : nullptr;
 }
 
 }  // namespace
@@ -56,21 +51,22 @@ const void* address_of(const c10::TensorImpl& tensor) {
 }
 
 void relabel(const c10::TensorImpl& tensor, LayerId layer, Role role) {
-  for_each_part(tensor, [&](const c10::TensorImpl& part) {
-    if (const void* address = address_of(part)) {
-      layermem_declare(LAYERMEM_HOST, address, span_of(part, *storage_of(part)), layer,
-                       static_cast<layermem_role>(role));
-    }
-  });
+  if (const at::SparseTensorImpl* sparse = as_sparse(tensor)) {
+    relabel(*sparse->values().unsafeGetTensorImpl(), layer, role);  // its indices may be the input batch
+  } else if (const void* address = address_of(tensor)) {
+    layermem_declare(LAYERMEM_HOST, address, span_of(tensor, *storage_of(tensor)), layer,
+                     static_cast<layermem_role>(role));
+  }
 }
 
 void declare(const c10::TensorImpl& tensor, LayerId layer, Role role) {
-  for_each_part(tensor, [](const c10::TensorImpl& part) {
-    if (c10::StorageImpl* storage = storage_of(part); storage != nullptr && !is_followed(*storage)) {
-      adopt(*storage, true);
-    }
-  });
-  relabel(tensor, layer, role);
+  if (const at::SparseTensorImpl* sparse = as_sparse(tensor)) {
+    declare(*sparse->indices().unsafeGetTensorImpl(), layer, role);
+    declare(*sparse->values().unsafeGetTensorImpl(), layer, role);
+  } else if (c10::StorageImpl* storage = storage_of(tensor)) {
+    if (!is_followed(*storage)) adopt(*storage, true);
+    relabel(tensor, layer, role);
+  }
 }
 
 void declare_gradient(const c10::TensorImpl& parameter, LayerId layer) {

@@ -213,7 +213,7 @@ TEST_F(Api, RecordingSurvivesAProgramThatReusesItsDescriptorAndNeverWritesToIt) 
 TEST_F(Api, ATensorFromTheFirstReleasesHeaderIsReadOnlyAsFarAsItGoes) {
   start();
   const std::array<std::int64_t, 1> shape{10};
-  const layermem_tensor tensor{.size = 96,
+  const layermem_tensor tensor{.size = 88,
                                .name = "in",
                                .dtype = "float32",
                                .dimensions = 1,
@@ -221,7 +221,7 @@ TEST_F(Api, ATensorFromTheFirstReleasesHeaderIsReadOnlyAsFarAsItGoes) {
                                .duplicate_bytes = 7,
                                .shard_counts = static_cast<const std::int64_t*>(at(8)),
                                .shard_index = static_cast<const std::int64_t*>(at(8))};
-  static_assert(offsetof(layermem_tensor, duplicate_bytes) == 96);
+  static_assert(offsetof(layermem_tensor, duplicate_bytes) == 88);
   layermem_describe(Layer("old").id(), &tensor);
   const TensorFigures seen = layer_of(finish(), "old").tensors.at(0);
   EXPECT_EQ(std::tuple(seen.bytes, seen.duplicate_bytes, seen.shard_counts.size()), std::tuple(40, 0, 0));

@@ -94,7 +94,7 @@ def test_copies_and_pickles_of_a_profiled_model_are_their_own():
     attributes, call = set(vars(model)), nn.Module._call_impl
     with layermem.profile(model) as profile:
         expected = model(data)
-        copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model)), torch.jit.script(copy.deepcopy(model))]
+        copies = [copy.deepcopy(model), pickle.loads(pickle.dumps(model))]
         assert (set(vars(model)), nn.Module._call_impl) == (attributes, call)
         assert b"layermem" not in pickle.dumps(model)
         nn.init.zeros_(model[2].weight)

@@ -145,7 +145,8 @@ def test_recomputation_is_a_phase(reentrant):
     profile = profiled(Net(forward, a=linear(), b=linear()), batch(requires_grad=True))
     assert profile.calls("Net.a") == {"forward": 2, "recompute": 2, "backward": 2}
     assert profile["Net.a"]["phases"]["recompute"]["retained_bytes"] == OUTPUT
-    assert profile["Net.a"]["live"] == profile["Net.b"]["live"] == {"weight": WEIGHT, "gradient": WEIGHT}
+    assert profile["Net.b"]["live"] == {"weight": WEIGHT, "gradient": WEIGHT}
+    assert profile["Net.a"]["live"] == {**profile["Net.b"]["live"], "activation_gradient": OUTPUT}  # the input's
     tanh = profile["Net" if reentrant else "Net.b"]["phases"]["recompute"]
     assert tanh["retained_bytes"] >= OUTPUT
 

@@ -7,6 +7,7 @@ import sys
 
 
 def _attach(_torch: object) -> None:
+    from layermem import _api
     from layermem._error import warn
 
     try:
@@ -15,6 +16,7 @@ def _attach(_torch: object) -> None:
         tracker.attach([], [])
     except Exception as error:
         warn(f"{error}\nlayermem: the job goes on, and PyTorch is not recorded")
+        _api.notice(f"PyTorch is not recorded: {error}")
 
 
 def _execute(name: str, paths: "list[str]") -> None:

@@ -38,9 +38,9 @@ def unwrapped(module: Module) -> Module:
 
 
 def class_name(module: Module) -> str:
-    if isinstance(module, torch.jit.ScriptModule):
-        return str(module.original_name)
     kind = type(module)
+    if kind.__module__.startswith("torch.jit"):
+        return str(getattr(module, "original_name", kind.__name__))
     # fully_shard makes a class from FSDPModule and the module's own.
     return kind.__bases__[-1].__name__ if kind.__bases__[0].__name__ == "FSDPModule" else kind.__name__
 

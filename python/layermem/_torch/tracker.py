@@ -92,8 +92,11 @@ class Tracker:
     def declare_all(self) -> None:
         self.guarded(self._declare_all)
 
-    def end_step_by_hand(self) -> None:
+    def stop_detecting_steps(self) -> None:
         self._by_hand = True
+
+    def end_step_by_hand(self) -> None:
+        self.stop_detecting_steps()
         self.guarded(self._end_step)
 
     def _adopt(self) -> None:

@@ -1,0 +1,29 @@
+import pytest
+from profiles import PROGRAMS, Rank, run, torchrun
+
+ROW = 4 * 64 * 4
+
+
+def shapes(tensor):
+    return tensor["global_shape"], tensor["local_shape"], tensor["stored_shape"]
+
+
+@pytest.mark.parametrize("heights", [(32, 32), (40, 24)], ids=["even", "uneven"])
+def test_distconv_and_dtensor(heights):
+    run("layermem", "run", "--", *torchrun(2), PROGRAMS / "sharded.py", *heights)
+    for rank, height in enumerate(heights):
+        profile = Rank(rank=rank)
+        first, second = profile.tensors("Net.a")["in"], profile.tensors("Net.b")["in"]
+        for padded in (first, second):
+            assert shapes(padded) == ([1, 4, 64, 64], [1, 4, height, 64], [1, 4, height + 2, 64])
+            assert (padded["bytes"], padded["halo_bytes"], padded["measured"]) == ((height + 2) * ROW, 2048, True)
+        assert (first["duplicate_bytes"], second["duplicate_bytes"]) == (0, height * ROW)  # ReLU keeps its output
+        assert profile["Net.b"]["max"]["communication"] == 2 * ROW
+        copy = profile.tensors("Net")["to_replicate"]
+        assert (copy["border_copy"], copy["bytes"]) == (True, 2 * height * ROW)
+
+        columns = profile.tensors("Net.columns")
+        assert shapes(columns["weight"]) == ([10, 64], [5, 64], [5, 64])
+        assert shapes(columns["out"]) == ([4, 10], [4, 5], [4, 5])
+        held = profile["Net.columns"]["live"]
+        assert held == {"weight": 5 * 65 * 4, "gradient": 5 * 65 * 4, "optimizer_state": 5 * 65 * 4}
