@@ -7,7 +7,9 @@ from typing import Any
 from layermem._callback import Callback
 
 # A Trainer takes only callbacks of its own package, and the two may be installed together.
-_PACKAGES = [name for name in ("lightning.pytorch", "pytorch_lightning") if importlib.util.find_spec(name.split(".")[0])]
+_PACKAGES = [
+    name for name in ("lightning.pytorch", "pytorch_lightning") if importlib.util.find_spec(name.split(".")[0])
+]
 if not _PACKAGES:
     raise ModuleNotFoundError("layermem.lightning needs Lightning: pip install lightning", name="lightning")
 _BASES: Any = [importlib.import_module(name).Callback for name in _PACKAGES]

@@ -59,7 +59,7 @@ void Recorder::start(const std::string& directory, bool inherited) {
   if (rank_) std::tie(identity.rank, identity.world_size) = *rank_;
 
   RankFigures about;
-  about.program = program_invocation_short_name;
+  about.program = program_name();
   about.host = profile::host_name();
   about.target = environment("LAYERMEM_TARGET");
   about.tags = tags_variable();

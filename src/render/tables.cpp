@@ -128,7 +128,10 @@ Table shard_table(const analysis::SpaceAcross& space, const ReportOptions& optio
                {"rank"}},
               {}};
   const bool duplicates = std::ranges::any_of(shards, [](const Shard& s) { return s.tensor->duplicate_bytes != 0; });
-  if (duplicates) table.columns.insert(table.columns.end() - 2, {"duplicate"});
+  if (duplicates) {
+    table.columns.end()[-2] = {"buffers"};  // to leave room for the names
+    table.columns.insert(table.columns.end() - 2, {"duplicate"});
+  }
   const auto shape = [](const std::vector<std::int64_t>& extents) { return absl::StrJoin(extents, "x"); };
   const LayerAcross* previous = nullptr;
   for (const auto& [layer, tensor, place] : shards) {

@@ -11,6 +11,7 @@
 #include <cstdlib>
 #include <ctime>
 #include <filesystem>
+#include <fstream>
 
 namespace layermem {
 namespace {
@@ -85,6 +86,16 @@ std::string run_id(const std::optional<Launcher>& launcher) {
   gmtime_r(&now, &utc);
   return absl::StrFormat("%04d%02d%02d-%02d%02d%02d-%d", utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday, utc.tm_hour,
                          utc.tm_min, utc.tm_sec, getpid());
+}
+
+std::string program_name() {
+  if (std::string_view(program_invocation_short_name).starts_with("python")) {
+    std::ifstream words("/proc/self/cmdline");
+    for (std::string word; std::getline(words, word, '\0') && word != "-c" && word != "-m";) {
+      if (word.ends_with(".py")) return std::filesystem::path(word).filename();
+    }
+  }
+  return program_invocation_short_name;
 }
 
 std::string output_directory(const std::string& directory) {

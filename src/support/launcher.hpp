@@ -23,6 +23,9 @@ struct Launcher {
 /// The innermost launcher that gave this process a rank.
 std::optional<Launcher> find_launcher();
 
+/// The executable's name; for Python, the script's.
+std::string program_name();
+
 /// The name of a run's subdirectory: LAYERMEM_RUN_ID, else the launcher's job, else the time and the process id.
 /// Throws Error if LAYERMEM_RUN_ID is no plain file name.
 std::string run_id(const std::optional<Launcher>& launcher);

@@ -16,6 +16,7 @@ def test_data_loaders_are_no_ranks_and_count_nothing_again(how):
     run(*RUN, *JOB, how)
     profile = Rank()
     assert (len(profile.run["ranks"]), profile.run["run"]["notices"], profile.steps) == (1, [], 3)
+    assert profile.run["run"]["program"] == "processes.py"
     assert 100 * MIB < profile.peak < 101 * MIB
 
 

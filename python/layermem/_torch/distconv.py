@@ -53,7 +53,7 @@ class DistConv:
 
     def before_call(self, args: tuple[Any, ...]) -> dict[int, Input]:
         return {
-            index: Input(f"in[{index}]" if index else "in", StorageWeakRef(t._tensor.untyped_storage()), id(_padded(t)))
+            index: Input(f"in[{index}]" if index else "in", _weak(vars(t)["_tensor"]), id(_padded(t)))
             for index, t in enumerate(args)
             if isinstance(t, torch.Tensor) and tensors.is_distconv(t) and type(vars(t)["_tensor"]) in tensors.PLAIN
         }
@@ -64,7 +64,7 @@ class DistConv:
             tensor, padded = args[index], _padded(args[index])
             if padded is None or id(padded) == given.padded_before or padded.shape == tensor.shape:
                 continue
-            storage = StorageWeakRef(padded.untyped_storage())
+            storage = _weak(padded)
             description = tensors.description(given.name, tensor, Role.ACTIVATION, stored=padded)
             if description is not None and all(storage != entry[-1] for entry in self._padded):
                 _api.core().describe(layer, description)
@@ -77,6 +77,10 @@ class DistConv:
             if not original.expired() and not padded.expired():
                 description.duplicate_bytes = local_bytes
                 _api.core().describe(layer, description)
+
+
+def _weak(tensor: torch.Tensor) -> StorageWeakRef:
+    return StorageWeakRef(tensor.untyped_storage())
 
 
 def _padded(tensor: torch.Tensor) -> torch.Tensor | None:

@@ -34,7 +34,7 @@ def exchange(layer: int, largest: int = 2**63) -> Iterator[None]:
 
 def declare_buckets(ddp: Any) -> None:
     reducer = vars(ddp).get("reducer")
-    if type(reducer) is not torch.distributed.Reducer:
+    if type(reducer) is not torch._C._distributed_c10d.Reducer:
         return
     # A pybind11 object holds the address of its C++ object directly after Python's header.
     address = ctypes.c_void_p.from_address(id(reducer) + object.__basicsize__)

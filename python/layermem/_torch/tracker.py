@@ -23,7 +23,8 @@ from layermem._torch.models import Known, Models, class_name, has_weights, unwra
 from layermem._torch.optimizers import OptimizerCall, Optimizers
 from layermem._torch.patches import Patches
 
-Args, Kwargs = tuple[Any, ...], dict[str, Any]
+Args = tuple[Any, ...]
+Kwargs = dict[str, Any]
 
 current: "Tracker | None" = None
 
@@ -289,4 +290,4 @@ def _finish() -> None:
         current.finish()
 
 
-os.register_at_fork(after_in_child=lambda: current and current.detach())
+os.register_at_fork(after_in_child=lambda: None if current is None else current.detach())

@@ -1,4 +1,4 @@
-"""A stand-in with the names that layermem looks for in LBANN's DistConv. It splits by height, and its halos are zeros."""
+"""A stand-in with the names that layermem looks for in LBANN's DistConv. It splits by height; halos are zeros."""
 
 import types
 
