@@ -3,10 +3,10 @@
 import argparse
 import contextlib
 import multiprocessing
+import os
 import statistics
 import tempfile
 import time
-import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -20,6 +20,7 @@ from layermem._torch import build
 from torch import nn
 from torch.distributed._tools.mem_tracker import MemTracker
 
+TOOLS = ["layermem", "MemTracker", "torch.profiler", "memray"]
 WARM_UP_STEPS, SECONDS = 3, 1.0
 Load = tuple[nn.Module, Callable[[], Any]]  # a model, and its loss
 
@@ -65,6 +66,7 @@ def running(tool: str, model: nn.Module, optimizer: torch.optim.Optimizer) -> It
 
 
 def seconds_a_step(load: Callable[[], Load], tool: str) -> float:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), 2)  # the peers log there; an exception still reaches the parent
     torch.manual_seed(0)
     model, loss = load()
     optimizer = torch.optim.Adam(model.parameters())
@@ -86,13 +88,13 @@ def in_a_new_process(load: Callable[[], Load], tool: str) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=15)
-    rounds = parser.parse_args().rounds
-    warnings.simplefilter("ignore")
+    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
+    arguments = parser.parse_args()
+    rounds, tools = arguments.rounds, arguments.tools
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # the deep model's gradients vanish, and would make every step slow
     build.library()
-    tools = ["layermem", "MemTracker", "torch.profiler", "memray"]
     print(f"{processor()}; PyTorch {torch.__version__}; one thread; medians of {rounds} rounds\n")
     print(f"| Model | Bare step, ms | {' | '.join(tools)} |\n|---|{'--:|' * (1 + len(tools))}")
     for title, load in [("ResNet-18", resnet), ("GPT-2", gpt2), ("400 tiny layers", tiny_layers)]:
