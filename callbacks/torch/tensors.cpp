@@ -1,6 +1,7 @@
 // Where a tensor's bytes are, and which layer each weight belongs to.
 #include "parts.hpp"
 
+#include <ATen/SparseCsrTensorImpl.h>
 #include <ATen/SparseTensorImpl.h>
 
 #include <unordered_map>
@@ -63,6 +64,10 @@ void declare(const c10::TensorImpl& tensor, LayerId layer, Role role) {
   if (const at::SparseTensorImpl* sparse = as_sparse(tensor)) {
     declare(*sparse->indices().unsafeGetTensorImpl(), layer, role);
     declare(*sparse->values().unsafeGetTensorImpl(), layer, role);
+  } else if (const auto* rows = tensor.is_sparse_compressed() ? dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor) : nullptr) {
+    for (const at::Tensor& part : {rows->compressed_indices(), rows->plain_indices(), rows->values()}) {
+      declare(*part.unsafeGetTensorImpl(), layer, role);
+    }
   } else if (c10::StorageImpl* storage = storage_of(tensor)) {
     if (!is_followed(*storage)) adopt(*storage, true);
     relabel(tensor, layer, role);

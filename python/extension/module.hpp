@@ -13,6 +13,8 @@ using Owned = std::unique_ptr<PyObject, decltype([](PyObject* object) { Py_DecRe
 PyObject* load(PyObject* module, PyObject* arguments);
 PyObject* render(PyObject* module, PyObject* arguments);
 
+PyObject* find(PyObject* module, PyObject* kinds);
+
 PyObject* intercept(PyObject* module, PyObject* arguments);
 PyObject* release(PyObject* module, PyObject* unused);
 PyObject* proceed(PyObject* module, PyObject* arguments);

@@ -1,11 +1,10 @@
 """The C API of <layermem/layermem.h>, as far as the package uses it."""
 
-import contextlib
 import ctypes
 import enum
 import functools
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -71,8 +70,6 @@ def core() -> Functions:
         "describe": (None, c_uint32, POINTER(Tensor)),
         "notice": (None, c_char_p),
         "set_rank": (None, c_int, c_int),
-        "pause": (None,),
-        "resume": (None,),
     }
     return Functions(ctypes.PyDLL(str(LIBRARY)), "layermem_", signatures)
 
@@ -96,12 +93,3 @@ def profile_path() -> str:
     buffer = ctypes.create_string_buffer(8192)
     core().profile_path(buffer, len(buffer))
     return os.fsdecode(buffer.value)
-
-
-@contextlib.contextmanager
-def paused() -> Iterator[None]:
-    core().pause()
-    try:
-        yield
-    finally:
-        core().resume()

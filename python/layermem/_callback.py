@@ -26,7 +26,7 @@ class Callback:
         self._stop(first_rank=False)  # the last one is still on if it ended in an exception
         self._profile = Profile(model, optimizers, output=self._output).start()
         if not optimizers and self._profile._tracker is not None:
-            self._profile._tracker.stop_detecting_steps()
+            self._profile._tracker.steps.by_hand = True
 
     def _step(self) -> None:
         if self._profile is not None:

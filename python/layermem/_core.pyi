@@ -6,6 +6,9 @@ def load(path: bytes, rank: int, space: str, depth: int, top: int, sort: str, /)
     """A serialized report. An empty path is this process, and a negative rank is all."""
 
 def render(report: bytes, format: str, /) -> bytes: ...
+def find(*kinds: type) -> list[Any]:
+    """The instances of these classes, among everything that the collector knows."""
+
 def intercept(
     function: FunctionType,
     handler: Callable[[FunctionType, object, tuple[Any, ...], dict[str, Any], bool], Any],

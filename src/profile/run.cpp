@@ -55,6 +55,18 @@ Directory scan(const std::vector<fs::path>& entries) {
   return directory;
 }
 
+/// A script that spawns its own ranks may run the model too, and then takes itself for the only rank.
+void drop_spawners(std::vector<Candidate>& profiles) {
+  std::set<std::uint32_t> above_ranks;
+  for (const auto& [path, identity] : profiles) {
+    if (identity.job == 0 && identity.world_size > 1) above_ranks.insert(identity.ancestors.begin(), identity.ancestors.end());
+  }
+  std::erase_if(profiles, [&](const Candidate& candidate) {
+    const Identity& identity = candidate.identity;
+    return identity.job == 0 && identity.world_size == 1 && above_ranks.contains(identity.pid);
+  });
+}
+
 /// Leaves the files that may be ranks, oldest first: not a shell or launcher around a participant, nor a subprocess
 /// that inherited a participant's rank.
 void keep_ranks(std::vector<Candidate>& profiles) {
@@ -88,6 +100,7 @@ void keep_ranks(std::vector<Candidate>& profiles) {
 /// was used again; where a rank comes twice, another job has begun.
 RunFiles newest_job(const std::vector<Candidate>& all) {
   std::vector<Candidate> profiles = all;
+  drop_spawners(profiles);
   keep_ranks(profiles);
   if (profiles.empty()) profiles = all;  // process ids have been reused
   const Identity newest = profiles.back().identity;

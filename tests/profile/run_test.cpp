@@ -69,6 +69,12 @@ TEST_F(Runs, NeitherARanksShellNorItsSubprocessIsARankButOneThatEndedEarlyIs) {
   EXPECT_THAT(found(), ElementsAre(3, 2));
 }
 
+TEST_F(Runs, AScriptThatSpawnsRanksIsNoneOfThem) {
+  write("run", 0, 1);
+  for (const int rank : {0, 1}) write("run", rank, 2, 0, Origin::participant, 1);
+  EXPECT_THAT(found(), ElementsAre(2, 3));
+}
+
 TEST_F(Runs, AnOlderRunNeverHidesANewerOne) {
   write("run", 0, 1, 7);
   write("run", 0, 1, 7, Origin::program);

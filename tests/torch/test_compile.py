@@ -72,6 +72,15 @@ def test_a_function_that_inductor_compiled_is_one_row():
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     with layermem.profile() as profile:
         train(torch.compile(lambda x: model(x).tanh()), optimizer, torch.ones(100, 8))
-    profile = Rank(profile)
+    profile = Rank(profile, notices=1)
     assert profile["(compiled)"]["max"]["activation"] == 100 * 32 * 4
     assert profile["Linear"]["live"] == {"weight": 1024, "gradient": 1024}
+
+
+def test_a_model_that_only_a_compiled_function_calls_has_its_weights():
+    torch._dynamo.reset()
+    model = nn.Linear(8, 32, bias=False)
+    with layermem.profile() as profile, torch.no_grad():
+        torch.compile(lambda x: model(x).tanh(), backend="eager")(torch.ones(100, 8))
+    notices = len(profile.report().to_dict()["ranks"][0]["notices"])
+    assert Rank(profile, notices=notices)["Linear"]["at_peak"]["weight"] == 1024

@@ -3,6 +3,7 @@
 import copy
 
 import layermem
+import pytest
 import torch
 from profiles import Rank, train
 from torch import nn
@@ -91,3 +92,43 @@ def test_a_second_profile_has_its_own_models_and_the_first_keeps_its_report():
     seen = [(Rank(p)["Sequential.0"]["type"], Rank(p)["Sequential.0"]["live"]["weight"]) for p in profiles]
     assert seen == [("Linear", 80), ("LayerNorm", 32)]
     assert layermem.load("prof") == profiles[1].report() != profiles[0].report()
+
+
+def test_calling_forward_itself_gives_a_step_for_each_batch():
+    model = nn.Sequential(nn.Linear(4, 4), nn.GELU(), nn.Linear(4, 4))
+    with layermem.profile() as profile, torch.no_grad():
+        for _ in range(3):
+            model.forward(torch.ones(4))
+    assert Rank(profile).steps == 3
+
+
+def test_another_optimizer_takes_over_from_one_that_rests():
+    model = nn.Linear(4, 4)
+    warm_up, main = (torch.optim.SGD(model.parameters(), lr=0.1) for _ in "ab")
+    with layermem.profile() as profile:
+        train(model, warm_up, torch.ones(4), steps=2)
+        train(model, main, torch.ones(4), steps=16 + 10)
+    assert Rank(profile).steps == 2 + 1 + 10
+
+
+def test_a_late_copy_is_named_at_the_peak():
+    model = nn.Linear(100, 100, bias=False)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with layermem.profile() as profile:
+        train(model, optimizer, torch.ones(100))
+        teacher = copy.deepcopy(model)
+        train(model, optimizer, torch.ones(100))
+    assert Rank(profile)["Linear#2"]["at_peak"]["weight"] == teacher.weight.nbytes
+
+
+@pytest.mark.parametrize("tracer", ["export", "jit"])
+def test_tracing_works_and_changes_no_name(tracer):
+    trace = torch.export.export if tracer == "export" else getattr(getattr(torch, "jit", None), "trace", None)
+    if trace is None:
+        pytest.skip("this PyTorch has no torch.jit.trace")
+    with layermem.profile() as profile:
+        model = nn.Sequential(nn.Linear(4, 4))
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        trace(model, (torch.ones(4),))
+        train(model, optimizer, torch.ones(4))
+    assert (Rank(profile).steps, Rank(profile)["Sequential.0"]["live"]) == (2, {"weight": 80, "gradient": 80})

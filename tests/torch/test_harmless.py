@@ -4,7 +4,9 @@ import copy
 import gc
 import pickle
 import threading
+import time
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import layermem
 import pytest
@@ -148,3 +150,20 @@ def test_function_transforms_and_second_derivatives():
     with layermem.profile(model) as profile:
         assert all(map(torch.equal, results(), expected))
     assert Rank(profile)["Sequential.0"]["live"]["weight"] == 72 * 4
+
+
+def test_a_search_for_models_leaves_other_threads_their_tuples_and_tensors():
+    def load():
+        while not done.is_set():
+            loaded.append(len(tuple(time.sleep(0.001) or torch.ones(MIB) for _ in "ab")))
+
+    done, loaded = threading.Event(), []
+    with ThreadPoolExecutor(1) as pool, layermem.profile() as profile:
+        before = Rank(profile).host["live_bytes"]
+        loader = pool.submit(load)
+        for _ in range(5):
+            profile.report()
+        done.set()
+        loader.result()
+    assert loaded
+    assert (Rank(profile).host["live_bytes"], Rank(profile).peak) == (before, before + 8 * MIB)

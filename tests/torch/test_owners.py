@@ -245,3 +245,32 @@ def test_a_region_owns_its_operations_in_both_passes():
     assert profile["data"]["live"] == {"other": OUTPUT}
     assert profile["loss.square"]["max"]["activation_gradient"] == OUTPUT
     assert profile["Linear"]["max"]["activation"] == OUTPUT
+
+
+def test_the_tensors_of_a_functional_call_are_no_weights():
+    model = nn.Sequential(linear())
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1, momentum=0.9)
+    with layermem.profile() as profile:
+        train(lambda x: torch.func.functional_call(model, {"0.weight": model[0].weight * 2}, x), optimizer, batch())
+    profile = Rank(profile)
+    assert profile.sums("max")["weight"] == profile["Sequential.0"]["max"]["optimizer_state"] == WEIGHT
+
+
+def test_a_wrapping_optimizer_has_state_too():
+    class Lookahead(torch.optim.Optimizer):
+        def __init__(self):
+            self.state = {model.weight: {"slow": model.weight.detach().clone()}}
+
+    model = linear()
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    with layermem.profile() as profile:
+        wrapper = Lookahead()
+        train(model, optimizer, batch())
+    assert Rank(profile)["Linear"]["at_peak"]["optimizer_state"] == wrapper.state[model.weight]["slow"].nbytes
+
+
+def test_a_compressed_sparse_buffer_has_its_three_parts():
+    model = linear()
+    rows, columns = torch.arange(11), torch.arange(10)
+    model.register_buffer("graph", torch.sparse_csr_tensor(rows, columns, torch.ones(10)))
+    assert profiled(model)["Linear"]["live"]["weight"] == WEIGHT + 11 * 8 + 10 * 8 + 10 * 4

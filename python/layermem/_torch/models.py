@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch.nn import Module
 
-from layermem import _api
+from layermem import _api, _core
 from layermem._api import Role
-from layermem._torch import native, objects, tensors
+from layermem._torch import native, tensors
 
 # Each wrapper's class, and the attribute that holds what it wraps.
 WRAPPERS = {
@@ -98,7 +98,7 @@ class Models:
             name = class_name(module)
             self._searches[name] += 1 if has_weights(module) else MOST_SEARCHES_OF_A_CLASS
             if self._searches[name] <= MOST_SEARCHES_OF_A_CLASS:
-                self._add_root(unwrapped(_top_of(module, _parents(objects.find(Module)))), given)
+                self._add_root(unwrapped(_top_of(module, _parents(_core.find(Module)))), given)
         if self.known(module) is None:
             self._add_root(module, given)
         known = self._known[id(module)]
@@ -108,7 +108,7 @@ class Models:
     def add_others(self, holding: set[int] | None = None) -> None:
         """Names the models that have not been called; or only those with one of the parameters in `holding`."""
         self.declare_all()
-        modules = [module for module in objects.find(Module) if "_modules" in vars(module)]
+        modules = [module for module in _core.find(Module) if "_modules" in vars(module)]
         parents = _parents(modules)
         for module in (unwrapped(module) for module in modules if id(module) not in parents):
             real = {p._cdata for p in module.parameters() if type(p).__name__ != "FakeTensor" and not p.is_meta}
@@ -120,6 +120,10 @@ class Models:
         children, weights = self._contents(root)
         pointers = [tensor._cdata for tensor in weights]
         changed = children != root.children or pointers != root.weights
+        if changed and any(
+            _is_stand_in(p) for member in root.members if (m := member()) is not None for p in m._parameters.values()
+        ):
+            return
         if changed or native.call_with_all(self._native.declare_weights, pointers) != 0:
             self._name(root)
 
@@ -186,7 +190,8 @@ class Models:
             if id(module) not in visited and (known is None or known.root is root):
                 visited.add(id(module))
                 root.members.append(self._register(module, name, root).module)
-            for key, tensor in (*module._parameters.items(), *module._buffers.items()):
+            parameters = [(key, tensor) for key, tensor in module._parameters.items() if not _is_stand_in(tensor)]
+            for key, tensor in (*parameters, *module._buffers.items()):
                 if tensor is not None:
                     self._own(root, tensor, key, _api.layer(name), owners)
             inner = wrapped(module)
@@ -213,6 +218,11 @@ class Models:
             tensors.describe(layer, name, tensor, Role.WEIGHT)
             if not tensor.is_cpu and not tensor.is_meta:
                 _api.notice(f"tensors on {tensor.device.type} are not recorded, only those in host memory")
+
+
+def _is_stand_in(parameter: object) -> bool:
+    """torch.func.functional_call puts other tensors in the place of parameters, for one call."""
+    return parameter is not None and not isinstance(parameter, torch.nn.Parameter)
 
 
 def _parents(modules: list[Module]) -> dict[int, Module]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.optim import Optimizer
 
-from layermem import _api
+from layermem import _api, _core
 from layermem._api import Phase, Role
 from layermem._torch import native, tensors
 from layermem._torch.models import Models
@@ -43,6 +43,7 @@ class OptimizerCall:
 class Optimizers:
     def __init__(self, models: Models) -> None:
         self.alive: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
+        self.wrappers: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
         self._searched: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
         self._models, self._native = models, native.functions()
 
@@ -63,6 +64,12 @@ class Optimizers:
             if type(parameter) not in tensors.PLAIN and parameter.grad is not None:
                 for part in tensors.parts(parameter.grad):
                     self._native.declare(part._cdata, self._native.owner(parameter._cdata), Role.GRADIENT)
+
+    def find_wrappers(self) -> None:
+        """Those that never call Optimizer's constructor, such as Lookahead, but have a state of their own."""
+        for optimizer in _core.find(Optimizer):
+            if id(optimizer) not in self.alive and isinstance(vars(optimizer).get("state"), dict):
+                self.wrappers[id(optimizer)] = optimizer
 
     def declare_state(self, optimizer: Optimizer) -> None:
         # L-BFGS keeps the history of all parameters under the first.

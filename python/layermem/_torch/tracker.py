@@ -4,7 +4,6 @@ import atexit
 import ctypes
 import os
 import threading
-import weakref
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -17,14 +16,21 @@ from torch.optim import Optimizer
 from layermem import _api, _core
 from layermem._api import Phase, Role
 from layermem._error import Error
-from layermem._torch import native, objects, sharding, tensors
+from layermem._torch import native, sharding, tensors
 from layermem._torch.distconv import DistConv
 from layermem._torch.models import Known, Models, class_name, has_weights, unwrapped
 from layermem._torch.optimizers import OptimizerCall, Optimizers
 from layermem._torch.patches import Patches
+from layermem._torch.steps import Steps
 
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
+
+_is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
+
+# A search for models goes through every object, so a program that copies one in each step gets only a few.
+MOST_SEARCHES = 16
+COMPILED = "the layers inside compiled code cannot be told apart, so their activations are in one row"
 
 current: "Tracker | None" = None
 
@@ -48,9 +54,9 @@ class Tracker:
         self.guarded = self._patches.guarded
         self._seen_in_forward: dict[int, Known] = {}
         self._stepping: set[int] = set()  # the threads that are inside an optimizer
-        self._leader: weakref.ref[Optimizer] | None = None
-        self._step, self._by_hand, self._knows_rank = 1, False, False
-        self._given_models = self._given_optimizers = False
+        self.steps = Steps(self._models, self._optimizers, self._before_end_of_step)
+        self._knows_rank, self._has_new_modules, self._searches = False, True, 0
+        self._has_compiled_function = False
 
     def start(self) -> None:
         if error := self.native.attach():
@@ -62,13 +68,15 @@ class Tracker:
         self._patches.after(Optimizer, "_patch_step_function", self._add_optimizer)
         # This constructor, which deepcopy uses, goes round PyTorch's allocator.
         self._patches.after(torch.UntypedStorage, "__init__", lambda storage: self.native.adopt_storage(storage._cdata))
+        for name in ("register_parameter", "__setstate__"):
+            self._patches.after(Module, name, self._note_new_module)
         self._patches.after_import("torch._inductor.output_code", self._intercept_inductor)
         calls = (ctypes.cast(call, ctypes.c_void_p).value or 0 for call in (self.native.enter, self.native.exit))
         _core.intercept(_function(Module._call_impl), self._on_module, set_eval_frame, self._models.described, *calls)
 
     def add(self, models: list[Module], optimizers: list[Optimizer]) -> None:
-        self._given_models |= bool(models)
-        self._given_optimizers |= bool(optimizers)
+        self.steps.given_models |= bool(models)
+        self.steps.given_optimizers |= bool(optimizers)
         self._find_rank()
         for model in models:
             self._models.add(model, given=True)
@@ -86,6 +94,7 @@ class Tracker:
         self.native.detach()
 
     def finish(self) -> None:
+        self.guarded(self.steps.finish)
         self.declare_all()
         self.detach()
         _api.core().stop()
@@ -93,15 +102,12 @@ class Tracker:
     def declare_all(self) -> None:
         self.guarded(self._declare_all)
 
-    def stop_detecting_steps(self) -> None:
-        self._by_hand = True
-
     def end_step_by_hand(self) -> None:
-        self.stop_detecting_steps()
-        self.guarded(self._end_step)
+        self.steps.by_hand = True
+        self.guarded(self.steps.end)
 
     def _adopt(self) -> None:
-        found = objects.find(torch.Tensor, torch.UntypedStorage, Optimizer)
+        found = _core.find(torch.Tensor, torch.UntypedStorage, Optimizer)
         native.call_with_all(self.native.adopt, [each._cdata for each in found if isinstance(each, torch.Tensor)])
         for each in found:
             if isinstance(each, torch.UntypedStorage):
@@ -115,10 +121,11 @@ class Tracker:
             _api.core().set_rank(*found)
 
     def _declare_all(self) -> None:
-        if self._given_models or not self._models.roots:
+        if self.steps.given_models:
             self._models.declare_all()
         else:
             self._models.add_others()
+        self._optimizers.find_wrappers()
         for optimizer in self._optimizers.alive.values():
             self._optimizers.declare_state(optimizer)
         self._declare_briefly()
@@ -126,14 +133,21 @@ class Tracker:
     def _declare_briefly(self) -> None:
         for ddp in self._models.data_parallel.values():
             sharding.declare_buckets(ddp)
+        for optimizer in self._optimizers.wrappers.values():
+            self._optimizers.declare_state(optimizer)
         self.native.look_for_frees()
         self._find_rank()
 
-    def _end_step(self) -> None:
-        # A declaration reaches back to the start of its step, and no further.
-        self._declare_all() if self._step == 1 else self._declare_briefly()
-        self._step += 1
-        _api.core().end_step()
+    def _before_end_of_step(self) -> None:
+        """A declaration reaches back to the start of its step, and no further."""
+        if self._has_new_modules and self._searches < MOST_SEARCHES:
+            self._has_new_modules, self._searches = False, self._searches + 1
+            self._declare_all()
+        else:
+            self._declare_briefly()
+
+    def _note_new_module(self, _: Module) -> None:
+        self._has_new_modules = True
 
     # Modules
 
@@ -158,7 +172,7 @@ class Tracker:
 
     def _before_module(self, args: Args, kwargs: Kwargs, outermost: bool, compiling: bool) -> Known | None:
         module = args[0]
-        if CompileContext.try_get() is not None:
+        if _is_tracing():
             return None
         if (known := self._models.known(module)) is None:
             if torch.utils.data.get_worker_info() is not None:
@@ -177,8 +191,10 @@ class Tracker:
 
     def _before_forward(self, known: Known, inputs: list[torch.Tensor]) -> None:
         root = known.root
-        if root.declared_in_step != self._step or known.name == root.name:
-            root.declared_in_step = self._step
+        if not self._stepping:
+            self.steps.before_forward(known)
+        if root.declared_in_step != self.steps.number or known.name == root.name:
+            root.declared_in_step = self.steps.number
             self._models.declare(root)
             self._declare_briefly()
         size = sum(tensor.numel() for tensor in inputs)
@@ -197,26 +213,15 @@ class Tracker:
             self._distconv.after_forward()
             seen, self._seen_in_forward = self._seen_in_forward, {}
             self._models.described.update({key: each.layer for key, each in seen.items() if each.module() is not None})
-        if self._is_inference(known):
-            self._end_step()
-
-    def _is_inference(self, known: Known) -> bool:
-        """Whether an outermost forward ends the step. That of a loss or a transform, which has no weights, does not."""
-        if self._by_hand or self._given_optimizers or self._stepping or not (known.root.weights or known.root.given):
-            return False
-        if self._leader is not None and self._leader() is not None:
-            return False
-        if not self._given_models:
-            return not self._optimizers.alive
-        given = {weight for root in self._models.roots if root.given for weight in root.weights}
-        return known.root.given and not (torch.is_grad_enabled() and self._optimizers.any_trains(given))
+        if not self._stepping:
+            self.steps.after_forward(known)
 
     # Compiled code
 
     def _mark_compiled(self, known: Known, module: Module) -> None:
         known.compiled = True
         _api.layer(known.name, f"{class_name(unwrapped(module))} (compiled)")
-        _api.notice("the layers inside compiled code cannot be told apart, so their activations are in one row")
+        _api.notice(COMPILED)
 
     def _intercept_inductor(self, module: ModuleType) -> None:
         _core.intercept(_function(module.CompiledFxGraph.__call__), self._on_compiled, set_eval_frame)
@@ -226,6 +231,10 @@ class Tracker:
         call = 0
         if self.attached and self.native.current_layer() == _api.OUTSIDE and CompileContext.try_get() is None:
             phase = Phase.FORWARD if torch._C._current_graph_task_id() == -1 else Phase.BACKWARD
+            if not self._has_compiled_function:
+                self._has_compiled_function = True
+                _api.notice(COMPILED)
+                self.declare_all()
             call = self.native.enter(_api.layer("(compiled)"), phase)
         try:
             return _core.proceed(function, dynamo, args, kwargs)
@@ -262,10 +271,8 @@ class Tracker:
     def _after_step(self, optimizer: Optimizer, outermost: bool) -> None:
         self._optimizers.declare_parameters(optimizer)
         self._optimizers.declare_state(optimizer)
-        if outermost and (self._leader is None or self._leader() is None):
-            self._leader = weakref.ref(optimizer)
-        if outermost and not self._by_hand and self._leader is not None and self._leader() is optimizer:
-            self._end_step()
+        if outermost:
+            self.steps.after_optimizer(optimizer)
 
 
 def _proceed(function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
@@ -276,6 +283,16 @@ def _function(function: object) -> FunctionType:
     if not isinstance(function, FunctionType):
         raise Error(f"another library has replaced a function of PyTorch by {function!r}, which layermem cannot follow")
     return function
+
+
+def _is_tracing() -> bool:
+    """For torch.compile, torch.export or torch.jit.trace, which must not see layermem's questions to a tensor."""
+    return (
+        CompileContext.try_get() is not None
+        or torch.compiler.is_compiling()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+        or _is_jit_tracing()
+    )
 
 
 def _is_compiled(module: Module) -> bool:
