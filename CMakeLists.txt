@@ -8,7 +8,8 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEV
 endif()
 
 set(LAYERMEM_MPI AUTO CACHE STRING "Build the MPI component: ON, OFF, or AUTO for whenever MPI is found")
-option(LAYERMEM_EXAMPLES "Build the examples, which need MPI and oneDNN" OFF)
+set(LAYERMEM_CUDA AUTO CACHE STRING "Build the CUDA source: ON, OFF, or AUTO for whenever its headers are found")
+option(LAYERMEM_EXAMPLES "Build the examples, which need MPI and oneDNN, and for one of them cuDNN" OFF)
 option(LAYERMEM_TESTS "Build the tests and benchmarks" OFF)
 set(LAYERMEM_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
@@ -36,9 +37,12 @@ elseif(LAYERMEM_MPI)
   find_package(MPI REQUIRED COMPONENTS CXX)
 endif()
 
+include(cmake/cuda.cmake)
+
 add_subdirectory(src)
 if(LAYERMEM_EXAMPLES)
   add_subdirectory(examples/distconv)
+  add_subdirectory(examples/cuda)
 endif()
 if(LAYERMEM_TESTS)
   enable_testing()

@@ -34,15 +34,15 @@ add_library(layermem_pipeline STATIC
   analysis/layers.cpp analysis/load.cpp analysis/merged.cpp analysis/shards.cpp
   analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
   analysis/findings/workspace.cpp
-  render/csv.cpp render/formats.cpp render/json.cpp render/lbann.cpp render/markdown.cpp render/notebook.cpp
-  render/notes.cpp render/page.cpp render/peak_table.cpp render/tables.cpp render/text.cpp)
+  render/csv.cpp render/formats.cpp render/json.cpp render/lbann.cpp render/levels.cpp render/markdown.cpp
+  render/notebook.cpp render/notes.cpp render/page.cpp render/peak_table.cpp render/tables.cpp render/text.cpp)
 target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_pipeline
   PUBLIC layermem_support absl::btree absl::flat_hash_map Threads::Threads
   PRIVATE absl::cleanup nlohmann_json::nlohmann_json)
 
 add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
-  api/control.cpp api/hooks.cpp api/notes.cpp api/report.cpp
+  api/control.cpp api/hooks.cpp api/notes.cpp api/observers.cpp api/report.cpp
   recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp recorder/registry.cpp recorder/session.cpp)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
@@ -58,6 +58,14 @@ target_link_libraries(layermem_malloc PUBLIC layermem PRIVATE ${CMAKE_DL_LIBS})
 # Keeps the library in a program that does not call malloc itself.
 target_link_options(layermem_malloc INTERFACE LINKER:--no-as-needed)
 
+if(TARGET cuda_headers)
+  # Nobody links it: the core or the driver loads it.
+  set(cuda allocations.cpp arrays.cpp calls.cpp cupti.cpp nvtx.cpp readings.cpp source.cpp)
+  list(TRANSFORM cuda PREPEND sources/cuda/)
+  add_public_library(layermem_cuda cuda ${CMAKE_CURRENT_SOURCE_DIR}/sources/cuda/exports.map ${cuda})
+  target_link_libraries(layermem_cuda PRIVATE layermem layermem_support cuda_headers ${CMAKE_DL_LIBS})
+endif()
+
 if(TARGET MPI::MPI_CXX)
   add_public_library(layermem_mpi mpi ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map mpi/report.cpp)
   target_include_directories(layermem_mpi PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/mpi>)
@@ -72,6 +80,13 @@ target_compile_definitions(layermem_cli PRIVATE
   LAYERMEM_VERSION="${PROJECT_VERSION}" LAYERMEM_MALLOC_LIBRARY="$<TARGET_SONAME_FILE_NAME:layermem_malloc>")
 target_link_libraries(layermem_cli PRIVATE layermem layermem_support CLI11::CLI11 ${CMAKE_DL_LIBS})
 add_dependencies(layermem_cli layermem_malloc)
+if(TARGET layermem_cuda)
+  target_sources(layermem_cli PRIVATE cli/doctor_cuda.cpp)
+  target_link_libraries(layermem_cli PRIVATE cuda_headers)
+  add_dependencies(layermem_cli layermem_cuda)
+else()
+  target_sources(layermem_cli PRIVATE cli/doctor_no_cuda.cpp)
+endif()
 
 # Sources, not a library: they must be compiled against the user's own LibTorch.
 add_library(layermem_torch INTERFACE)

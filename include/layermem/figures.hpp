@@ -128,6 +128,8 @@ struct Mark {
 struct Reading {
   std::uint64_t step = 0;
   Bytes used_bytes = 0, cached_bytes = 0, charged_bytes = 0;
+  std::optional<Bytes> driver_cached_bytes{};      ///< Part of `cached_bytes`: in the driver's own pools.
+  std::optional<Bytes> outside_framework_bytes{};  ///< Part of `used_bytes`. Only for a GPU that both levels watch.
 
   /// Nothing where less is charged than is known, as when requested pages are not resident.
   [[nodiscard]] std::optional<Bytes> untracked_bytes() const {
@@ -151,6 +153,10 @@ struct SpaceFigures {
   std::vector<LayerFigures> layers;
   std::vector<StepFigures> series;
   std::vector<Mark> marks;
+  std::map<std::string, Bytes> allocator;  ///< From layermem_on_allocator_figure.
+
+  /// Whether only the driver's own figure is known, so that the other figures are no measurements.
+  [[nodiscard]] bool is_unwatched_device() const { return name != "host" && reading && sources.empty() && !pools; }
 };
 
 struct Failure {

@@ -56,9 +56,13 @@ LAYERMEM_API size_t layermem_profile_path(char* buffer, size_t size);
 LAYERMEM_API uint32_t layermem_layer(const char* name, const char* type);
 /* layermem_layer keeps the first type that it is given; this replaces it. */
 LAYERMEM_API void layermem_set_type(uint32_t layer, const char* type);
+/* Copies a layer's name as snprintf would. Returns its length: 0 if there is no such layer. */
+LAYERMEM_API size_t layermem_layer_name(uint32_t layer, char* buffer, size_t size);
 LAYERMEM_API layermem_call layermem_enter(uint32_t layer, layermem_phase phase);
 /* Also closes any deeper call left open. */
 LAYERMEM_API void layermem_exit(layermem_call call);
+/* The same on behalf of the thread that entered the call, which is then not counted as unbalanced. */
+LAYERMEM_API void layermem_exit_for_thread(layermem_call call);
 LAYERMEM_API void layermem_end_step(void);
 
 /* For a framework's allocator: report a block after it is had, and its free before it is released. */

@@ -23,9 +23,32 @@ LAYERMEM_API void layermem_on_system_unmap(layermem_space space, const void* add
 /* Takes back the latest free or unmap of `address`, because the call that it announced failed. If that has been
  * settled already, the block is recorded anew with `bytes`. */
 LAYERMEM_API void layermem_undo_system_free(layermem_space space, const void* address, size_t bytes);
+/* The same bytes are now at another address, and keep their owner and role. */
+LAYERMEM_API void layermem_on_system_move(layermem_space space, const void* from, const void* to);
 
 /* What the operating system or driver charges the process at this moment. The host's is read by layermem. */
 LAYERMEM_API void layermem_on_charge(layermem_space space, size_t bytes);
+/* The same, where the driver has pools of its own that report no segments: `cached` of `bytes` lie unused in those. */
+LAYERMEM_API void layermem_on_pooled_charge(layermem_space space, size_t bytes, size_t cached);
+
+/* A figure of an allocator's own, such as "retries". A recording keeps the highest value of each name. */
+LAYERMEM_API void layermem_on_allocator_figure(layermem_space space, const char* name, size_t value);
+
+/* Functions that run on the job's threads while a recording is on. Any may be NULL. They may call every hook. */
+typedef struct layermem_observer {
+  size_t size; /* sizeof(layermem_observer) */
+  /* Once in each recording: as it starts, or as the observer is added. */
+  void (*on_start)(void);
+  /* Before a step ends, before stop, and before a call whose phase differs from the last one's; but only 16 times in a
+   * step, never for `recompute`, and not while the process exits. */
+  void (*on_boundary)(void);
+  void (*on_enter)(layermem_call call, uint32_t layer, layermem_phase phase);
+  /* Also after stop, for a call that was entered before it; and on whichever thread exits it. */
+  void (*on_exit)(layermem_call call);
+} layermem_observer;
+
+/* For the life of the process. Returns 0, or -1 if there are 16 already. */
+LAYERMEM_API int layermem_add_observer(const layermem_observer* observer);
 
 #ifdef __cplusplus
 }

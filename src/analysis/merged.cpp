@@ -95,6 +95,11 @@ Merged merged_from(RankFigures rank, const ReportOptions& options) {
 
   std::erase_if(rank.spaces, [&](const SpaceFigures& space) { return !is_picked(space.name, options.space); });
   for (SpaceFigures& space : rank.spaces) {
+    if (space.is_unwatched_device()) {
+      std::erase_if(space.layers, [](const LayerFigures& layer) { return layer.tensors.empty(); });
+      space.series.clear();
+      space.marks.clear();
+    }
     space.layers = listed_layers(std::move(space.layers), options.depth);
     SpaceAcross& across = merged.spaces[space.name] = {rank.rank, space, {space.peak_bytes}, {}};
     for (int place = 0; const LayerFigures& layer : space.layers) {
@@ -107,6 +112,26 @@ Merged merged_from(RankFigures rank, const ReportOptions& options) {
   if (options.brief) rank.spaces = std::vector<SpaceFigures>();
   merged.ranks.push_back(std::move(rank));
   return merged;
+}
+
+std::optional<Merged> with_devices_as_one(const Merged& merged) {
+  const auto is_device = [](const auto& entry) { return entry.first.starts_with("cuda:"); };
+  std::size_t devices = 0, uses = 0;
+  for (const auto& entry : merged.spaces) {
+    if (!is_device(entry)) continue;
+    ++devices;
+    uses += entry.second.peaks.size();
+  }
+  if (devices < 2 || uses != merged.ranks.size()) return std::nullopt;
+  Merged result = merged;
+  while (devices-- > 0) {
+    auto node = result.spaces.extract(std::ranges::find_if(result.spaces, is_device));
+    node.key() = node.mapped().worst.name = "cuda";
+    if (auto inserted = result.spaces.insert(std::move(node)); !inserted.inserted) {
+      merge(inserted.position->second, inserted.node.mapped());
+    }
+  }
+  return result;
 }
 
 void merge(Merged& into, Merged&& from) {

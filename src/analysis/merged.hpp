@@ -65,4 +65,7 @@ Merged merged_without(int rank, const ReportOptions& options);
 
 void merge(Merged& into, Merged&& from);
 
+/// Where each rank has one GPU, under different numbers, this makes them one space `cuda`, so that ranks are compared.
+std::optional<Merged> with_devices_as_one(const Merged& merged);
+
 }  // namespace layermem::analysis

@@ -3,6 +3,7 @@
 #include <layermem/source.h>
 
 #include "api/guarded.hpp"
+#include "api/observers.hpp"
 #include "support/text.hpp"
 #include "support/variables.hpp"
 
@@ -44,36 +45,40 @@ void check_malloc_variable() {
   });
 }
 
-[[gnu::destructor]] void stop_with_process() {
-  if (recorder::gate.ring.is_open()) layermem_stop();
-}
-
-}  // namespace
-
-int layermem_start(const char* directory) {
-  return reporting([&] {
-    check_malloc_variable();
-    Recorder::instance().start(directory == nullptr ? "" : directory, false);
-    return 0;
-  });
-}
-
-int layermem_stop(void) {
+int stop() {
   return reporting([] {
     Recorder::instance().stop();
     return Recorder::instance().gave_up() ? -1 : 0;
   });
 }
 
-size_t layermem_profile_path(char* buffer, size_t size) {
-  if (buffer == nullptr) size = 0;
-  if (size != 0) buffer[0] = '\0';
-  size_t length = 0;
-  api::guarded([&] {
-    const std::string path = Recorder::instance().path();
-    if (size != 0) buffer[path.copy(buffer, size - 1)] = '\0';
-    length = path.size();
+/// No observer is called, because the libraries that they use may be gone.
+[[gnu::destructor]] void stop_with_process() {
+  if (recorder::gate.ring.is_open()) stop();
+}
+
+}  // namespace
+
+int layermem_start(const char* directory) {
+  bool is_new = false;
+  const int status = reporting([&] {
+    check_malloc_variable();
+    is_new = Recorder::instance().start(directory == nullptr ? "" : directory, false);
+    return 0;
   });
+  if (is_new) api::observers.start();
+  if (status == 0) api::load_cuda_source();
+  return status;
+}
+
+int layermem_stop(void) {
+  if (recorder::gate.ring.is_open() && recorder::this_thread.inside == 0) api::observers.end_of_step();
+  return stop();
+}
+
+size_t layermem_profile_path(char* buffer, size_t size) {
+  size_t length = api::copy_out("", buffer, size);
+  api::guarded([&] { length = api::copy_out(Recorder::instance().path(), buffer, size); });
   return length;
 }
 

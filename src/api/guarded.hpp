@@ -18,4 +18,10 @@ void guarded(Work&& work) noexcept {
   }
 }
 
+/// As snprintf would.
+inline std::size_t copy_out(std::string_view text, char* buffer, std::size_t size) {
+  if (buffer != nullptr && size != 0) buffer[text.copy(buffer, size - 1)] = '\0';
+  return text.size();
+}
+
 }  // namespace layermem::api

@@ -3,17 +3,21 @@
 #include <layermem/source.h>
 
 #include "api/guarded.hpp"
+#include "api/observers.hpp"
 #include "recorder/openmp.hpp"
 #include "recorder/recorder.hpp"
 
 namespace {
 
-using layermem::api::guarded;
+using layermem::api::guarded, layermem::api::observers;
 using layermem::journal::Kind;
 using namespace layermem::recorder;
 
 /// What `enter` returns while nothing is recorded. It is not 0, so that the exit of a zeroed call is counted.
 constexpr layermem_call unrecorded_call = ~layermem_call{0};
+
+/// A call is named by its thread, and below that by the thread's count of calls.
+constexpr unsigned count_bits = 40;
 
 /// A thread's first calls each look for OpenMP runtimes, which frameworks load late; after that, only ends of steps do.
 constexpr std::uint64_t early_calls = 4096;
@@ -44,6 +48,7 @@ void end_thread(void* /*unused*/) {
     Recorder::instance().participate();
     find_openmp_runtimes();
   });
+  layermem::api::load_cuda_source();
   if (this_thread.id != 0) return;
   static constinit std::atomic<std::uint32_t> threads = 0;
   while (this_thread.id == 0) this_thread.id = ++threads;
@@ -64,17 +69,27 @@ layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
   if (this_thread.calls < early_calls || gate.awaits_participation.load(std::memory_order_relaxed)) [[unlikely]] {
     introduce_thread();
   }
-  const layermem_call call = (layermem_call{this_thread.id} << 40U) + ++this_thread.calls;
+  const layermem_call call = (layermem_call{this_thread.id} << count_bits) + ++this_thread.calls;
+  if (observers.any()) observers.enter(call, layer, phase);
   record({call, layer, {this_thread.id, Kind::enter, 0, narrow(phase)}});
   return call;
 }
 
 void layermem_exit(layermem_call call) {
-  if (is_recording() && call != unrecorded_call) record({call, 0, {this_thread.id, Kind::exit}});
+  if (call == unrecorded_call) return;
+  if (is_recording()) record({call, 0, {this_thread.id, Kind::exit}});
+  if (observers.any() && this_thread.inside == 0) observers.exit(call);
+}
+
+void layermem_exit_for_thread(layermem_call call) {
+  if (!is_recording() || call == unrecorded_call) return;
+  record({call, 0, {static_cast<std::uint32_t>(call >> count_bits), Kind::exit}});
+  observers.exit(call);
 }
 
 void layermem_end_step(void) {
   if (!is_recording()) return;
+  observers.end_of_step();
   guarded([] {
     Recorder::instance().end_step();
     find_openmp_runtimes();
@@ -125,6 +140,14 @@ void layermem_undo_system_free(layermem_space space, const void* address, size_t
         Recorder::instance().cancel_free(static_cast<std::uint8_t>(space), reinterpret_cast<std::uintptr_t>(address));
   });
   if (!cancelled) layermem_on_system_alloc(space, address, bytes);
+}
+
+void layermem_on_system_move(layermem_space space, const void* from, const void* to) {
+  if (follows_memory()) record_range(Kind::system_move, space, from, reinterpret_cast<std::uintptr_t>(to));
+}
+
+void layermem_on_pooled_charge(layermem_space space, size_t bytes, size_t cached) {
+  if (is_recording()) record_range(Kind::charge, space, reinterpret_cast<const void*>(cached), bytes, 0, 1);
 }
 
 void layermem_on_charge(layermem_space space, size_t bytes) {

@@ -88,6 +88,14 @@ void layermem_set_type(uint32_t layer, const char* type) {
       [&](Registry& registry, const Registry::Append& append) { registry.set_type(layer, bounded(type), append); });
 }
 
+size_t layermem_layer_name(uint32_t layer, char* buffer, size_t size) {
+  size_t length = api::copy_out("", buffer, size);
+  with_notes([&](Registry& registry, const Registry::Append& /*append*/) {
+    length = api::copy_out(registry.name_of(layer), buffer, size);
+  });
+  return length;
+}
+
 void layermem_tag(const char* key, const char* value) {
   with_notes(
       [&](Registry& registry, const Registry::Append& append) { registry.tag(bounded(key), bounded(value), append); });
@@ -111,6 +119,13 @@ void layermem_notice(const char* text) {
   if (!recorder::gate.ring.is_open()) return;
   with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
     write_note(journal::NoticeNote{bounded(text)}, append);
+  });
+}
+
+void layermem_on_allocator_figure(layermem_space space, const char* name, size_t value) {
+  if (!recorder::gate.ring.is_open() || space > UINT8_MAX) return;
+  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
+    write_note(journal::FigureNote{static_cast<std::uint8_t>(space), bounded(name), static_cast<Bytes>(value)}, append);
   });
 }
 

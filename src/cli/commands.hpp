@@ -12,6 +12,8 @@ namespace layermem::cli {
 struct RunArguments {
   std::string output, target;
   bool malloc = false;
+  bool nvtx = false;
+  std::optional<bool> cupti;
   std::optional<std::string> min_block;
   std::vector<std::string> tags, command;
 };
@@ -28,7 +30,10 @@ int report(ReportArguments arguments);
 
 int doctor();
 
-/// Where the malloc source should be: beside the core library, wherever that was installed or moved.
-std::filesystem::path malloc_source();
+/// Prints its lines. Returns false if something that should work here does not.
+bool doctor_cuda();
+
+/// Where a library of layermem's should be.
+std::filesystem::path library_path(const char* name);
 
 }  // namespace layermem::cli

@@ -1,11 +1,11 @@
 #include "cli/child.hpp"
 #include "cli/commands.hpp"
 #include "support/launcher.hpp"
+#include "support/libraries.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
 #include "support/variables.hpp"
 
-#include <dlfcn.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -23,13 +23,13 @@ void prepend(const char* name, const std::string& value) {
 }
 
 void preload_malloc_source() {
-  const std::string library = malloc_source();
+  const std::string library = library_path(LAYERMEM_MALLOC_LIBRARY);
   if (!fs::exists(library)) {
     throw Error(library + ": --malloc needs this library, and it is missing; reinstall layermem");
   }
   // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
   const bool has_space = library.find(' ') != std::string::npos;
-  if (has_space) prepend("LD_LIBRARY_PATH", malloc_source().parent_path());
+  if (has_space) prepend("LD_LIBRARY_PATH", fs::path(library).parent_path());
   prepend("LD_PRELOAD", has_space ? LAYERMEM_MALLOC_LIBRARY : library);
   set("LAYERMEM_MALLOC", "1");
 }
@@ -37,7 +37,9 @@ void preload_malloc_source() {
 void export_options(const RunArguments& arguments) {
   const Bytes min_block = arguments.min_block ? parse_size(*arguments.min_block, "--min-block") : min_block_variable();
   set("LAYERMEM_MIN_BLOCK", std::to_string(min_block));
-  journal_events_variable();  // so that a bad value is reported once, here
+  if (arguments.cupti) set("LAYERMEM_CUPTI", *arguments.cupti ? "1" : "0");
+  if (arguments.nvtx) set("LAYERMEM_NVTX", "1");
+  check_variables();
 
   std::map<std::string, std::string> tags = tags_variable();
   for (const std::string& text : arguments.tags) {
@@ -47,6 +49,10 @@ void export_options(const RunArguments& arguments) {
   if (!tags.empty()) set("LAYERMEM_TAG", format_tags(tags));
   if (!arguments.target.empty()) set("LAYERMEM_TARGET", arguments.target);
   if (arguments.malloc || environment_switch("LAYERMEM_MALLOC").value_or(false)) preload_malloc_source();
+
+  // The driver then loads the source before the program's first allocation. Nsight sets this too, and keeps it.
+  const fs::path cuda = library_path(cuda_source_name);
+  if (environment_switch("LAYERMEM_CUDA").value_or(true) && fs::exists(cuda)) setenv("CUDA_INJECTION64_PATH", cuda.c_str(), 0);
 }
 
 /// Relative, if that is shorter.
@@ -58,12 +64,7 @@ std::string shown(const fs::path& path) {
 
 }  // namespace
 
-fs::path malloc_source() {
-  Dl_info core{};
-  dladdr(dlsym(RTLD_NEXT, "layermem_start"), &core);
-  return fs::canonical(core.dli_fname == nullptr ? "/proc/self/exe" : core.dli_fname).parent_path() /
-         LAYERMEM_MALLOC_LIBRARY;
-}
+fs::path library_path(const char* name) { return beside(dlsym(RTLD_NEXT, "layermem_start"), name); }
 
 int run(const RunArguments& arguments) {
   if (arguments.command.empty()) throw Error("run: name a command, as in layermem run --malloc -- ./train");
@@ -83,7 +84,7 @@ int run(const RunArguments& arguments) {
     if (fs::is_empty(directory, error) || error) {
       warn(
           "nothing was recorded: the program must be linked to layermem, be dynamically linked and run with "
-          "--malloc, or import torch and be run by the command that pip installs");
+          "--malloc, use a GPU, or import torch and be run by the command that pip installs");
     } else {
       warn("to see the profile: layermem report " + shown(directory));
     }

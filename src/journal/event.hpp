@@ -29,6 +29,7 @@ enum class Kind : std::uint8_t {
   text,  // 16 bytes of a note
   note,  // ends a note
   stop,
+  system_move,
 };
 
 /// The last word of an event. It is written in one store, which commits the event.

@@ -11,7 +11,7 @@
 
 namespace layermem::journal {
 
-enum class NoteKind : std::uint8_t { layer, tag, source, tensor, mark, notice };
+enum class NoteKind : std::uint8_t { layer, tag, source, tensor, mark, notice, figure };
 
 struct LayerNote {
   static constexpr NoteKind kind = NoteKind::layer;
@@ -56,6 +56,14 @@ struct NoticeNote {
   std::string text;
 };
 inline auto fields(NoticeNote& v) { return std::tie(v.text); }
+
+struct FigureNote {
+  static constexpr NoteKind kind = NoteKind::figure;
+  std::uint8_t space = 0;
+  std::string name;
+  Bytes value = 0;
+};
+inline auto fields(FigureNote& v) { return std::tie(v.space, v.name, v.value); }
 
 inline constexpr std::size_t text_bytes = 16;
 

@@ -194,6 +194,13 @@ std::optional<LayerId> Books::owner_of(SpaceId space, Range range) {
   return std::nullopt;
 }
 
+Bytes Books::outside_framework(SpaceId space) {
+  Bytes bytes = 0;
+  space_at(space).pieces[Level::system].for_each(
+      [&](Address /*address*/, const Piece& piece) { bytes += piece.is(Piece::hidden) ? 0 : piece.bytes; });
+  return bytes;
+}
+
 std::size_t Books::piece_count() const {
   std::size_t count = 0;
   for (const Space& space : spaces_) {

@@ -67,6 +67,8 @@ class Books {
   void allocate(Table table, Range range, CallSlot call);
   void free(Table table, Address address);
   void unmap(SpaceId space, Range range);
+  /// Returns false unless `from` starts a system block, and there is room for it at `to`.
+  bool move(SpaceId space, Address from, Address to);
   void add_segment(SpaceId space, Range range);
   void remove_segment(SpaceId space, Range range);
   void declare(SpaceId space, Range range, LayerId layer, Role role);
@@ -78,6 +80,8 @@ class Books {
 
   /// The owner of the first byte of `range`, if every byte of it is counted.
   std::optional<LayerId> owner_of(SpaceId space, Range range);
+  /// The sum of the system blocks that are counted as themselves.
+  Bytes outside_framework(SpaceId space);
   [[nodiscard]] std::size_t piece_count() const;
   /// A change for each piece that is counted.
   std::vector<Change> holdings();

@@ -104,6 +104,25 @@ void Books::remove_segment(SpaceId space, Range range) {
   release(space, range, space_at(space).inner_segments.covers(range));
 }
 
+/// What was reserved stays so, at its new address.
+bool Books::move(SpaceId space, Address from, Address to) {
+  Pieces& system = space_at(space).pieces[Level::system];
+  if (system.find(from) == nullptr || system.continues_at(from)) return false;
+  const Range block = system.block_around(from), target = Range::of(to, block.size());
+  if (to == 0 || target.end < to || !system.overlapping(target).empty()) return false;
+  for (const Address address : system.overlapping(block)) {
+    const Piece piece = system.at(address);
+    const Range moved = Range::of(to + (address - from), piece.bytes);
+    system.erase(system.find(address));
+    system.insert(moved.begin).first->value = piece;
+    if (!piece.is(Piece::backs_segment)) continue;
+    release(space, Range::of(address, piece.bytes), false);
+    changes_.add(of_segments(space, Change::reserve, spaces_[space].segments.add(moved)));
+  }
+  hide_within_segments(space, target);
+  return true;
+}
+
 /// Ends the blocks in `range`. Unless it stays reserved, by an outer pool or as a live system block, it is gone.
 void Books::release(SpaceId space, Range range, bool stays_reserved) {
   Space& books = spaces_[space];

@@ -26,7 +26,7 @@ struct Change {
     enter,    // `call` opens, of `layer`; `bytes` is its phase and `block` its parent's slot
     exit,     // `call` closes
     failure,  // `call` could not get `bytes`
-    charge,   // the system charges `bytes`
+    charge,   // the system charges `bytes`; `block` indexes what else was read then
     mark,     // `block` indexes the names of marks
   };
 

@@ -184,8 +184,10 @@ bool Ledger::take(const Event& event) {
       books_.changes().add({.bytes = amount, .space = space, .call = owner_of(event), .kind = Change::failure});
       return true;
     case Kind::charge:
-      books_.changes().add({.bytes = amount, .space = space, .kind = Change::charge});
+      take_charge(event, amount);
       return true;
+    case Kind::system_move:
+      return books_.move(space, event.address, event.bytes);
     case Kind::text:
       if (note_.size() >= most_note_bytes) return false;
       note_.append(reinterpret_cast<const char*>(&event), journal::text_bytes);
@@ -206,6 +208,17 @@ bool Ledger::take(const Event& event) {
       break;
   }
   return false;
+}
+
+void Ledger::take_charge(const Event& event, Bytes bytes) {
+  const SpaceId space = event.stamp.space;
+  books_.changes().add({.bytes = bytes, .block = asides_.readings.size(), .space = space, .kind = Change::charge});
+  Reading& reading = asides_.readings.emplace_back();
+  if (event.stamp.detail != 0) reading.driver_cached_bytes = std::min<std::uint64_t>({event.address, event.bytes, largest_block});
+  // The host has too many system blocks to sum in each step.
+  if (space != LAYERMEM_HOST && std::ranges::count(spaces_with_framework_, space) != 0 && tally_.source_count(space) > 1) {
+    reading.outside_framework_bytes = books_.outside_framework(space);
+  }
 }
 
 bool Ledger::take_note(const Event& event) try {
@@ -235,9 +248,11 @@ bool Ledger::take_note(const Event& event) try {
              tally_.describe(space, layer, tensor, books_.owner_of(space, Range::of(address, tensor.bytes)));
     }
     case journal::NoteKind::mark:
-      marks_.push_back(wire::decode<journal::MarkNote>(bytes).name);
-      books_.changes().add({.block = marks_.size() - 1, .kind = Change::mark});
+      asides_.marks.push_back(wire::decode<journal::MarkNote>(bytes).name);
+      books_.changes().add({.block = asides_.marks.size() - 1, .kind = Change::mark});
       return true;
+    case journal::NoteKind::figure:
+      return tally_.raise(wire::decode<journal::FigureNote>(bytes));
     case journal::NoteKind::notice: {
       std::string text = wire::decode<journal::NoticeNote>(bytes).text;
       std::vector<std::string>& notices = tally_.rank().adapter_notices;
@@ -254,7 +269,8 @@ bool Ledger::take_note(const Event& event) try {
 
 void Ledger::begin_part() {
   books_.changes().restart();
-  marks_.clear();
+  asides_.marks.clear();
+  asides_.readings.clear();
   closed_ = latest_is_unpacked_ = false;
 }
 
@@ -262,7 +278,7 @@ void Ledger::close_part() {
   start_of_part_ = tally_.calls_and_segments();
   books_.changes().seal();
   books_.changes().for_each_span(
-      [&](std::span<const Change> changes) { books_.quality().dropped_events += tally_.apply(changes, marks_); });
+      [&](std::span<const Change> changes) { books_.quality().dropped_events += tally_.apply(changes, asides_); });
   closed_ = true;
 }
 

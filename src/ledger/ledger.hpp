@@ -55,6 +55,7 @@ class Ledger {
   [[nodiscard]] CallSlot owner_of(const journal::Event& event) const;
   bool take(const journal::Event& event);
   bool take_note(const journal::Event& event);
+  void take_charge(const journal::Event& event, Bytes bytes);
   bool first_framework_in(SpaceId space);
   void begin_part();
   void close_part();
@@ -67,7 +68,7 @@ class Ledger {
   Books books_;
   std::vector<KeptStep> kept_;
   std::string note_;
-  std::vector<std::string> marks_;
+  Asides asides_;
   bool split_ = false;  // whether a part of this step has been settled
   std::vector<SpaceId> spaces_with_framework_;
   // The changes of the last part stay until the next begins, so the latest step is packed only if somebody asks.

@@ -93,9 +93,17 @@ void SpaceTally::pool(Bytes bytes) {
   if (figures_.pools) figures_.pools->cached_bytes -= bytes;
 }
 
-void SpaceTally::charge(Bytes bytes, std::uint64_t step) {
-  if (figures_.reading && figures_.reading->charged_bytes >= bytes) return;
-  figures_.reading = {step, figures_.live_bytes, figures_.pools ? figures_.pools->cached_bytes : 0, bytes};
+void SpaceTally::charge(Bytes bytes, std::uint64_t step, Reading reading) {
+  // Under a caching allocator the charge levels off, and the fullest of those moments says the most.
+  const std::optional<Reading>& best = figures_.reading;
+  if (best && std::pair(best->charged_bytes, best->used_bytes) >= std::pair(bytes, figures_.live_bytes)) return;
+  reading.step = step;
+  reading.charged_bytes = bytes;
+  reading.used_bytes = figures_.live_bytes;
+  reading.cached_bytes = (figures_.pools ? figures_.pools->cached_bytes : 0) + reading.driver_cached_bytes.value_or(0);
+  // Hindsight may since have found some of those blocks to be segments.
+  if (auto& outside = reading.outside_framework_bytes) outside = std::min(*outside, reading.used_bytes);
+  figures_.reading = reading;
 }
 
 bool SpaceTally::mark(const std::string& name, std::uint64_t step) {

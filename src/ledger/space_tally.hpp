@@ -72,7 +72,7 @@ class SpaceTally {
 
   void reserve(Bytes bytes);
   void pool(Bytes bytes);
-  void charge(Bytes bytes, std::uint64_t step);
+  void charge(Bytes bytes, std::uint64_t step, Reading reading);
   /// False if there are too many marks.
   bool mark(const std::string& name, std::uint64_t step);
   void end_step(std::uint64_t step);

@@ -7,7 +7,7 @@
 namespace layermem::ledger {
 namespace {
 
-constexpr std::size_t most_failures = 16, most_tensors_of_a_layer = 1024;
+constexpr std::size_t most_failures = 16, most_tensors_of_a_layer = 1024, most_allocator_figures = 64;
 
 bool fit_together(const RankFigures& figures, const StoredTally& stored) {
   const std::size_t layers = stored.parents.size(), slots = stored.calls.size();
@@ -88,13 +88,20 @@ bool Tally::describe(SpaceId space, LayerId layer, TensorFigures tensor, std::op
   return true;
 }
 
+bool Tally::raise(const journal::FigureNote& figure) {
+  std::map<std::string, Bytes>& figures = space_at(figure.space).figures().allocator;
+  if (figures.size() == most_allocator_figures && !figures.contains(figure.name)) return false;
+  figures[figure.name] = std::max(figures[figure.name], figure.value);
+  return true;
+}
+
 void Tally::add_source(SpaceId space, const std::string& name, Bytes min_block) {
   SpaceFigures& figures = space_at(space).figures();
   if (std::ranges::count(figures.sources, name) == 0) figures.sources.push_back(name);
   figures.min_block_bytes = std::max(figures.min_block_bytes, min_block);
 }
 
-std::uint64_t Tally::apply(std::span<const Change> changes, std::span<const std::string> marks) {
+std::uint64_t Tally::apply(std::span<const Change> changes, const Asides& asides) {
   std::uint64_t dropped = 0;
   while (!changes.empty()) {
     const Change& change = changes.front();
@@ -107,7 +114,7 @@ std::uint64_t Tally::apply(std::span<const Change> changes, std::span<const std:
         space_at(change.space).pool(change.bytes);
         break;
       case Change::charge:
-        space_at(change.space).charge(change.bytes, step());
+        space_at(change.space).charge(change.bytes, step(), asides.readings[change.block]);
         break;
       case Change::enter:
         enter(change);
@@ -119,7 +126,7 @@ std::uint64_t Tally::apply(std::span<const Change> changes, std::span<const std:
         fail(change);
         break;
       case Change::mark:
-        for (SpaceTally& space : spaces_) dropped += space.mark(marks[change.block], step()) ? 0 : 1;
+        for (SpaceTally& space : spaces_) dropped += space.mark(asides.marks[change.block], step()) ? 0 : 1;
         break;
       case Change::use:
         break;

@@ -25,6 +25,12 @@ struct StoredTally {
 };
 inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces); }
 
+/// What does not fit into the changes that index it. Kept steps have no such changes.
+struct Asides {
+  std::vector<std::string> marks;
+  std::vector<Reading> readings;  // their optional figures
+};
+
 class Tally {
  public:
   /// Starts with the host and the layer `(outside)`.
@@ -45,10 +51,12 @@ class Tally {
   /// These return false for what makes no sense or is over a limit.
   bool define(const journal::LayerNote& layer);
   bool describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner);
+  bool raise(const journal::FigureNote& figure);
   void add_source(SpaceId space, const std::string& name, Bytes min_block);
+  std::size_t source_count(SpaceId space) { return space_at(space).figures().sources.size(); }
 
   /// Returns how many marks were over the limit.
-  std::uint64_t apply(std::span<const Change> changes, std::span<const std::string> marks);
+  std::uint64_t apply(std::span<const Change> changes, const Asides& asides);
   void end_step();
 
   /// Changes that open the calls that are open now, and make the segments that there are now.

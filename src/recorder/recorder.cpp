@@ -46,12 +46,12 @@ void Recorder::with_session(Work&& work) {
   }
 }
 
-void Recorder::start(const std::string& directory, bool inherited) {
+bool Recorder::start(const std::string& directory, bool inherited) {
   if (!inherited) participate();
   const std::scoped_lock lock(control_, settling_);
-  if (session_) return;
+  if (session_) return false;
 
-  min_block_variable();  // so that a bad value is reported here
+  check_variables();
   const std::uint64_t journal_events = journal_events_variable();
   const std::optional<Launcher> launcher = find_launcher();
   profile::Identity identity =
@@ -72,6 +72,7 @@ void Recorder::start(const std::string& directory, bool inherited) {
   gate.awaits_participation = inherited;
   session_ = std::make_unique<Session>(gate.ring, next_position_, std::move(ledger), path, identity, journal_events);
   gave_up_ = false;
+  return true;
 }
 
 std::string Recorder::run_directory(const std::string& directory, const std::optional<Launcher>& launcher) {

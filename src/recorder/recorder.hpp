@@ -25,8 +25,8 @@ class Recorder {
   /// It is never destroyed, because hooks run until the process ends.
   static Recorder& instance();
 
-  /// Both throw Error. `inherited` says that the environment asks for it, not the program.
-  void start(const std::string& directory, bool inherited);
+  /// Both throw Error. `inherited` says that the environment asks for it, not the program. False if one is on already.
+  bool start(const std::string& directory, bool inherited);
   void stop();
   /// Whether a recording has ended in a failure since this was last asked.
   bool gave_up();

@@ -55,6 +55,11 @@ void Registry::source(const journal::SourceNote& source, const Append& append) {
   write_note(source, append);
 }
 
+std::string_view Registry::name_of(std::uint32_t layer) const {
+  if (layer == 0) return outside_layer;
+  return layer <= layers_.size() ? std::string_view(layers_[layer - 1].name) : std::string_view();
+}
+
 void Registry::replay(const Append& append) const {
   for (const journal::LayerNote& layer : layers_) write_note(layer, append);
   for (const auto& [key, value] : tags_) write_note(journal::TagNote{key, value}, append);

@@ -25,6 +25,8 @@ class Registry {
   void tag(const std::string& key, const std::string& value, const Append& append);
   void source(const journal::SourceNote& source, const Append& append);
 
+  /// Empty if there is no such layer.
+  [[nodiscard]] std::string_view name_of(std::uint32_t layer) const;
   void replay(const Append& append) const;
 
  private:

@@ -74,12 +74,14 @@ Json json_of_layer(const LayerFigures& layer) {
 }
 
 Json json_of_space(const SpaceFigures& space) {
+  const auto measured = [&](Json figure) { return space.is_unwatched_device() ? Json() : std::move(figure); };
   const std::optional<Bytes> untracked = space.reading ? space.reading->untracked_bytes() : std::nullopt;
   const auto json_of_reading = [&](const Reading& reading) -> Json {
     return {{"step", reading.step},
             {"charged_bytes", reading.charged_bytes},
-            {"used_bytes", reading.used_bytes},
-            {"cached_bytes", space.pools ? Json(reading.cached_bytes) : Json()}};
+            {"used_bytes", measured(reading.used_bytes)},
+            {"cached_bytes", space.pools || reading.driver_cached_bytes ? Json(reading.cached_bytes) : Json()},
+            {"outside_framework_bytes", or_null(reading.outside_framework_bytes, std::identity())}};
   };
   const auto json_of_steps = [](const StepFigures& steps) -> Json {
     return {{"first_step", steps.first},
@@ -98,8 +100,9 @@ Json json_of_space(const SpaceFigures& space) {
           {"untracked_bytes", or_null(untracked, std::identity())},
           {"reading", or_null(space.reading, json_of_reading)},
           {"limit_bytes", nullptr},
-          {"peak_bytes", space.peak_bytes},
-          {"live_bytes", space.live_bytes},
+          {"allocator", space.allocator},
+          {"peak_bytes", measured(space.peak_bytes)},
+          {"live_bytes", measured(space.live_bytes)},
           {"peak_at", or_null(space.peak_at, json_of_moment)},
           {"layers", list_of(space.layers, json_of_layer)},
           {"series", list_of(space.series, json_of_steps)},
@@ -143,6 +146,7 @@ Json json_of_spread(const std::vector<Bytes>& values, int rank_of_max) {
 Json json_across_ranks(const analysis::Merged& merged) {
   Json spaces = Json::object();
   for (const auto& [name, space] : merged.spaces) {
+    if (space.worst.is_unwatched_device()) continue;
     const auto json_of_spread_layer = [](const analysis::LayerAcross* layer) {
       Json json = {{"name", layer->figures.name}};
       json.update(json_of_spread(layer->max_bytes, layer->rank));

@@ -44,33 +44,6 @@ std::string peak_line(const SpaceAcross& space, const Moment& moment) {
   return line;
 }
 
-/// The levels above the blocks: pools' segments, and what the system charges.
-std::vector<std::string> levels_of(const SpaceFigures& space) {
-  std::vector<std::string> lines;
-  if (const auto& pools = space.pools) {
-    lines.push_back(absl::StrFormat("Cached by pools: %s at the peak, %s at the end · most reserved %s",
-                                    format_size(pools->cached_at_peak_bytes), format_size(pools->cached_bytes),
-                                    format_size(pools->reserved_peak_bytes)));
-  }
-  const std::optional<Reading>& reading = space.reading;
-  if (!reading) {
-    lines.emplace_back(space.name == "host" ? "Untracked: n/a (the process's own figure is read when a step ends)"
-                                            : "Untracked: n/a (no source read what the driver charges)");
-    return lines;
-  }
-  const std::optional<Bytes> untracked = reading->untracked_bytes();
-  const bool ended = !space.series.empty() && reading->step < space.series.back().first + space.series.back().count;
-  const std::string when = space.name != "host" ? absl::StrFormat("in step %d", reading->step)
-                           : ended              ? absl::StrFormat("at the end of step %d", reading->step)
-                                                : "at stop";
-  lines.push_back(absl::StrFormat("%s %s %s: used %s · cached %s · untracked %s",
-                                  space.name == "host" ? "Resident" : "Charged", format_size(reading->charged_bytes),
-                                  when, format_size(reading->used_bytes),
-                                  space.pools ? format_size(reading->cached_bytes) : "n/a (no pool reports)",
-                                  untracked ? format_size(*untracked) : "n/a (less is resident than was requested)"));
-  return lines;
-}
-
 void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
   std::vector<Line> head{{Line::title, title_of(merged, space.worst.name)}};
   const std::optional<Moment>& peak_at = space.worst.peak_at;
@@ -78,6 +51,8 @@ void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
     head.push_back({Line::strong, peak_line(space, *peak_at)});
   } else if (!merged.ranks.front().notices.empty()) {
     head.push_back({Line::warning, "Peak n/a: the record is incomplete."});
+  } else if (space.worst.is_unwatched_device()) {
+    head.push_back({Line::warning, "Peak n/a: no source watched this device's blocks. The notes say why."});
   } else if (space.worst.sources.empty()) {
     head.push_back(
         {Line::warning,
@@ -96,7 +71,7 @@ void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
     page.emplace_back(std::move(at_peak));
     page.emplace_back(max_table(space, merged.options));
     if (space.peaks.size() > 1) page.emplace_back(ranks_table(space, merged.options));
-  } else if (space.worst.pools) {
+  } else if (space.worst.pools || (space.worst.reading && space.worst.name != "host")) {
     for (std::string& line : levels_of(space.worst)) std::get<0>(page.back()).push_back({Line::plain, std::move(line)});
   }
   if (Table shards = shard_table(space, merged.options); !shards.rows.empty()) page.emplace_back(std::move(shards));
@@ -110,10 +85,12 @@ std::string describe(const Moment& moment) {
 }
 
 Page page_of(const Merged& merged) {
+  if (const std::optional<Merged> as_one = analysis::with_devices_as_one(merged)) return page_of(*as_one);
   Page page;
   for (const SpaceAcross* space : merged.spaces_by_peak()) {
     // The host is in every profile, whether or not anything watched it.
-    if (page.empty() || !space->worst.sources.empty() || space->worst.pools) add_space(page, merged, *space);
+    const SpaceFigures& worst = space->worst;
+    if (page.empty() || !worst.sources.empty() || worst.pools || worst.is_unwatched_device()) add_space(page, merged, *space);
   }
   List findings{"Findings", {}};
   for (const Finding& finding : analysis::findings(merged)) {

@@ -51,4 +51,7 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
 /// A sentence for each group of ranks that is missing, dead or still running, and for each file that was left out.
 std::vector<std::string> warnings_of(const analysis::Merged& merged);
 
+/// The levels above the blocks: pools' segments, and what the system charges.
+std::vector<std::string> levels_of(const SpaceFigures& space);
+
 }  // namespace layermem::render

@@ -64,4 +64,10 @@ std::uint64_t journal_events_variable() {
   return std::bit_ceil(events);
 }
 
+void check_variables() {
+  min_block_variable();
+  journal_events_variable();
+  for (const char* name : {"LAYERMEM_CUDA", "LAYERMEM_CUPTI", "LAYERMEM_NVTX"}) environment_switch(name);
+}
+
 }  // namespace layermem

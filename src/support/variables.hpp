@@ -25,4 +25,7 @@ std::string format_tags(const std::map<std::string, std::string>& tags);
 /// LAYERMEM_JOURNAL_EVENTS, rounded up to a power of two.
 std::uint64_t journal_events_variable();
 
+/// Throws Error for a bad value in a variable that is read only later, where it could not be reported.
+void check_variables();
+
 }  // namespace layermem

@@ -1,0 +1,124 @@
+// Each device's own figure.
+#include "sources/cuda/library.hpp"
+#include "sources/cuda/source.hpp"
+
+#include <cuda_runtime_api.h>
+
+#include <optional>
+
+namespace layermem::gpu {
+namespace {
+
+struct Driver {
+  Library library = load_driver();
+  LAYERMEM_FUNCTION(device_count, cuDeviceGetCount);
+  LAYERMEM_FUNCTION(primary_state, cuDevicePrimaryCtxGetState);
+  LAYERMEM_FUNCTION(retain_primary, cuDevicePrimaryCtxRetain);
+  LAYERMEM_FUNCTION(release_primary, cuDevicePrimaryCtxRelease);
+  LAYERMEM_FUNCTION(push, cuCtxPushCurrent);
+  LAYERMEM_FUNCTION(pop, cuCtxPopCurrent);
+  LAYERMEM_FUNCTION(current_device, cuCtxGetDevice);
+  LAYERMEM_FUNCTION(memory, cuMemGetInfo);
+  LAYERMEM_FUNCTION(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
+  LAYERMEM_FUNCTION(default_pool, cuDeviceGetDefaultMemPool);
+  LAYERMEM_FUNCTION(pool_attribute, cuMemPoolGetAttribute);
+
+  [[nodiscard]] bool is_whole() const {
+    return device_count && primary_state && retain_primary && release_primary && push && pop && current_device &&
+           memory && exchange_capture_mode && default_pool && pool_attribute;
+  }
+};
+
+const Driver& driver() {
+  static const Driver functions;
+  return functions;
+}
+
+struct Runtime {
+  Library library = loaded_runtime();
+  LAYERMEM_FUNCTION(memory, cudaMemGetInfo);
+  LAYERMEM_FUNCTION(peek_error, cudaPeekAtLastError);
+  LAYERMEM_FUNCTION(take_error, cudaGetLastError);
+};
+
+bool has_primary_context(CUdevice device) {
+  unsigned flags = 0;
+  int active = 0;
+  return driver().primary_state(device, &flags, &active) == CUDA_SUCCESS && active != 0;
+}
+
+/// Of the current context's device. cudart answers if the program has loaded it. If that is linked statically, or would
+/// overwrite an error that the program has yet to look at, the driver gives the same figure.
+std::optional<std::size_t> charged_bytes(bool is_primary) {
+  static const Runtime runtime;
+  std::size_t free = 0, total = 0;
+  if (is_primary && runtime.memory && runtime.peek_error && runtime.take_error && runtime.peek_error() == cudaSuccess) {
+    if (runtime.memory(&free, &total) == cudaSuccess) return total - free;
+    runtime.take_error();
+  }
+  return driver().memory(&free, &total) == CUDA_SUCCESS ? std::optional(total - free) : std::nullopt;
+}
+
+std::optional<std::size_t> charged_bytes_in_primary_context(CUdevice device) {
+  std::optional<std::size_t> bytes;
+  CUcontext context = nullptr;
+  if (driver().retain_primary(&context, device) != CUDA_SUCCESS) return bytes;
+  if (driver().push(context) == CUDA_SUCCESS) {
+    bytes = charged_bytes(true);
+    driver().pop(&context);
+  }
+  driver().release_primary(device);
+  return bytes;
+}
+
+/// What stream-ordered frees have left in the device's pools. Nothing if the program has not used any.
+std::optional<std::size_t> cached_in_pools(CUdevice device) {
+  std::set<CUmemoryPool> pools;
+  {
+    const std::lock_guard lock(seen_mutex);
+    if (!seen.spaces_with_stream_order.contains(LAYERMEM_CUDA(device))) return std::nullopt;
+    for (const auto& [pool, space] : seen.pools) {
+      if (space == LAYERMEM_CUDA(device)) pools.insert(pool);
+    }
+  }
+  if (CUmemoryPool pool = nullptr; driver().default_pool(&pool, device) == CUDA_SUCCESS) pools.insert(pool);
+  std::size_t cached = 0;
+  for (CUmemoryPool pool : pools) {
+    cuuint64_t reserved = 0, used = 0;
+    if (driver().pool_attribute(pool, CU_MEMPOOL_ATTR_RESERVED_MEM_CURRENT, &reserved) != CUDA_SUCCESS ||
+        driver().pool_attribute(pool, CU_MEMPOOL_ATTR_USED_MEM_CURRENT, &used) != CUDA_SUCCESS) {
+      return std::nullopt;
+    }
+    cached += reserved - std::min(used, reserved);
+  }
+  return cached;
+}
+
+}  // namespace
+
+std::vector<CUdevice> devices_in_use() {
+  std::vector<CUdevice> devices;
+  int count = 0;
+  if (!driver().is_whole() || driver().device_count(&count) != CUDA_SUCCESS) return devices;
+  CUdevice current = -1;
+  if (driver().current_device(&current) != CUDA_SUCCESS) current = -1;
+  for (CUdevice device = 0; device < count; ++device) {
+    if (device == current || has_primary_context(device)) devices.push_back(device);
+  }
+  return devices;
+}
+
+bool read_device(CUdevice device) {
+  // In any other mode, a call that CUDA deems unsafe would ruin a capture that is under way, on any thread.
+  CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
+  if (driver().exchange_capture_mode(&mode) != CUDA_SUCCESS) return false;
+  const std::optional<std::size_t> charged =
+      has_primary_context(device) ? charged_bytes_in_primary_context(device) : charged_bytes(false);
+  const std::optional<std::size_t> cached = cached_in_pools(device);
+  driver().exchange_capture_mode(&mode);
+  if (charged && cached) layermem_on_pooled_charge(LAYERMEM_CUDA(device), *charged, *cached);
+  if (charged && !cached) layermem_on_charge(LAYERMEM_CUDA(device), *charged);
+  return charged.has_value();
+}
+
+}  // namespace layermem::gpu
