@@ -2,6 +2,11 @@
 set(cuda_places HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda)
 set(cuda_includes include extras/CUPTI/include nvidia/cu13/include nvidia/cudnn/include)
 
+# Sets LAYERMEM_<name> to one of the files named, for the example and the tests.
+function(find_cuda_library name)
+  find_library(LAYERMEM_${name} NAMES ${ARGN} ${cuda_places} PATH_SUFFIXES lib64 lib nvidia/cu13/lib nvidia/cudnn/lib)
+endfunction()
+
 if(LAYERMEM_CUDA)
   set(directories "")
   foreach(header cuda.h crt/host_defines.h cupti_callbacks.h nvtx3/nvToolsExt.h)

@@ -8,7 +8,7 @@ if(TARGET layermem_mpi)
   list(APPEND headers src/mpi)
 endif()
 
-install(TARGETS ${libraries} layermem_cli layermem_torch EXPORT layermem)
+install(TARGETS ${libraries} layermem_cli layermem_torch layermem_torch_cuda EXPORT layermem)
 if(TARGET layermem_cuda)
   install(TARGETS layermem_cuda LIBRARY NAMELINK_SKIP)
 endif()

@@ -1,5 +1,5 @@
-# find_package(layermem [COMPONENTS malloc mpi torch]) gives layermem::layermem, layermem::malloc, layermem::mpi (if it
-# was built), layermem::torch and layermem::cli.
+# find_package(layermem [COMPONENTS malloc mpi torch torch_cuda]) gives layermem::layermem, layermem::cli, and a
+# target for each component. layermem::mpi is there only if it was built.
 include(${CMAKE_CURRENT_LIST_DIR}/layermem-targets.cmake)
 
 if(TARGET layermem::mpi)

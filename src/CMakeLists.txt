@@ -97,3 +97,10 @@ set(installed ${CMAKE_INSTALL_DATADIR}/layermem/torch)
 target_sources(layermem_torch INTERFACE $<BUILD_INTERFACE:${built}/all.cpp> $<INSTALL_INTERFACE:${installed}/all.cpp>)
 target_include_directories(layermem_torch INTERFACE $<BUILD_INTERFACE:${built}> $<INSTALL_INTERFACE:${installed}>)
 target_link_libraries(layermem_torch INTERFACE layermem)
+
+add_library(layermem_torch_cuda INTERFACE)
+add_library(layermem::torch_cuda ALIAS layermem_torch_cuda)
+set_target_properties(layermem_torch_cuda PROPERTIES EXPORT_NAME torch_cuda)
+target_sources(layermem_torch_cuda INTERFACE
+  $<BUILD_INTERFACE:${built}/cuda.cpp> $<INSTALL_INTERFACE:${installed}/cuda.cpp>)
+target_link_libraries(layermem_torch_cuda INTERFACE layermem_torch)

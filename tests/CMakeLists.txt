@@ -33,3 +33,7 @@ add_program(scripted.c layermem)
 add_program(host_calls.cpp layermem OpenMP::OpenMP_CXX)
 add_program(linked.c layermem::malloc)
 add_program(pipeline.cpp layermem::mpi)
+
+if(TARGET cuda_training)
+  add_subdirectory(cuda)
+endif()

@@ -41,19 +41,6 @@ bool is_gloo_thread() {
   return gloo;
 }
 
-void report(const void* address, std::size_t bytes) {
-  end_borrowed(address);
-  const std::optional<Phase> phase = before_allocation();
-  layermem_on_alloc(LAYERMEM_HOST, address, bytes);
-  if (bytes <= exchange.largest) {
-    layermem_declare(LAYERMEM_HOST, address, bytes, exchange.layer, LAYERMEM_COMMUNICATION);
-  } else if (phase == Phase::forward || phase == Phase::recompute) {
-    watch_for_cast(address, bytes);
-  } else if (!phase && is_gloo_thread()) {
-    layermem_declare(LAYERMEM_HOST, address, bytes, layermem_layer("(gloo)", nullptr), LAYERMEM_COMMUNICATION);
-  }
-}
-
 class Allocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
@@ -65,7 +52,10 @@ class Allocator final : public c10::Allocator {
       throw;
     }
     const bool sees_free = data.compare_exchange_deleter(inner_deleter, report_and_free);
-    if (sees_free && data.get() != nullptr && attached.load(std::memory_order_relaxed)) report(data.get(), bytes);
+    if (sees_free && data.get() != nullptr && attached.load(std::memory_order_relaxed)) {
+      end_borrowed(data.get());
+      report(host, data.get(), bytes);
+    }
     return data;
   }
 
@@ -76,6 +66,18 @@ class Allocator final : public c10::Allocator {
 Allocator* const wrapper = new Allocator;
 
 }  // namespace
+
+void report(Space space, const void* address, std::size_t bytes) {
+  const std::optional<Phase> phase = before_allocation();
+  layermem_on_alloc(space, address, bytes);
+  if (bytes <= exchange.largest) {
+    layermem_declare(space, address, bytes, exchange.layer, LAYERMEM_COMMUNICATION);
+  } else if (phase == Phase::forward || phase == Phase::recompute) {
+    watch_for_cast(address, bytes);
+  } else if (!phase && is_gloo_thread()) {
+    layermem_declare(space, address, bytes, layermem_layer("(gloo)", nullptr), LAYERMEM_COMMUNICATION);
+  }
+}
 
 bool install_allocator() {
   if (inner == nullptr) {

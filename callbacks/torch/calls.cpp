@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <deque>
 #include <unordered_map>
+#include <vector>
 
 namespace layermem::libtorch {
 namespace {
@@ -55,6 +56,23 @@ struct Stack {
 };
 thread_local Stack stack;
 
+/// A graph task has a thread for each device, and ends on whichever finishes last. That one closes the others' calls.
+struct TaskCall {
+  layermem_call call;
+  int task;
+};
+std::vector<TaskCall>& task_calls = *new std::vector<TaskCall>;
+
+bool is_open(const Frame& frame, bool close = false) {
+  if (frame.task == -1) return true;
+  const Locked locked;
+  const auto found =
+      std::find_if(task_calls.begin(), task_calls.end(), [&](const TaskCall& each) { return each.call == frame.call; });
+  if (found == task_calls.end()) return false;
+  if (close) task_calls.erase(found);
+  return true;
+}
+
 void begin_span(LayerId layer) try {
   static std::uint64_t uses = 0;
   const std::uint64_t next = at::sequence_number::peek(), thread = at::RecordFunction::currentThreadId();
@@ -78,13 +96,24 @@ layermem_call push(LayerId layer, Phase phase, Frame::Kind kind, int task = -1) 
   begin_span(layer);
   const layermem_call call = layermem_enter(layer, static_cast<layermem_phase>(phase));
   stack.frames[stack.depth++] = {call, layer, task, phase, kind, false};
+  if (task != -1) {
+    const Locked locked;
+    task_calls.push_back({call, task});
+  }
   return call;
 }
 
 void pop_to(std::size_t depth) {
   stop_watching_for_cast();
-  while (stack.depth > depth) layermem_exit(stack.frames[--stack.depth].call);
-  begin_span(current_layer());
+  while (stack.depth > depth) {
+    const Frame& frame = stack.frames[--stack.depth];
+    if (is_open(frame, true)) layermem_exit(frame.call);
+  }
+  begin_span(stack.depth == 0 ? 0 : stack.top()->layer);
+}
+
+void drop_what_others_closed() {
+  if (stack.top_is(Frame::between_nodes) && !is_open(*stack.top())) pop_to(stack.depth - 1);
 }
 
 /// Pops the innermost frame that matches, with those inside it.
@@ -99,6 +128,7 @@ void pop_through(Matches&& matches) {
 
 layermem_call enter(LayerId layer, Phase phase) {
   if (!attached.load(std::memory_order_relaxed)) return 0;
+  drop_what_others_closed();
   if (const Frame* top = stack.top()) {
     if (phase == Phase::forward && (top->phase == Phase::backward || top->phase == Phase::recompute)) {
       phase = Phase::recompute;
@@ -113,9 +143,13 @@ void exit(layermem_call call) {
   if (call != 0) pop_through([&](const Frame& frame) { return frame.call == call; });
 }
 
-LayerId current_layer() { return stack.depth == 0 ? 0 : stack.top()->layer; }
+LayerId current_layer() {
+  drop_what_others_closed();
+  return stack.depth == 0 ? 0 : stack.top()->layer;
+}
 
 std::optional<Phase> before_allocation() {
+  drop_what_others_closed();
   if (stack.top_is(Frame::node) && !stack.top()->had_grad_mode && c10::GradMode::is_enabled()) {
     push(current_layer(), Phase::recompute, Frame::checkpoint);
   } else if (stack.top_is(Frame::checkpoint) && !c10::GradMode::is_enabled()) {
@@ -160,6 +194,12 @@ void end_node() {
 
 void end_task(int task) {
   pop_through([&](const Frame& frame) { return frame.task == task; });
+  const Locked locked;
+  const auto close = [&](const TaskCall& each) {
+    if (each.task == task) layermem_exit_for_thread(each.call);
+    return each.task == task;
+  };
+  task_calls.erase(std::remove_if(task_calls.begin(), task_calls.end(), close), task_calls.end());
 }
 
 void forget_nodes() {

@@ -34,8 +34,10 @@ void detach();
 
 // allocator.cpp
 
+/// A new block of PyTorch's, with any role that this moment gives it.
+void report(Space space, const void* address, std::size_t bytes);
 bool install_allocator();
-/// Reports a storage whose allocation may not have been seen, and arranges to see its free. `borrowed_too` includes
+/// Reports a host storage whose allocation may not have been seen, and arranges to see its free. `borrowed_too` includes
 /// memory that is not PyTorch's own, such as NumPy's or a mapped file's.
 void adopt(c10::StorageImpl& storage, bool borrowed_too);
 bool is_followed(c10::StorageImpl& storage);
@@ -79,9 +81,10 @@ struct Owner {
   std::size_t bytes = 0;  // tells the tensor from a later one at the same address
 };
 
-/// Null unless the tensor has host memory of its own.
+/// Null unless the tensor has memory of its own, on the host or on a CUDA device.
 c10::StorageImpl* storage_of(const c10::TensorImpl& tensor);
 const void* address_of(const c10::TensorImpl& tensor);
+Space space_of(const c10::TensorImpl& tensor);
 /// For memory that has certainly been seen.
 void relabel(const c10::TensorImpl& tensor, LayerId layer, Role role);
 void declare(const c10::TensorImpl& tensor, LayerId layer, Role role);

@@ -12,6 +12,10 @@ using Tensors = const c10::TensorImpl* const*;
 LAYERMEM_EXPORT const char* layermem_torch_attach() { return libtorch::attach(); }
 LAYERMEM_EXPORT void layermem_torch_detach() { libtorch::detach(); }
 
+LAYERMEM_EXPORT void layermem_torch_report(Space space, const void* address, std::size_t bytes) {
+  libtorch::report(space, address, bytes);
+}
+
 LAYERMEM_EXPORT layermem_call layermem_torch_enter(LayerId layer, layermem_phase phase) {
   return libtorch::enter(layer, static_cast<Phase>(phase));
 }
@@ -46,6 +50,8 @@ LAYERMEM_EXPORT void layermem_torch_look_for_frees() { libtorch::look_for_frees(
 LAYERMEM_EXPORT const void* layermem_torch_address(const c10::TensorImpl* tensor) {
   return libtorch::address_of(*tensor);
 }
+
+LAYERMEM_EXPORT Space layermem_torch_space(const c10::TensorImpl* tensor) { return libtorch::space_of(*tensor); }
 
 LAYERMEM_EXPORT void layermem_torch_declare(const c10::TensorImpl* tensor, LayerId layer, layermem_role role) {
   libtorch::declare(*tensor, layer, static_cast<Role>(role));

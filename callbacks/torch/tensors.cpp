@@ -42,8 +42,11 @@ const at::SparseTensorImpl* as_sparse(const c10::TensorImpl& tensor) {
 c10::StorageImpl* storage_of(const c10::TensorImpl& tensor) {
   c10::StorageImpl* storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   if (storage == nullptr || !has_plain_sizes(tensor)) return nullptr;
-  return storage->_mutable_data_ptr_no_checks().device().is_cpu() ? storage : nullptr;
+  const c10::Device device = storage->_mutable_data_ptr_no_checks().device();
+  return device.is_cpu() || device.is_cuda() ? storage : nullptr;
 }
+
+Space space_of(const c10::TensorImpl& tensor) { return tensor.is_cuda() ? cuda(tensor.device().index()) : host; }
 
 const void* address_of(const c10::TensorImpl& tensor) {
   c10::StorageImpl* storage = storage_of(tensor);
@@ -55,7 +58,7 @@ void relabel(const c10::TensorImpl& tensor, LayerId layer, Role role) {
   if (const at::SparseTensorImpl* sparse = as_sparse(tensor)) {
     relabel(*sparse->values().unsafeGetTensorImpl(), layer, role);  // its indices may be the input batch
   } else if (const void* address = address_of(tensor)) {
-    layermem_declare(LAYERMEM_HOST, address, span_of(tensor, *storage_of(tensor)), layer,
+    layermem_declare(space_of(tensor), address, span_of(tensor, *storage_of(tensor)), layer,
                      static_cast<layermem_role>(role));
   }
 }

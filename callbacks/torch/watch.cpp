@@ -1,4 +1,5 @@
 // Attaching and detaching, and the C++ API.
+#include "cuda.hpp"
 #include "parts.hpp"
 
 #include <layermem/source.h>
@@ -7,6 +8,9 @@
 #include <pthread.h>
 
 #include <cstdio>
+
+// It is there if the program links layermem::torch_cuda.
+#pragma weak layermem_torch_follow_cuda
 
 namespace layermem::libtorch {
 
@@ -41,9 +45,13 @@ Watch::Watch() {
   const char* error = attach();
   if (error != nullptr) std::fprintf(stderr, "layermem: %s\n", error);
   started_ = error == nullptr;
+  if (started_ && layermem_torch_follow_cuda != nullptr) layermem_torch_follow_cuda(report);
 }
 
-Watch::~Watch() { detach(); }
+Watch::~Watch() {
+  if (layermem_torch_follow_cuda != nullptr) layermem_torch_follow_cuda(nullptr);
+  detach();
+}
 
 Call::Call(Layer layer, Phase phase) : call_(enter(layer.id(), phase)) {}
 Call::~Call() { exit(call_); }

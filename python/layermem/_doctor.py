@@ -13,12 +13,17 @@ def main() -> int:
         return 0
     from layermem._torch import build, native
 
-    try:
-        native.functions()
-    except Error as error:
-        print(f"PyTorch   {torch.__version__} does not work: {error}")
-        return 2
-    print(f"PyTorch   {torch.__version__} works, for host memory: {build.cached_path()}")
+    parts = {"on the host": (native.functions, build.MAIN), "on GPUs": (native.cuda_functions, build.CUDA)}
+    for where, (load, part) in parts.items():
+        if part is build.CUDA and torch.version.cuda is None:
+            print(f"PyTorch   {torch.__version__} is built without CUDA, so nothing is followed on GPUs")
+            continue
+        try:
+            load()
+        except Error as error:
+            print(f"PyTorch   {torch.__version__} does not work {where}: {error}")
+            return 2
+        print(f"PyTorch   {torch.__version__} {'works' if part is build.MAIN else 'is built for use'} {where}: {build.cached_path(part)}")
     return 0
 
 

@@ -1,6 +1,7 @@
-"""Builds the native part against the PyTorch that is imported, once, into a cache."""
+"""Builds the native parts against the PyTorch that is imported, once, into a cache."""
 
 import contextlib
+import dataclasses
 import fcntl
 import hashlib
 import os
@@ -8,6 +9,7 @@ import platform
 import shlex
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -26,14 +28,37 @@ def _options() -> list[str]:
     return ["-std=c++20", "-O2", "-shared", "-fPIC", "-fvisibility=hidden", f"-D_GLIBCXX_USE_CXX11_ABI={abi}"]
 
 
-def _files() -> list[str]:
-    return ["all.cpp", "python.cpp", *(["python_ddp.cpp"] if torch.distributed.is_available() else [])]
+@dataclasses.dataclass(frozen=True)
+class Part:
+    title: str
+    files: tuple[str, ...]
+    libraries: tuple[str, ...]
 
 
-def cached_path() -> Path:
+_DDP = ("python_ddp.cpp",) if torch.distributed.is_available() else ()
+MAIN = Part("the part for PyTorch", ("all.cpp", "python.cpp", *_DDP), ("c10", "torch_cpu"))
+CUDA = Part("the CUDA part for PyTorch", ("cuda.cpp",), ("c10", "c10_cuda"))
+
+
+def _cuda_headers() -> list[Path]:
+    """pip installs cudart's beside PyTorch. From CUDA 13 those lack crt/, which Triton has."""
+    major = str(torch.version.cuda).split(".")[0]
+    packages = [f"nvidia/cu{major}", "nvidia/cuda_runtime", "nvidia/cuda_nvcc", "triton/backends/nvidia"]
+    places = [Path(site, package) for package in packages for site in (TORCH.parent, *sys.path)]
+    places += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
+    places += [Path(sys.prefix, f"targets/{platform.machine()}-linux"), Path("/usr/local/cuda"), Path("/usr")]
+    found = []
+    for header in ("cuda_runtime_api.h", "crt/host_defines.h"):
+        if (place := next((each for each in places if (each / "include" / header).exists()), None)) is None:
+            raise Error(f"{CUDA.title} needs CUDA's {header}; name a toolkit for CUDA {major} in CUDA_HOME")
+        found.append(place / "include")
+    return [directory for directory in found if directory != Path("/usr/include")]
+
+
+def cached_path(part: Part = MAIN) -> Path:
     """Machines that share a home directory share the cache, so the name holds all that must match."""
     sources = sorted([*SOURCES.rglob("*pp"), *(PACKAGE / "include").rglob("*.h*")])
-    key = (torch.version.git_version, platform.machine(), platform.libc_ver(), _options(), _files())
+    key = (torch.version.git_version, platform.machine(), platform.libc_ver(), _options(), part)
     digest = hashlib.sha256(repr(key).encode() + b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "layermem")
     return Path(os.environ.get("LAYERMEM_CACHE_DIR") or default, f"torch-{torch.__version__}-{digest}.so").absolute()
@@ -50,14 +75,15 @@ def _compiler() -> list[str]:
     raise Error(f"the part for PyTorch must be compiled once, and there is no C++ compiler; {advice}")
 
 
-def _compile(target: Path) -> None:
+def _compile(part: Part, target: Path) -> None:
     command = [*_compiler(), *_options(), f"-I{PACKAGE / 'include'}", f"-I{SOURCES}"]
-    command += ["-isystem", str(TORCH / "include"), "-isystem", str(TORCH / "include/torch/csrc/api/include")]
+    for headers in (TORCH / "include", TORCH / "include/torch/csrc/api/include", *(_cuda_headers() if part is CUDA else ())):
+        command += ["-isystem", str(headers)]
     # One unit, because nearly all of the time goes into PyTorch's headers. The libraries are loaded before it is.
-    command += ["-x", "c++", "-", "-x", "none", str(LIBRARY), f"-L{TORCH / 'lib'}", "-lc10", "-ltorch_cpu"]
-    unit = "".join(f'#include "{name}"\n' for name in _files())
+    command += ["-x", "c++", "-", "-x", "none", str(LIBRARY), f"-L{TORCH / 'lib'}", *(f"-l{name}" for name in part.libraries)]
+    unit = "".join(f'#include "{name}"\n' for name in part.files)
     environment = {k: v for k, v in os.environ.items() if k != "LD_PRELOAD" and not k.startswith("LAYERMEM_")}
-    warn(f"compiling the part for PyTorch {torch.__version__}, which takes about half a minute, once")
+    warn(f"compiling {part.title} {torch.__version__}, which takes up to half a minute, once")
     with tempfile.TemporaryDirectory(dir=target.parent) as scratch:
         built = Path(scratch, target.name)
         result = subprocess.run(
@@ -67,14 +93,14 @@ def _compile(target: Path) -> None:
             log = target.with_suffix(".log")
             log.write_text(f"{shlex.join(command)}\n{result.stderr}")
             cause = next((line for line in result.stderr.splitlines() if "error" in line), "it gave no reason")
-            raise Error(f"{command[0]} cannot build the part for PyTorch: {cause}; see {log}, or name another in CXX")
+            raise Error(f"{command[0]} cannot build {part.title}: {cause}; see {log}, or name another in CXX")
         built.replace(target)
 
 
-def library(rebuild: bool = False) -> Path:
+def library(part: Part = MAIN, rebuild: bool = False) -> Path:
     if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_PYTORCH:
         raise Error("PyTorch {} is too old; layermem needs {}.{} or later".format(torch.__version__, *OLDEST_PYTORCH))
-    target = cached_path()
+    target = cached_path(part)
     if target.exists() and not rebuild:
         return target
     try:
@@ -84,7 +110,7 @@ def library(rebuild: bool = False) -> Path:
             with contextlib.suppress(OSError):
                 fcntl.flock(lock, fcntl.LOCK_EX)
             if rebuild or not target.exists():
-                _compile(target)
+                _compile(part, target)
     except OSError as error:
         raise Error(f"{target.parent}: cannot build there: {error.strerror}; set LAYERMEM_CACHE_DIR") from error
     return target

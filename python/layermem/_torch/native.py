@@ -1,4 +1,4 @@
-"""The functions of callbacks/torch/python.cpp."""
+"""The functions of callbacks/torch/python.cpp and cuda.cpp."""
 
 import array
 import ctypes
@@ -16,6 +16,7 @@ from layermem._torch import build
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "attach": (c_char_p,),
     "detach": (None,),
+    "report": (None, c_uint32, c_void_p, c_size_t),
     "enter": (c_uint64, c_uint32, c_int),
     "exit": (None, c_uint64),
     "current_layer": (c_uint32,),
@@ -24,6 +25,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "adopt": (None, c_void_p, c_size_t),
     "look_for_frees": (None,),
     "address": (c_void_p, c_void_p),
+    "space": (c_uint32, c_void_p),
     "declare": (None, c_void_p, c_uint32, c_int),
     "set_owner": (None, c_void_p, c_uint32, c_int),
     "owner": (c_uint32, c_void_p),
@@ -35,18 +37,29 @@ if torch.distributed.is_available():
     SIGNATURES["declare_buckets"] = (c_bool, c_void_p, c_int)
 
 
-@functools.cache
-def functions() -> _api.Functions:
-    path = build.library()
+def _load(part: build.Part) -> ctypes.PyDLL:
+    path = build.library(part)
     _api.core()
     try:
-        library = ctypes.PyDLL(str(path))
+        return ctypes.PyDLL(str(path))
     except OSError:  # damaged, or built on a machine with a newer C++ library
         try:
-            library = ctypes.PyDLL(str(build.library(rebuild=True)))
+            return ctypes.PyDLL(str(build.library(part, rebuild=True)))
         except OSError as error:
             raise Error(f"{error}; name a compiler in CXX that matches the C++ library that Python loads") from error
-    return _api.Functions(library, "layermem_torch_", SIGNATURES)
+
+
+@functools.cache
+def functions() -> _api.Functions:
+    return _api.Functions(_load(build.MAIN), "layermem_torch_", SIGNATURES)
+
+
+@functools.cache
+def cuda_functions() -> _api.Functions:
+    """They let go of Python's lock, which a thread that holds the allocator's may be waiting for."""
+    library = _load(build.CUDA)
+    unlocked = ctypes.CDLL(library._name, handle=library._handle)
+    return _api.Functions(unlocked, "layermem_torch_", {"follow_cuda": (None, c_void_p)})
 
 
 def call_with_all(function: Callable[[int, int], Any], pointers: list[int]) -> Any:

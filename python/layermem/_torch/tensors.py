@@ -52,7 +52,7 @@ def _extents(values: Sequence[int]) -> Any:
 
 
 def description(name: str, tensor: torch.Tensor, role: Role, stored: torch.Tensor | None = None) -> _api.Tensor | None:
-    """None unless its bytes are one range of host memory. `stored` is its copy with a halo."""
+    """None unless its bytes are one range of memory. `stored` is its copy with a halo."""
     local, *others = parts(tensor) or [tensor]
     stored = local if stored is None else stored
     address = native.functions().address(stored._cdata)
@@ -62,6 +62,7 @@ def description(name: str, tensor: torch.Tensor, role: Role, stored: torch.Tenso
         size=ctypes.sizeof(_api.Tensor),
         name=_api.encode(name),
         role=role,
+        space=native.functions().space(stored._cdata),
         address=address,
         dtype=str(local.dtype).removeprefix("torch.").encode(),
         element_bytes=local.element_size(),

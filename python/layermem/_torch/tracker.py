@@ -17,6 +17,7 @@ from layermem import _api, _core
 from layermem._api import Phase, Role
 from layermem._error import Error
 from layermem._torch import native, sharding, tensors
+from layermem._torch.cuda import Cuda
 from layermem._torch.distconv import DistConv
 from layermem._torch.models import Known, Models, class_name, has_weights, unwrapped
 from layermem._torch.optimizers import OptimizerCall, Optimizers
@@ -62,6 +63,7 @@ class Tracker:
         if error := self.native.attach():
             raise Error(error.decode())
         self.attached = True
+        self._cuda = Cuda()
         self._distconv = DistConv(self._patches)
         sharding.Fsdp(self._models, self._patches)
         self.guarded(self._adopt)
@@ -91,6 +93,7 @@ class Tracker:
         current, self.attached = None, False
         _core.release()
         self._patches.undo()
+        self._cuda.stop()
         self.native.detach()
 
     def finish(self) -> None:

@@ -7,6 +7,7 @@
 
 #include <algorithm>
 #include <array>
+#include <atomic>
 #include <cstdio>
 
 namespace layermem::gpu {
@@ -15,8 +16,19 @@ namespace {
 // Pushed ranges, because tools project only those onto the GPU's work. They can end only on their own thread.
 thread_local std::array<layermem_call, 256> open;
 thread_local std::size_t depth = 0;
+// The latest calls that another thread has exited. Their own ends their ranges before it begins its next.
+std::array<std::atomic<layermem_call>, 64> exited_elsewhere;
+std::atomic<std::size_t> exits_elsewhere = 0;
+
+void pop(layermem_call call) {
+  const Pause pause;
+  const std::size_t place = std::find(open.begin(), open.begin() + depth, call) - open.begin();
+  if (place == depth) exited_elsewhere[exits_elsewhere++ % exited_elsewhere.size()] = call;
+  for (; depth > place; --depth) nvtxRangePop();
+}
 
 void push(layermem_call call, std::uint32_t layer, layermem_phase phase) {
+  while (depth != 0 && std::find(exited_elsewhere.begin(), exited_elsewhere.end(), open[depth - 1]) != exited_elsewhere.end()) pop(open[depth - 1]);
   if (depth == open.size() || phase < LAYERMEM_SETUP || phase > LAYERMEM_RECOMPUTE) return;
   std::array<char, 1056> name{};
   const std::size_t length = layermem_layer_name(layer, name.data(), name.size());
@@ -24,12 +36,6 @@ void push(layermem_call call, std::uint32_t layer, layermem_phase phase) {
   const Pause pause;
   nvtxRangePushA(name.data());
   open[depth++] = call;
-}
-
-void pop(layermem_call call) {
-  const Pause pause;
-  const std::size_t place = std::find(open.begin(), open.begin() + depth, call) - open.begin();
-  for (; depth > place; --depth) nvtxRangePop();
 }
 
 }  // namespace

@@ -79,6 +79,9 @@ CUresult cuDeviceGetCount(int* count) {
   return UNTRACED { return give(count, stand_in::devices); };
 }
 
+CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute /*attribute*/, CUdevice /*device*/) { return give(value, 0); }
+
 CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
   std::snprintf(name, size, "Stand-in");
   return CUDA_SUCCESS;

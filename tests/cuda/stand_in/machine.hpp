@@ -94,3 +94,8 @@ const void* address_of(const auto& temporary) { return &temporary; }
   stand_in::Traced{CUPTI_DRIVER_TRACE_CBID_##name, #name, stand_in::address_of(name##_params{__VA_ARGS__})} + [&]
 #define UNTRACED stand_in::Traced{0, __func__, nullptr} + [&]
 // NOLINTEND(bugprone-macro-parentheses)
+
+/// Defines a function that succeeds, whatever its arguments are.
+#define DOES_NOTHING(name)             \
+  int does_nothing_##name() asm(#name); \
+  int does_nothing_##name() { return 0; }

@@ -187,6 +187,10 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGeneric
   };
 }
 
+CUresult cuMemSetAccess(CUdeviceptr /*address*/, size_t /*bytes*/, const CUmemAccessDesc* /*access*/, size_t /*count*/) {
+  return CUDA_SUCCESS;
+}
+
 CUresult cuMemUnmap(CUdeviceptr address, size_t bytes) {
   return TRACED(cuMemUnmap, address, bytes) {
     std::erase_if(mappings, [&](const auto& each) {

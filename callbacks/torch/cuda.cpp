@@ -1,0 +1,150 @@
+// Follows PyTorch's CUDA caching allocator through its own trace, which needs no CUPTI. It is built apart from the
+// rest, because only a CUDA build of PyTorch has these headers.
+#ifndef NDEBUG
+#define NDEBUG
+#endif
+
+#include "cuda.hpp"
+
+#include <layermem/source.h>
+#include <layermem/layermem.hpp>
+
+#include <c10/cuda/CUDACachingAllocator.h>
+
+#include <array>
+#include <atomic>
+#include <cstdlib>
+#include <mutex>
+
+namespace layermem::libtorch {
+namespace {
+
+namespace caching = c10::cuda::CUDACachingAllocator;
+
+/// Null while nothing is followed: a tracker cannot be detached.
+std::atomic<ReportBlock> report_block = nullptr;
+
+/// One of PyTorch's counters, since the recording began. The program may reset it.
+struct Count {
+  std::int64_t last = 0, total = 0;
+
+  std::size_t update(std::int64_t now) {
+    total += now < last ? now : now - last;
+    last = now;
+    return total;
+  }
+};
+
+struct Device {
+  std::atomic<bool> in_use;
+  Count retries, failures;
+};
+std::array<Device, 128> devices;  // DeviceIndex has 8 bits
+std::mutex counts_mutex;
+
+Space use(c10::DeviceIndex device) {
+  if (!devices.at(device).in_use.exchange(true)) layermem_add_framework_source(cuda(device), "torch");
+  return cuda(device);
+}
+
+/// It runs under the allocator's lock. A block that other streams still use is not free until its free completes.
+void on_entry(const caching::TraceEntry& entry) {
+  const ReportBlock report = report_block.load(std::memory_order_relaxed);
+  if (report == nullptr) return;
+  const auto* address = reinterpret_cast<const void*>(entry.addr_);
+  switch (entry.action_) {
+    case caching::TraceEntry::ALLOC:
+      return report(use(entry.device_), address, entry.size_);
+    case caching::TraceEntry::FREE_COMPLETED:
+      return layermem_on_free(use(entry.device_), address);
+    case caching::TraceEntry::SEGMENT_ALLOC:
+    case caching::TraceEntry::SEGMENT_MAP:
+      return layermem_on_segment_alloc(use(entry.device_), address, entry.size_);
+    case caching::TraceEntry::SEGMENT_FREE:
+    case caching::TraceEntry::SEGMENT_UNMAP:
+      return layermem_on_segment_free(use(entry.device_), address, entry.size_);
+    case caching::TraceEntry::OOM:
+      return layermem_on_failure(use(entry.device_), entry.size_);
+    default:
+      return;
+  }
+}
+
+/// The trace has only the sizes that were asked for, and no retries.
+void read_counters() try {
+  if (report_block == nullptr) return;
+  const Pause pause;
+  const std::lock_guard lock(counts_mutex);
+  for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
+    Device& device = devices.at(index);
+    if (!device.in_use) continue;
+    const auto stats = caching::getDeviceStats(index);
+    layermem_on_allocator_figure(cuda(index), "rounding_bytes", stats.active_bytes[0].current - stats.requested_bytes[0].current);
+    layermem_on_allocator_figure(cuda(index), "retries", device.retries.update(stats.num_alloc_retries));
+    layermem_on_allocator_figure(cuda(index), "out_of_memory_events", device.failures.update(stats.num_ooms));
+  }
+} catch (const std::exception&) {
+  layermem_notice("the counters of PyTorch's CUDA allocator could not be read");
+}
+
+/// Returns whether any device has memory already.
+bool reset_devices() {
+  const std::lock_guard lock(counts_mutex);
+  bool has_memory = false;
+  for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
+    const auto stats = caching::getDeviceStats(index);
+    Device& device = devices.at(index);
+    device.in_use = false;
+    device.retries = {stats.num_alloc_retries};
+    device.failures = {stats.num_ooms};
+    has_memory |= stats.reserved_bytes[0].current != 0;
+  }
+  return has_memory;
+}
+
+void adopt_segments() {
+  for (const auto& segment : caching::snapshot().segments) {
+    const auto* address = reinterpret_cast<const char*>(segment.address);
+    layermem_on_segment_alloc(use(segment.device), address, segment.total_size);
+    for (const auto& block : segment.blocks) {
+      if (block.active) layermem_on_alloc(cuda(segment.device), address, block.requested_size);
+      address += block.size;
+    }
+  }
+}
+
+/// Empty for the allocator that has a trace.
+std::string other_allocator() {
+  const char* uncached = std::getenv("PYTORCH_NO_CUDA_MEMORY_CACHING");
+  if (caching::name() != "native") return "the " + caching::name() + " allocator";
+  return (uncached != nullptr && *uncached == '1') || !caching::isEnabled() ? "no caching allocator" : "";
+}
+
+void follow(ReportBlock report) {
+  if (c10::cuda::device_count() == 0) return;
+  if (const std::string other = other_allocator(); !other.empty()) {
+    return notice("PyTorch uses " + other + ", so its GPU tensors are recorded only with --cupti");
+  }
+  // Until then, attaching does nothing. It makes no context.
+  if (!caching::get()->initialized()) caching::init(c10::cuda::device_count());
+  static std::once_flag once;
+  std::call_once(once, [] {
+    caching::attachAllocatorTraceTracker(on_entry);
+    const layermem_observer observer{sizeof observer, nullptr, read_counters, nullptr, nullptr};
+    layermem_add_observer(&observer);
+  });
+  const bool has_memory = reset_devices();
+  report_block = report;
+  if (has_memory) adopt_segments();
+}
+
+}  // namespace
+}  // namespace layermem::libtorch
+
+void layermem_torch_follow_cuda(layermem::libtorch::ReportBlock report) try {
+  layermem::libtorch::read_counters();
+  layermem::libtorch::report_block = nullptr;
+  if (report != nullptr) layermem::libtorch::follow(report);
+} catch (const std::exception& error) {
+  layermem::notice(std::string("PyTorch's GPU tensors are not recorded: ") + error.what());
+}

@@ -1,0 +1,11 @@
+// What joins the part for CUDA to the rest, which may be another library.
+#pragma once
+
+#include <layermem/layermem.h>
+
+namespace layermem::libtorch {
+using ReportBlock = void (*)(layermem_space space, const void* address, size_t bytes);
+}
+
+/// Reports what the caching allocator holds, and from now on passes each new block to `report`. Null ends that.
+extern "C" LAYERMEM_API void layermem_torch_follow_cuda(layermem::libtorch::ReportBlock report);

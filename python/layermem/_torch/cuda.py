@@ -1,0 +1,30 @@
+"""Attaches the CUDA part when PyTorch initialises CUDA, so a job without a GPU never builds it."""
+
+import torch
+
+from layermem import _api
+from layermem._error import Error, warn
+from layermem._torch import native
+
+
+class Cuda:
+    def __init__(self) -> None:
+        self._wanted, self._following = True, False
+        if torch.version.cuda is not None:
+            torch.cuda._lazy_call(self._follow)
+
+    def stop(self) -> None:
+        if self._following:
+            native.cuda_functions().follow_cuda(None)
+        self._wanted = self._following = False
+
+    def _follow(self) -> None:
+        """An exception here would fail the job's own call."""
+        try:
+            if self._wanted:
+                native.cuda_functions().follow_cuda(native.functions().report)
+                self._following = True
+        except Exception as error:
+            message = f"PyTorch's GPU tensors are not recorded: {error if isinstance(error, Error) else repr(error)}"
+            warn(message)
+            _api.notice(message)

@@ -1,0 +1,41 @@
+# The stand-ins have the sonames of NVIDIA's libraries, and a directory that no program's search path names. So the
+# same programs run on a GPU, or with LD_LIBRARY_PATH on the stand-ins.
+function(add_stand_in target name version)
+  list(TRANSFORM ARGN PREPEND stand_in/)
+  add_library(stand_in_${target} SHARED ${ARGN})
+  set_target_properties(stand_in_${target} PROPERTIES OUTPUT_NAME ${name} SOVERSION ${version}
+    CXX_VISIBILITY_PRESET default LIBRARY_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR}/stand_in/${target})
+  target_link_libraries(stand_in_${target} PUBLIC cuda_headers ${CMAKE_DL_LIBS})
+  if(NOT target STREQUAL driver)
+    target_link_libraries(stand_in_${target} PRIVATE stand_in_driver)
+  endif()
+  add_dependencies(cuda_stand_ins stand_in_${target})
+endfunction()
+
+function(add_cuda_program name source)
+  add_executable(${name} programs/${source}.cpp)
+  set_target_properties(${name} PROPERTIES BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN/../lib)
+  target_link_libraries(${name} PRIVATE layermem cuda_headers ${ARGN})
+  add_dependencies(cuda_programs ${name})
+endfunction()
+
+add_custom_target(cuda_stand_ins)
+add_stand_in(driver cuda 1 contexts.cpp machine.cpp memory.cpp)
+add_stand_in(cupti cupti 13 cupti.cpp)
+add_stand_in(runtime cudart 13 runtime.cpp)
+target_link_options(stand_in_runtime PRIVATE LINKER:--default-symver)
+add_stand_in(preloaded runtime 0 runtime.cpp)  # for PyTorch, which also needs the rest of the real one
+add_stand_in(nvtx tool 0 nvtx.cpp)
+add_stand_in(libraries computing 0 libraries.cpp)
+
+add_custom_target(cuda_programs)
+add_dependencies(cuda_programs cuda_training)
+foreach(source driver_scenes driver_ways)
+  add_cuda_program(${source} ${source} stand_in_driver)
+  add_cuda_program(${source}_per_thread ${source} stand_in_driver)
+  target_compile_definitions(${source}_per_thread PRIVATE CUDA_API_PER_THREAD_DEFAULT_STREAM)
+endforeach()
+
+find_cuda_library(cudart_static libcudart_static.a)
+add_cuda_program(runtime_calls_shared runtime_calls ${LAYERMEM_cudart})
+add_cuda_program(runtime_calls_static runtime_calls ${LAYERMEM_cudart_static} ${CMAKE_DL_LIBS} Threads::Threads rt)
