@@ -1,0 +1,44 @@
+"""A test that takes `machine` runs twice: on the stand-ins, and on a GPU if there is one. `-k gpu` selects the latter."""
+
+import os
+import sysconfig
+
+import pytest
+from machines import BUILD, STAND_INS, Machine, real_devices, real_library
+
+
+@pytest.fixture(autouse=True)
+def _scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name in [name for name in os.environ if name.startswith("LAYERMEM_") and name != "LAYERMEM_CACHE_DIR"]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("PATH", f"{BUILD / 'bin'}:{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
+    monkeypatch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0:detect_leaks=0")
+
+
+@pytest.fixture
+def stand_in():
+    if not STAND_INS.exists():
+        pytest.skip("the stand-ins are not built")
+    if real_library("libcupti.so.13") is None:
+        pytest.skip("the stand-in takes the names of callbacks from CUDA 13's CUPTI, which is not here")
+    return Machine(["driver", "cupti", "runtime"])
+
+
+@pytest.fixture
+def gpu():
+    if not real_devices():
+        pytest.skip("there is no GPU")
+    return Machine()
+
+
+@pytest.fixture(params=["stand_in", "gpu"])
+def machine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def no_driver():
+    if real_devices() is not None:
+        pytest.skip("this machine has a driver")
+    return Machine()
