@@ -8,7 +8,7 @@ add_executable(unit_tests
   ledger/address_table_test.cpp ledger/history_test.cpp ledger/naive_model.cpp ledger/random_test.cpp
   ledger/rules_test.cpp ledger/sources_test.cpp
   profile/run_test.cpp
-  recorder/api_test.cpp recorder/threads_test.cpp
+  recorder/api_test.cpp recorder/observers_test.cpp recorder/threads_test.cpp
   render/text_test.cpp
   support/sizes_test.cpp)
 target_include_directories(unit_tests PRIVATE .)

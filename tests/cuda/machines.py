@@ -59,7 +59,7 @@ class Machine:
         return Profile(self, self.run(*command, **options).stdout)
 
     def log(self):
-        return Path("log").read_text().splitlines()
+        return Path("log").read_text().splitlines() if Path("log").exists() else []
 
 
 class Profile:

@@ -17,7 +17,7 @@ from machines import CONTEXT, MIB, STAND_INS, Machine, real_library
 def test_without_cupti_the_devices_figure_remains_and_no_zero_is_shown(stand_in, variables, cause):
     profile = stand_in.profile("driver_scenes", "phases", env=variables)
     (notice,) = profile.notices
-    assert cause in notice and notice in profile.text
+    assert cause in notice and notice in " ".join(profile.text.split())
     gpu = profile.gpu
     assert (gpu["peak_bytes"], gpu["live_bytes"], gpu["reading"]["used_bytes"]) == (None, None, None)
     assert gpu["reading"]["charged_bytes"] == gpu["untracked_bytes"] == CONTEXT + 40 * MIB

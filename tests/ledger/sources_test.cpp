@@ -46,6 +46,43 @@ TEST_F(Sources, ASegmentIsReservedFromItsBirthAndAFreedBlockIsCached) {
   EXPECT_THAT(levels(), ElementsAre(100 * MiB, 0, 256 * MiB, 0));
 }
 
+TEST_F(Sources, AMovedBlockKeepsItsOwnerAndIsKnownByItsNewAddress) {
+  const auto call = enter("conv", Phase::forward);
+  add(Kind::system_alloc, a, 4 * MiB);
+  exit(call);
+  add(Kind::system_move, a, b);
+  cut();
+  declare(b, MiB, "conv", Role::weight);
+  EXPECT_EQ(held(layer_of(figures(), "conv").live), (Held{{"weight", MiB}, {"activation", 3 * MiB}}));
+  add(Kind::system_move, b, a);
+  add(Kind::system_free, a);
+  EXPECT_THAT(levels(), ElementsAre(4 * MiB, 0, -1, -1));
+}
+
+TEST_F(Sources, VirtualMemoryThatBecomesASegmentWasNeverUsed) {
+  add(Kind::system_alloc, b, 20 * MiB);
+  add(Kind::system_move, b, a);
+  add(Kind::segment_alloc, a, 20 * MiB);
+  alloc(a, MiB);
+  EXPECT_THAT(levels(), ElementsAre(MiB, MiB, 20 * MiB, 19 * MiB));
+  free(a);
+  add(Kind::system_move, a, b);
+  add(Kind::system_free, b);
+  add(Kind::segment_free, a, 20 * MiB);
+  EXPECT_THAT(levels(), ElementsAre(MiB, 0, 20 * MiB, 0));
+}
+
+TEST_F(Sources, AMoveFromNowhereOrOntoABlockIsDropped) {
+  add(Kind::system_alloc, a, 100);
+  add(Kind::system_alloc, b, 10);
+  add(Kind::system_move, a + 1, 2 * b);
+  add(Kind::system_move, a, b - 50);
+  add(Kind::system_move, a, -50);
+  add(Kind::system_free, a);
+  EXPECT_THAT(levels(), ElementsAre(110, 10, -1, -1));
+  EXPECT_EQ(figures().quality.dropped_events, 3);
+}
+
 TEST_F(Sources, ALibrarysOwnMemoryBesideThePoolIsChargedToItsLayer) {
   add(Kind::system_alloc, a, 20 * MiB);
   add(Kind::segment_alloc, a, 20 * MiB);

@@ -1,0 +1,130 @@
+"""torch_scenes.py NAME: plays a scene on PyTorch's CUDA allocator, and prints that allocator's own counts.
+
+Most are elementwise, because the stand-in has no cuBLAS or cuDNN.
+"""
+
+import contextlib
+import ctypes
+import json
+import sys
+import threading
+
+import layermem
+import torch
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+MIB = 1 << 20
+WIDTH, BATCH = 1000, 300  # so that no size is a multiple of the allocator's 512 bytes
+facts, kept = {}, []
+mark = ctypes.CDLL(str(layermem._api.LIBRARY)).layermem_mark
+
+
+class Scale(nn.Module):
+    def __init__(self, device):
+        super().__init__()
+        self.weight = nn.Parameter(torch.ones(WIDTH, device=device))
+
+    def forward(self, x):
+        y = (x.to(self.weight.device) * self.weight).tanh()
+        if y.is_cuda and y.requires_grad:
+            y.register_hook(lambda _: facts.update(backward_thread=threading.current_thread().name))
+        return y
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=False)
+
+
+def net(*devices, kind=nn.Sequential):
+    model = kind(*map(Scale, devices))
+    return model, torch.optim.Adam(model.parameters())
+
+
+def train(model, optimizer, shape=(BATCH, WIDTH)):
+    batch = torch.ones(shape, device=next(model.parameters()).device)
+    for _ in range(3):
+        optimizer.zero_grad()
+        model(batch).sum().backward()
+        optimizer.step()
+
+
+def block(size):
+    return torch.empty(size, dtype=torch.uint8, device="cuda")
+
+
+def plain():
+    train(*net("cuda", "cuda"))
+
+
+def checkpointed():
+    train(*net("cuda", "cuda", kind=Checkpointed))
+
+
+def mixed():
+    train(*net("cpu", "cuda", "cpu", "cuda"))
+
+
+def two_devices():
+    train(*net("cuda:0", "cuda:1", "cuda:0"))
+
+
+def convolutions():
+    layers = [nn.Conv2d(3, 64, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.Flatten()]
+    model = nn.Sequential(*layers, nn.Linear(64 * 60 * 60, 10)).cuda()
+    with torch.autocast("cuda", cache_enabled=False):
+        train(model, torch.optim.Adam(model.parameters()), (32, 3, 64, 64))
+
+
+def late():
+    """CUDA is in use before either profile."""
+    model, optimizer = net("cuda", "cuda")
+    for output in ("first", "layermem-out"):
+        train(model, optimizer)
+        older = block(5 * MIB + 1)
+        torch.cuda.reset_peak_memory_stats()
+        with layermem.profile(model, optimizer, output=output):
+            del older
+            train(model, optimizer)
+
+
+def emptied():
+    with layermem.region("large"):
+        block(100 * MIB)
+    torch.cuda.empty_cache()
+    with layermem.region("small"):
+        kept.append(block(30 * MIB))
+
+
+def rounded():
+    kept.extend([block(1), block(513)])
+    with layermem.region("boundary"):
+        pass
+
+
+def other_stream():
+    """The allocator keeps a block until the stream that used it has finished."""
+    with layermem.region("shared"):
+        first = block(30 * MIB)
+        first.record_stream(torch.cuda.Stream())
+    del first
+    mark(b"deleted")
+    torch.cuda.synchronize()
+    torch.cuda.empty_cache()
+    mark(b"finished")
+
+
+def full():
+    free, _ = torch.cuda.mem_get_info()
+    block(free * 6 // 10)
+    with layermem.region("retried"):
+        block(free * 7 // 10)
+    with layermem.region("refused"), contextlib.suppress(torch.OutOfMemoryError):
+        block(free * 2)
+    facts["refused"] = free * 2
+
+
+globals()[sys.argv[1]]()
+stats = [torch.cuda.memory_stats(device) for device in range(torch.cuda.device_count())]
+print(json.dumps({**facts, "stats": stats}))

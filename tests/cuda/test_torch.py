@@ -1,0 +1,135 @@
+"""A CUDA build of PyTorch, against its own memory_stats(). On the stand-ins too, the allocator is the real one."""
+
+import json
+import sys
+
+import pytest
+from machines import CONTEXT, MIB, ROOT, STAND_INS, Profile, real_devices
+
+torch = pytest.importorskip("torch", reason="there is no PyTorch")
+if torch.version.cuda is None:
+    pytest.skip("this PyTorch is built without CUDA", allow_module_level=True)
+
+LAYERMEM = [sys.executable, "-m", "layermem"]
+SCENES = [sys.executable, ROOT / "tests/cuda/programs/torch_scenes.py"]
+WEIGHT, OUTPUT = 4 * 1000, 4 * 1000 * 300
+settings = pytest.mark.parametrize("setting", ["", "expandable_segments:True"], ids=["fixed", "expandable"])
+
+
+def play(machine, scene, *options, setting="", run=True):
+    env = {"PYTORCH_CUDA_ALLOC_CONF": setting, "OMP_NUM_THREADS": "1"}
+    if not machine.is_real:
+        env["LD_PRELOAD"] = str(STAND_INS / "preloaded/libruntime.so.0")
+    command = [*LAYERMEM, "run", *options, "--"] if run else []
+    profile = Profile(machine, machine.run(*command, *SCENES, scene, env=env).stdout)
+    facts = json.loads(profile.output)
+    assert profile.faults == {}
+    return profile, facts, facts["stats"][0]
+
+
+def check_peaks(space, stats):
+    assert space["peak_bytes"] == stats["requested_bytes.all.peak"] > 0
+    assert space["reserved_peak_bytes"] == stats["reserved_bytes.all.peak"]
+
+
+@settings
+def test_tensors_are_blocks_and_segments_are_reserved(machine, setting):
+    profile, facts, stats = play(machine, "plain", setting=setting)
+    check_peaks(profile.gpu, stats)
+    assert (profile.gpu["sources"], profile.rank["steps"]) == (["torch"], 3)
+    assert facts["backward_thread"] != "MainThread"
+    for name in ("Sequential.0", "Sequential.1"):
+        most, phases = profile.layer(name)["max"], profile.layer(name)["phases"]
+        assert [most[role] for role in ("weight", "gradient", "optimizer_state")] == [WEIGHT, WEIGHT, 2 * WEIGHT]
+        assert (most["activation"], phases["backward"]["calls"]) == (OUTPUT, 3)
+    assert profile.layer("Sequential.1")["max"]["activation_gradient"] >= OUTPUT
+    assert "--cupti follows it" in profile.notices[0]
+    assert machine.is_real or ("subscribed" not in machine.log() and profile.gpu["untracked_bytes"] == CONTEXT)
+
+
+@settings
+def test_with_cupti_nothing_counts_twice(machine, setting):
+    profile, _, stats = play(machine, "plain", "--cupti", setting=setting)
+    assert (sorted(profile.gpu["sources"]), profile.notices) == (["cupti", "torch"], [])
+    outside = profile.gpu["reading"]["outside_framework_bytes"]
+    assert 0 <= profile.gpu["peak_bytes"] - stats["requested_bytes.all.peak"] <= outside
+    assert profile.gpu["reserved_peak_bytes"] == stats["reserved_bytes.all.peak"]
+    assert machine.is_real or (outside, profile.gpu["untracked_bytes"]) == (0, CONTEXT)
+
+
+def test_convolutions_under_autocast(gpu):
+    profile, _, stats = play(gpu, "convolutions")
+    check_peaks(profile.gpu, stats)
+    assert profile.layer("Sequential.3")["max"]["activation"] >= 2 * 32 * 64 * 60 * 60
+    assert profile.layer("Sequential.3")["live"]["optimizer_state"] == 2 * 4 * (64 * 64 * 9 + 64)
+
+
+def test_recomputation_is_found_on_the_autograd_thread(machine):
+    profile, _, stats = play(machine, "checkpointed")
+    check_peaks(profile.gpu, stats)
+    assert profile.layer("Checkpointed.0")["phases"]["recompute"]["calls"] == 3
+
+
+def test_a_graph_may_pass_between_the_host_and_a_device(machine):
+    profile, _, stats = play(machine, "mixed")
+    check_peaks(profile.gpu, stats)
+    for index, space in enumerate(["host", "cuda:0"] * 2):
+        assert profile.layer(f"Sequential.{index}", space)["max"]["gradient"] == WEIGHT
+
+
+def test_each_device_has_its_own_peak(machine):
+    if machine.is_real and real_devices() < 2:
+        pytest.skip("there is only one GPU")
+    profile, facts, _ = play(machine, "two_devices")
+    for device in (0, 1):
+        check_peaks(profile.spaces[f"cuda:{device}"], facts["stats"][device])
+    assert profile.layer("Sequential.1", "cuda:1")["max"]["gradient"] == WEIGHT
+
+
+@settings
+def test_a_later_profile_takes_over_what_the_allocator_holds(machine, setting):
+    profile, _, stats = play(machine, "late", setting=setting, run=False)
+    check_peaks(profile.gpu, stats)
+    assert profile.layer("Sequential.0")["live"] == {"weight": WEIGHT, "gradient": WEIGHT, "optimizer_state": 2 * WEIGHT}
+
+
+@settings
+@pytest.mark.parametrize("option", ["--no-cupti", "--cupti"])
+def test_an_emptied_cache_is_no_longer_reserved(machine, setting, option):
+    profile, _, stats = play(machine, "emptied", option, setting=setting)
+    check_peaks(profile.gpu, stats)
+    assert (profile.layer("large")["max_bytes"], profile.gpu["live_bytes"]) == (100 * MIB, 30 * MIB)
+    assert profile.gpu["cached_bytes"] == stats["reserved_bytes.all.current"] - 30 * MIB
+
+
+def test_rounding_is_given_beside_the_requested_bytes(machine):
+    profile, _, _ = play(machine, "rounded")
+    assert (profile.gpu["peak_bytes"], profile.gpu["allocator"]["rounding_bytes"]) == (1 + 513, 511 + 511)
+
+
+def test_a_block_that_another_stream_uses_stays_live(machine):
+    profile, _, _ = play(machine, "other_stream")
+    assert profile.marks() == {"deleted": 30 * MIB, "finished": 0}
+
+
+@pytest.mark.parametrize("option", ["--no-cupti", "--cupti"])
+def test_retries_are_counted_and_a_refusal_is_named(machine, option):
+    profile, facts, stats = play(machine, "full", option)
+    figures = profile.gpu["allocator"]
+    assert (figures["retries"], figures["out_of_memory_events"]) == (stats["num_alloc_retries"], 1)
+    assert figures["retries"] >= 1
+    last = profile.rank["failures"][-1]
+    assert (last["layer"], last["space"]) == ("refused", "cuda:0") and 0 <= last["bytes"] - facts["refused"] < 512
+    assert option == "--cupti" or len(profile.rank["failures"]) == 1
+
+
+def test_cuda_malloc_async_gets_a_notice_and_no_zeros(machine):
+    profile, _, _ = play(machine, "plain", setting="backend:cudaMallocAsync")
+    assert any("cudaMallocAsync allocator" in notice and "--cupti" in notice for notice in profile.notices)
+    assert profile.gpu["peak_bytes"] is None
+
+
+def test_cuda_malloc_async_is_followed_through_cupti(machine):
+    profile, _, _ = play(machine, "plain", "--cupti", setting="backend:cudaMallocAsync")
+    most = profile.layer("Sequential.0")["max"]
+    assert (most["weight"], most["gradient"], most["activation"]) == (WEIGHT, WEIGHT, OUTPUT)
