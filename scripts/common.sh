@@ -72,13 +72,25 @@ pytorch_environment() {
   python_environment "${requirements[@]}"
 }
 
-# Builds layermem's wheel, and installs it beside PyTorch.
-install_wheel() {
+# Without a toolkit that has cuDNN, NVIDIA's packages beside PyTorch serve as one.
+find_cuda() {
+  [[ -n ${CUDA_HOME:-} || -e /usr/local/cuda/include/cudnn.h ]] && return
+  pytorch_environment
+  CUDA_HOME=$(echo "$environment"/lib/python3*/site-packages)
+  export CUDA_HOME
+}
+
+build_wheel() {
   install_packages "${build_packages[@]}"
   pytorch_environment
   say "building the wheel in build/wheel"
   rm -f "$root"/build/wheel/*.whl
   "$environment/bin/pip" wheel --quiet --no-build-isolation --config-settings build-dir=build/wheel \
     --wheel-dir "$root/build/wheel" "$root" >&2
+}
+
+# Beside PyTorch.
+install_wheel() {
+  build_wheel
   "$environment/bin/pip" install --quiet --force-reinstall "$root"/build/wheel/*.whl >&2
 }

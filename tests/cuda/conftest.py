@@ -1,10 +1,19 @@
-"""A test that takes `machine` runs twice: on the stand-ins, and on a GPU if there is one. `-k gpu` selects the latter."""
+"""A test that takes `machine` runs twice: on the stand-ins, and on a GPU if there is one. `-m gpu` selects the latter."""
 
 import os
 import sysconfig
 
 import pytest
 from machines import BUILD, STAND_INS, Machine, real_devices, real_library
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a real GPU")
+
+
+def pytest_itemcollected(item):
+    if "gpu" in item.fixturenames or (hasattr(item, "callspec") and item.callspec.params.get("machine") == "gpu"):
+        item.add_marker("gpu")
 
 
 @pytest.fixture(autouse=True)

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 from layermem._torch import build
 from profiles import Rank, run
 
@@ -13,9 +14,11 @@ SCRIPT = "import torch; print(torch.nn.Linear(8, 8)(torch.ones(8)).shape)"
 
 @pytest.fixture
 def compiler(monkeypatch, tmp_path):
-    """Counts its runs, and slowly copies what the real one made. The cache is empty."""
+    """Counts its runs for the host, and slowly copies what the real one made. The cache is empty."""
     path = tmp_path / "slow c++"
-    path.write_text(f'#!/bin/bash\necho >> {tmp_path}/runs\necho > "${{!#}}"\nsleep 3\ncp {build.library()} "${{!#}}"')
+    for_cuda = f'[[ $* == *-lc10_cuda* ]] && exec cp {build.library(build.CUDA)} "${{!#}}"' if torch.version.cuda else ""
+    slowly = f'echo >> {tmp_path}/runs\necho > "${{!#}}"\nsleep 3\ncp {build.library()} "${{!#}}"'
+    path.write_text(f"#!/bin/bash\n{for_cuda}\n{slowly}")
     path.chmod(0o755)
     monkeypatch.setenv("CXX", f"'{path}'")
     monkeypatch.setenv("LAYERMEM_CACHE_DIR", str(tmp_path / "cache"))
@@ -30,7 +33,7 @@ def test_ranks_that_start_at_once_build_it_once(compiler):
 
 
 def test_doctor_builds_it_ahead_of_time_and_again_if_it_is_damaged(compiler):
-    assert f"works, for host memory: {build.cached_path()}" in run("layermem", "doctor").stdout
+    assert f"works on the host: {build.cached_path()}" in run("layermem", "doctor").stdout
     assert "compiling" not in run("layermem", "run", "--", "python", "-c", SCRIPT).stderr
     build.cached_path().write_bytes(b"")
     run("layermem", "doctor")
