@@ -79,7 +79,8 @@ void read_counters() try {
     Device& device = devices.at(index);
     if (!device.in_use) continue;
     const auto stats = caching::getDeviceStats(index);
-    layermem_on_allocator_figure(cuda(index), "rounding_bytes", stats.active_bytes[0].current - stats.requested_bytes[0].current);
+    layermem_on_allocator_figure(cuda(index), "rounding_bytes",
+                                 stats.active_bytes[0].current - stats.requested_bytes[0].current);
     layermem_on_allocator_figure(cuda(index), "retries", device.retries.update(stats.num_alloc_retries));
     layermem_on_allocator_figure(cuda(index), "out_of_memory_events", device.failures.update(stats.num_ooms));
   }

@@ -37,8 +37,8 @@ void detach();
 /// A new block of PyTorch's, with any role that this moment gives it.
 void report(Space space, const void* address, std::size_t bytes);
 bool install_allocator();
-/// Reports a host storage whose allocation may not have been seen, and arranges to see its free. `borrowed_too` includes
-/// memory that is not PyTorch's own, such as NumPy's or a mapped file's.
+/// Reports a host storage whose allocation may not have been seen, and arranges to see its free. `borrowed_too`
+/// includes memory that is not PyTorch's own, such as NumPy's or a mapped file's.
 void adopt(c10::StorageImpl& storage, bool borrowed_too);
 bool is_followed(c10::StorageImpl& storage);
 /// Reports the frees of borrowed memory, which can only be found by looking.

@@ -16,7 +16,8 @@ extern "C" LAYERMEM_API bool layermem_torch_declare_buckets(const c10d::Reducer*
     for (const at::Tensor& parameter : bucket.getParameters()) {
       const std::size_t bytes = parameter.numel() * buffer.itemsize();
       const auto owner = libtorch::owner_of(*parameter.unsafeGetTensorImpl());
-      layermem_declare(libtorch::space_of(*buffer.unsafeGetTensorImpl()), address, bytes, owner ? owner->layer : 0, role);
+      layermem_declare(libtorch::space_of(*buffer.unsafeGetTensorImpl()), address, bytes, owner ? owner->layer : 0,
+                       role);
       address += bytes;
     }
   }

@@ -67,7 +67,8 @@ void declare(const c10::TensorImpl& tensor, LayerId layer, Role role) {
   if (const at::SparseTensorImpl* sparse = as_sparse(tensor)) {
     declare(*sparse->indices().unsafeGetTensorImpl(), layer, role);
     declare(*sparse->values().unsafeGetTensorImpl(), layer, role);
-  } else if (const auto* rows = tensor.is_sparse_compressed() ? dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor) : nullptr) {
+  } else if (const auto* rows =
+                 tensor.is_sparse_compressed() ? dynamic_cast<const at::SparseCsrTensorImpl*>(&tensor) : nullptr) {
     for (const at::Tensor& part : {rows->compressed_indices(), rows->plain_indices(), rows->values()}) {
       declare(*part.unsafeGetTensorImpl(), layer, role);
     }

@@ -38,7 +38,8 @@ struct Layer {
       : machine(on),
         weight_shape(of_weights),
         output_shape(of_output),
-        weights(on.random_buffer(of_weights, std::sqrt(3 * one / float(of_weights[1] * of_weights[2] * of_weights[3])))),
+        weights(
+            on.random_buffer(of_weights, std::sqrt(3 * one / float(of_weights[1] * of_weights[2] * of_weights[3])))),
         gradient(on.pool.take(weights.bytes)) {}
   Layer(const Layer&) = delete;
   Layer& operator=(const Layer&) = delete;
@@ -112,7 +113,8 @@ class Convolution final : public Layer {
   static cudnnTensorDescriptor_t describe(const Shape& shape) {
     cudnnTensorDescriptor_t tensor = nullptr;
     CHECK(cudnnCreateTensorDescriptor(&tensor));
-    CHECK(cudnnSetTensor4dDescriptor(tensor, CUDNN_TENSOR_NCHW, CUDNN_DATA_FLOAT, shape[0], shape[1], shape[2], shape[3]));
+    CHECK(cudnnSetTensor4dDescriptor(tensor, CUDNN_TENSOR_NCHW, CUDNN_DATA_FLOAT, shape[0], shape[1], shape[2],
+                                     shape[3]));
     return tensor;
   }
 
@@ -144,8 +146,8 @@ class Dense final : public Layer {
   Buffer forward(Buffer from) override {
     input = std::move(from);
     Buffer output = machine.pool.take(bytes_of(output_shape));
-    CHECK(cublasSgemm(machine.cublas, CUBLAS_OP_T, CUBLAS_OP_N, outputs_, batch_, inputs_, &one, weights.data(), inputs_,
-                      input.data(), inputs_, &zero, output.data(), outputs_));
+    CHECK(cublasSgemm(machine.cublas, CUBLAS_OP_T, CUBLAS_OP_N, outputs_, batch_, inputs_, &one, weights.data(),
+                      inputs_, input.data(), inputs_, &zero, output.data(), outputs_));
     return output;
   }
 
@@ -154,8 +156,8 @@ class Dense final : public Layer {
     Buffer result = machine.pool.take(x.bytes);
     CHECK(cublasSgemm(machine.cublas, CUBLAS_OP_N, CUBLAS_OP_T, inputs_, outputs_, batch_, &one, x.data(), inputs_,
                       error.data(), outputs_, &zero, gradient.data(), inputs_));
-    CHECK(cublasSgemm(machine.cublas, CUBLAS_OP_N, CUBLAS_OP_N, inputs_, batch_, outputs_, &one, weights.data(), inputs_,
-                      error.data(), outputs_, &zero, result.data(), inputs_));
+    CHECK(cublasSgemm(machine.cublas, CUBLAS_OP_N, CUBLAS_OP_N, inputs_, batch_, outputs_, &one, weights.data(),
+                      inputs_, error.data(), outputs_, &zero, result.data(), inputs_));
     return result;
   }
 

@@ -71,7 +71,8 @@ class Model {
   }
 
   void print_workspaces() const {
-    for (const auto& [name, layer] : layers_) std::printf("%s asked for %zu bytes of workspace\n", name, layer->most_workspace);
+    for (const auto& [name, layer] : layers_)
+      std::printf("%s asked for %zu bytes of workspace\n", name, layer->most_workspace);
   }
 
  private:

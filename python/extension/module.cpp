@@ -7,7 +7,7 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
   static std::array<PyMethodDef, 7> methods{{{"load", load, METH_VARARGS},
                                              {"render", render, METH_VARARGS},
                                              {"find", find, METH_VARARGS},
-{"intercept", intercept, METH_VARARGS},
+                                             {"intercept", intercept, METH_VARARGS},
                                              {"release", release, METH_NOARGS},
                                              {"proceed", proceed, METH_VARARGS}}};
   static PyModuleDef definition{PyModuleDef_HEAD_INIT, "layermem._core", nullptr, -1, methods.data()};

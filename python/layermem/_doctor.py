@@ -23,7 +23,9 @@ def main() -> int:
         except Error as error:
             print(f"PyTorch   {torch.__version__} does not work {where}: {error}")
             return 2
-        print(f"PyTorch   {torch.__version__} {'works' if part is build.MAIN else 'is built for use'} {where}: {build.cached_path(part)}")
+        print(
+            f"PyTorch   {torch.__version__} {'works' if part is build.MAIN else 'is built for use'} {where}: {build.cached_path(part)}"
+        )
     return 0
 
 

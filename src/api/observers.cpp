@@ -64,7 +64,8 @@ void load_cuda_source() {
   bool wanted = false;
   guarded([&] {
     if (!environment_switch("LAYERMEM_CUDA").value_or(true)) return;
-    wanted = environment_switch("LAYERMEM_CUPTI").value_or(false) || environment_switch("LAYERMEM_NVTX").value_or(false);
+    wanted =
+        environment_switch("LAYERMEM_CUPTI").value_or(false) || environment_switch("LAYERMEM_NVTX").value_or(false);
     // The driver may have loaded it already, from another directory.
     void* library = dlopen(cuda_source_name, RTLD_NOW | RTLD_NOLOAD);
     if (library == nullptr) library = dlopen(beside(&observers, cuda_source_name).c_str(), RTLD_NOW);

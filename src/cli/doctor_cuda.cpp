@@ -139,9 +139,10 @@ bool check_way(const Way& way, const std::string& device) {
     if (figures.name == layer) std::tie(most, left) = std::pair(figures.max_bytes, total(figures.live));
   }
   const bool right = most == given && left == 0;
-  say("", absl::StrFormat("%-15s %s", way.name,
-                          right ? absl::StrFormat("works: saw %d bytes", given)
-                                : absl::StrFormat("WRONG: saw %d of %d bytes, and %d after the free", most, given, left)));
+  say("",
+      absl::StrFormat("%-15s %s", way.name,
+                      right ? absl::StrFormat("works: saw %d bytes", given)
+                            : absl::StrFormat("WRONG: saw %d of %d bytes, and %d after the free", most, given, left)));
   return right;
 }
 
@@ -154,9 +155,9 @@ bool check_device(CUdevice device) {
   CALL(cuCtxSetCurrent, context);
   end_step();
   const SpaceFigures space = space_now(name);
-  say(name, absl::StrFormat("%s; its own figure %s", model.data(),
-                            space.reading ? "works: " + format_size(space.reading->charged_bytes) + " in use"
-                                          : "CANNOT be read"));
+  say(name, absl::StrFormat(
+                "%s; its own figure %s", model.data(),
+                space.reading ? "works: " + format_size(space.reading->charged_bytes) + " in use" : "CANNOT be read"));
   bool right = space.reading && !space.sources.empty();
   if (!space.sources.empty()) {
     for (const Way& way : ways_on(device)) right &= check_way(way, name);

@@ -34,8 +34,9 @@ CLI::App& add_run(CLI::App& app, cli::RunArguments& arguments) {
          "--min-block", [&](const std::string& text) { arguments.min_block = text; },
          "The smallest block that --malloc follows (default: 1KiB; 0 is all)")
       ->type_name("SIZE");
-  run.add_flag_function("--cupti,!--no-cupti", [&](std::int64_t count) { arguments.cupti = count > 0; },
-                        "Follow the GPU driver's allocations (default: on, but not in PyTorch)")
+  run.add_flag_function(
+         "--cupti,!--no-cupti", [&](std::int64_t count) { arguments.cupti = count > 0; },
+         "Follow the GPU driver's allocations (default: on, but not in PyTorch)")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   run.add_flag("--nvtx", arguments.nvtx, "Make an NVTX range of each layer's call, for Nsight");
   run.add_option("--target", arguments.target, "A name for the hardware")->type_name("NAME");
@@ -72,7 +73,8 @@ int dispatch(std::span<char*> argv) {
   cli::ReportArguments report_arguments;
   const CLI::App& run = add_run(app, run_arguments);
   const CLI::App& report = add_report(app, report_arguments);
-  const CLI::App& doctor = *app.add_subcommand("doctor", "Say what works here, check the GPU, and build the part for PyTorch");
+  const CLI::App& doctor =
+      *app.add_subcommand("doctor", "Say what works here, check the GPU, and build the part for PyTorch");
 
   // The parser never sees what follows `run ... --`, so that the program gets it unchanged.
   const bool runs = argv.size() > 1 && std::string_view(argv[1]) == "run";

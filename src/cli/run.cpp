@@ -52,7 +52,8 @@ void export_options(const RunArguments& arguments) {
 
   // The driver then loads the source before the program's first allocation. Nsight sets this too, and keeps it.
   const fs::path cuda = library_path(cuda_source_name);
-  if (environment_switch("LAYERMEM_CUDA").value_or(true) && fs::exists(cuda)) setenv("CUDA_INJECTION64_PATH", cuda.c_str(), 0);
+  if (environment_switch("LAYERMEM_CUDA").value_or(true) && fs::exists(cuda))
+    setenv("CUDA_INJECTION64_PATH", cuda.c_str(), 0);
 }
 
 /// Relative, if that is shorter.

@@ -214,9 +214,11 @@ void Ledger::take_charge(const Event& event, Bytes bytes) {
   const SpaceId space = event.stamp.space;
   books_.changes().add({.bytes = bytes, .block = asides_.readings.size(), .space = space, .kind = Change::charge});
   Reading& reading = asides_.readings.emplace_back();
-  if (event.stamp.detail != 0) reading.driver_cached_bytes = std::min<std::uint64_t>({event.address, event.bytes, largest_block});
+  if (event.stamp.detail != 0)
+    reading.driver_cached_bytes = std::min<std::uint64_t>({event.address, event.bytes, largest_block});
   // The host has too many system blocks to sum in each step.
-  if (space != LAYERMEM_HOST && std::ranges::count(spaces_with_framework_, space) != 0 && tally_.source_count(space) > 1) {
+  if (space != LAYERMEM_HOST && std::ranges::count(spaces_with_framework_, space) != 0 &&
+      tally_.source_count(space) > 1) {
     reading.outside_framework_bytes = books_.outside_framework(space);
   }
 }

@@ -59,7 +59,8 @@ Directory scan(const std::vector<fs::path>& entries) {
 void drop_spawners(std::vector<Candidate>& profiles) {
   std::set<std::uint32_t> above_ranks;
   for (const auto& [path, identity] : profiles) {
-    if (identity.job == 0 && identity.world_size > 1) above_ranks.insert(identity.ancestors.begin(), identity.ancestors.end());
+    if (identity.job == 0 && identity.world_size > 1)
+      above_ranks.insert(identity.ancestors.begin(), identity.ancestors.end());
   }
   std::erase_if(profiles, [&](const Candidate& candidate) {
     const Identity& identity = candidate.identity;

@@ -90,7 +90,8 @@ Page page_of(const Merged& merged) {
   for (const SpaceAcross* space : merged.spaces_by_peak()) {
     // The host is in every profile, whether or not anything watched it.
     const SpaceFigures& worst = space->worst;
-    if (page.empty() || !worst.sources.empty() || worst.pools || worst.is_unwatched_device()) add_space(page, merged, *space);
+    if (page.empty() || !worst.sources.empty() || worst.pools || worst.is_unwatched_device())
+      add_space(page, merged, *space);
   }
   List findings{"Findings", {}};
   for (const Finding& finding : analysis::findings(merged)) {

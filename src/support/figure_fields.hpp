@@ -25,7 +25,10 @@ inline auto fields(LayerFigures& v) {
 }
 inline auto fields(StepFigures& v) { return std::tie(v.first, v.count, v.peak_bytes, v.live_bytes); }
 inline auto fields(Mark& v) { return std::tie(v.name, v.ordinal, v.step, v.live_bytes); }
-inline auto fields(Reading& v) { return std::tie(v.step, v.used_bytes, v.cached_bytes, v.charged_bytes, v.driver_cached_bytes, v.outside_framework_bytes); }
+inline auto fields(Reading& v) {
+  return std::tie(v.step, v.used_bytes, v.cached_bytes, v.charged_bytes, v.driver_cached_bytes,
+                  v.outside_framework_bytes);
+}
 inline auto fields(PoolFigures& v) {
   return std::tie(v.reserved_bytes, v.reserved_peak_bytes, v.cached_bytes, v.cached_at_peak_bytes);
 }

@@ -14,7 +14,9 @@ inline std::filesystem::path beside(const void* address, const char* name) {
   Dl_info library{};
   dladdr(address, &library);
   std::error_code error;
-  return std::filesystem::canonical(library.dli_fname == nullptr ? "/proc/self/exe" : library.dli_fname, error).parent_path() / name;
+  return std::filesystem::canonical(library.dli_fname == nullptr ? "/proc/self/exe" : library.dli_fname, error)
+             .parent_path() /
+         name;
 }
 
 /// The loader frees its message only at the next call, which would be the job's.

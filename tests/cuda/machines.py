@@ -17,7 +17,12 @@ CONTEXT = 300 * MIB  # what the stand-in charges for one
 def nvidia_directories():
     """Of a toolkit, or of NVIDIA's Python packages."""
     roots = [Path(root) for root in (os.environ.get("CUDA_HOME"), "/usr/local/cuda", *sys.path) if root]
-    return [str(path) for root in roots for name in ("lib64", "extras/CUPTI/lib64", "nvidia/*/lib") for path in root.glob(name)]
+    return [
+        str(path)
+        for root in roots
+        for name in ("lib64", "extras/CUPTI/lib64", "nvidia/*/lib")
+        for path in root.glob(name)
+    ]
 
 
 def real_library(pattern):
@@ -37,7 +42,11 @@ driver.cuInit(0), driver.cuDeviceGetCount(ctypes.byref(count)), print(count.valu
 class Machine:
     def __init__(self, stand_ins=()):
         self.is_real = not stand_ins
-        places = [*(str(STAND_INS / name) for name in stand_ins), os.environ.get("LD_LIBRARY_PATH"), *nvidia_directories()]
+        places = [
+            *(str(STAND_INS / name) for name in stand_ins),
+            os.environ.get("LD_LIBRARY_PATH"),
+            *nvidia_directories(),
+        ]
         self.env = {
             "LD_LIBRARY_PATH": ":".join(filter(None, places)),
             "STAND_IN_LOG": str(Path("log").absolute()),

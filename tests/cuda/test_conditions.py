@@ -65,12 +65,16 @@ def test_with_no_driver_a_cuda_program_runs_on_and_is_told_so(no_driver):
 
 def test_with_no_driver_other_programs_hear_of_it_only_if_they_asked(no_driver):
     assert no_driver.profile("layermem", "run", "--", "runtime_calls_static").notices == []
-    assert "no NVIDIA driver" in no_driver.profile("layermem", "run", "--cupti", "--", "runtime_calls_static").notices[0]
+    assert (
+        "no NVIDIA driver" in no_driver.profile("layermem", "run", "--cupti", "--", "runtime_calls_static").notices[0]
+    )
 
 
 @pytest.mark.usefixtures("stand_in", "no_driver")
 def test_the_real_cupti_refuses_a_driver_that_is_not_real():
-    profile = Machine(["driver"]).profile("driver_scenes", "phases", env={"LAYERMEM_CUPTI_LIBRARY": real_library("libcupti.so.13")})
+    profile = Machine(["driver"]).profile(
+        "driver_scenes", "phases", env={"LAYERMEM_CUPTI_LIBRARY": real_library("libcupti.so.13")}
+    )
     assert "CUPTI refused to start, with CUPTI_ERROR_" in profile.notices[0] and profile.gpu["peak_bytes"] is None
 
 

@@ -41,7 +41,9 @@ def scene(machine, name, form=""):
     return profile
 
 
-@pytest.mark.parametrize(("way", "form"), [*((way, "") for way in SPACES), ("stream_ordered", "_per_thread"), ("pool", "_per_thread")])
+@pytest.mark.parametrize(
+    ("way", "form"), [*((way, "") for way in SPACES), ("stream_ordered", "_per_thread"), ("pool", "_per_thread")]
+)
 def test_a_block_is_charged_to_the_layer_that_made_it(machine, way, form):
     profile = machine.profile(f"driver_ways{form}", way, SIZE)
     if machine.is_real and profile.output == "error 801\n":
@@ -166,7 +168,9 @@ def test_every_callback_has_its_real_name_and_is_driven_by_a_test(stand_in):
         for name in SCENES:
             stand_in.run(f"driver_scenes{form}", name)
     lines = [line.split() for line in stand_in.log()]
-    enabled, fired = ({(int(line[1]), int(line[2])) for line in lines if line[0] == kind} for kind in ("enabled", "fired"))
+    enabled, fired = (
+        {(int(line[1]), int(line[2])) for line in lines if line[0] == kind} for kind in ("enabled", "fired")
+    )
     assert enabled == fired
     assert {domain for domain, _ in enabled} == {1, 3}  # the driver's calls, and resources
     assert {number for domain, number in enabled if domain == 1} >= IDS

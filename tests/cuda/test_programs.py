@@ -5,7 +5,13 @@ import re
 import pytest
 from machines import CONTEXT, MIB, STAND_INS
 
-SPACES = {"plain": "cuda:0", "managed": "managed", "pinned": "pinned", "registered": "pinned", "stream_ordered": "cuda:0"}
+SPACES = {
+    "plain": "cuda:0",
+    "managed": "managed",
+    "pinned": "pinned",
+    "registered": "pinned",
+    "stream_ordered": "cuda:0",
+}
 
 
 def check_runtime_calls(profile):

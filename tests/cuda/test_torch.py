@@ -90,7 +90,11 @@ def test_each_device_has_its_own_peak(machine):
 def test_a_later_profile_takes_over_what_the_allocator_holds(machine, setting):
     profile, _, stats = play(machine, "late", setting=setting, run=False)
     check_peaks(profile.gpu, stats)
-    assert profile.layer("Sequential.0")["live"] == {"weight": WEIGHT, "gradient": WEIGHT, "optimizer_state": 2 * WEIGHT}
+    assert profile.layer("Sequential.0")["live"] == {
+        "weight": WEIGHT,
+        "gradient": WEIGHT,
+        "optimizer_state": 2 * WEIGHT,
+    }
 
 
 @settings

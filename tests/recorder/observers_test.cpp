@@ -36,7 +36,9 @@ std::vector<std::string> heard_during(const std::function<void()>& scene) {
 
 TEST_F(Observers, HearOfCallsAndOfEachChangeOfPhase) {
   const auto scene = [&] {
-    { const Call early(Layer("early"), Phase::forward); }
+    {
+      const Call early(Layer("early"), Phase::forward);
+    }
     start();
     for (const Phase phase : {Phase::forward, Phase::forward, Phase::recompute, Phase::backward}) {
       const Call call(Layer("a long name"), phase);

@@ -16,7 +16,9 @@ SCRIPT = "import torch; print(torch.nn.Linear(8, 8)(torch.ones(8)).shape)"
 def compiler(monkeypatch, tmp_path):
     """Counts its runs for the host, and slowly copies what the real one made. The cache is empty."""
     path = tmp_path / "slow c++"
-    for_cuda = f'[[ $* == *-lc10_cuda* ]] && exec cp {build.library(build.CUDA)} "${{!#}}"' if torch.version.cuda else ""
+    for_cuda = (
+        f'[[ $* == *-lc10_cuda* ]] && exec cp {build.library(build.CUDA)} "${{!#}}"' if torch.version.cuda else ""
+    )
     slowly = f'echo >> {tmp_path}/runs\necho > "${{!#}}"\nsleep 3\ncp {build.library()} "${{!#}}"'
     path.write_text(f"#!/bin/bash\n{for_cuda}\n{slowly}")
     path.chmod(0o755)

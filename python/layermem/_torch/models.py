@@ -217,7 +217,9 @@ class Models:
         if not torch.nn.parameter.is_lazy(tensor):
             tensors.describe(layer, name, tensor, Role.WEIGHT)
             if not (tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and torch.version.cuda)):
-                _api.notice(f"tensors on {tensor.device.type} are not recorded, only those on the host and on NVIDIA's GPUs")
+                _api.notice(
+                    f"tensors on {tensor.device.type} are not recorded, only those on the host and on NVIDIA's GPUs"
+                )
 
 
 def _is_stand_in(parameter: object) -> bool:

@@ -35,7 +35,8 @@ std::size_t estimated_bytes(const CUDA_ARRAY3D_DESCRIPTOR& array, unsigned level
   std::size_t elements = 0;
   for (unsigned level = 0; level < std::clamp(levels, 1U, 32U); ++level) {
     const auto at_level = [&](std::size_t extent) { return std::max<std::size_t>(extent >> level, 1); };
-    elements += at_level(array.Width) * at_level(array.Height) * (depth_is_layers ? array.Depth : at_level(array.Depth));
+    elements +=
+        at_level(array.Width) * at_level(array.Height) * (depth_is_layers ? array.Depth : at_level(array.Depth));
     if (std::max({array.Width, array.Height, depth_is_layers ? 0 : array.Depth}) >> level <= 1) break;
   }
   return elements * array.NumChannels * channel_bytes(array.Format);

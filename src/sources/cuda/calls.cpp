@@ -229,11 +229,12 @@ void any_node(const Site& at, const auto& call) {
 }
 
 // Pasting keeps cuda.h's macros from turning a name into that of a later version.
-#define CALL(name, meaning)                                                                                 \
-  DriverCall {                                                                                              \
-    CUPTI_DRIVER_TRACE_CBID_##name, #name, [](const CUpti_CallbackData& data) {                             \
-      meaning({data, std::string_view(#name).ends_with("_ptsz")}, *static_cast<const name##_params*>(data.functionParams)); \
-    }                                                                                                       \
+#define CALL(name, meaning)                                                     \
+  DriverCall {                                                                  \
+    CUPTI_DRIVER_TRACE_CBID_##name, #name, [](const CUpti_CallbackData& data) { \
+      meaning({data, std::string_view(#name).ends_with("_ptsz")},               \
+              *static_cast<const name##_params*>(data.functionParams));         \
+    }                                                                           \
   }
 
 const std::array calls{
@@ -290,7 +291,8 @@ std::span<const DriverCall> driver_calls() { return calls; }
 
 /// A primary context ends only at its last release, so the calls that may end one do not say whether they did.
 void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource) {
-  if (id == CUPTI_CBID_RESOURCE_STREAM_CREATED) seen.streams[resource.resourceHandle.stream] = space_of(resource.context);
+  if (id == CUPTI_CBID_RESOURCE_STREAM_CREATED)
+    seen.streams[resource.resourceHandle.stream] = space_of(resource.context);
   if (id == CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING) seen.streams.erase(resource.resourceHandle.stream);
   if (id == CUPTI_CBID_RESOURCE_CONTEXT_DESTROY_STARTING && resource.context != nullptr) {
     seen.allocations.end_context(resource.context);

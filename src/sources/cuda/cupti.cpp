@@ -22,8 +22,10 @@ std::vector<std::string> places_of_cupti() {
     const std::string beside_runtime = beside(runtime, "");
     directories.insert(directories.end(), {beside_runtime, beside_runtime + "../../cuda_cupti/lib/"});
   }
-  for (const std::string& toolkit : {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
-    if (!toolkit.empty()) directories.insert(directories.end(), {toolkit + "/extras/CUPTI/lib64/", toolkit + "/lib64/"});
+  for (const std::string& toolkit :
+       {environment("CUDA_HOME"), environment("CUDA_PATH"), std::string("/usr/local/cuda")}) {
+    if (!toolkit.empty())
+      directories.insert(directories.end(), {toolkit + "/extras/CUPTI/lib64/", toolkit + "/lib64/"});
   }
   std::array names{"libcupti.so.13", "libcupti.so.12"};
   if (Library::loaded({"libcudart.so.12"})) std::ranges::reverse(names);
@@ -59,7 +61,8 @@ void CUPTIAPI on_callback(void* /*unused*/, CUpti_CallbackDomain domain, CUpti_C
 }
 
 /// From CUDA 13, CUPTI names the holder.
-std::string holder_of_subscription([[maybe_unused]] CUpti_SubscriberHandle& subscriber, [[maybe_unused]] CUptiResult& result) {
+std::string holder_of_subscription([[maybe_unused]] CUpti_SubscriberHandle& subscriber,
+                                   [[maybe_unused]] CUptiResult& result) {
   std::array<char, 128> name{};
 #ifdef CUpti_SubscriberParams_STRUCT_SIZE
   const Library& library = cupti().library;
@@ -77,7 +80,8 @@ std::vector<std::string> enable_callbacks(CUpti_SubscriberHandle subscriber) {
     // A CUPTI that is older than a call comes with a toolkit that does not make it.
     const char* name = nullptr;
     if (cupti().name_of(CUPTI_CB_DOMAIN_DRIVER_API, call.id, &name) != CUPTI_SUCCESS || name == nullptr) continue;
-    if (std::strcmp(name, call.name) != 0 || cupti().enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, call.id) != CUPTI_SUCCESS) {
+    if (std::strcmp(name, call.name) != 0 ||
+        cupti().enable(1, subscriber, CUPTI_CB_DOMAIN_DRIVER_API, call.id) != CUPTI_SUCCESS) {
       refused.emplace_back(call.name);
     }
   }

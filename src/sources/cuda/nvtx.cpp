@@ -28,7 +28,9 @@ void pop(layermem_call call) {
 }
 
 void push(layermem_call call, std::uint32_t layer, layermem_phase phase) {
-  while (depth != 0 && std::find(exited_elsewhere.begin(), exited_elsewhere.end(), open[depth - 1]) != exited_elsewhere.end()) pop(open[depth - 1]);
+  while (depth != 0 &&
+         std::find(exited_elsewhere.begin(), exited_elsewhere.end(), open[depth - 1]) != exited_elsewhere.end())
+    pop(open[depth - 1]);
   if (depth == open.size() || phase < LAYERMEM_SETUP || phase > LAYERMEM_RECOMPUTE) return;
   std::array<char, 1056> name{};
   const std::size_t length = layermem_layer_name(layer, name.data(), name.size());

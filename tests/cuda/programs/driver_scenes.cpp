@@ -25,13 +25,14 @@ CUdeviceptr in_order(std::size_t bytes, CUstream stream) {
 /// Another thread gets the address before the call that frees it has returned. It needs the stand-in.
 void reuse() {
   static const CUdeviceptr address = (in_layer("first"), plain(8 * mib));
-  stand_in("stand_in_before_exit", +[] {
-    std::thread([] {
-      CHECK(cuCtxSetCurrent(primary));
-      const auto call = in_layer("second");
-      CHECK(plain(2 * mib) != address);
-    }).join();
-  });
+  stand_in(
+      "stand_in_before_exit", +[] {
+        std::thread([] {
+          CHECK(cuCtxSetCurrent(primary));
+          const auto call = in_layer("second");
+          CHECK(plain(2 * mib) != address);
+        }).join();
+      });
   CHECK(cuMemFree(address));
 }
 

@@ -24,9 +24,11 @@ int main() {
   way("plain", cudaMalloc, cudaFree);
   way("managed", [](void** at, size_t bytes) { return cudaMallocManaged(at, bytes, cudaMemAttachGlobal); }, cudaFree);
   way("pinned", cudaMallocHost, cudaFreeHost);
-  way("registered", [&](void** at, size_t bytes) { return cudaHostRegister(*at = memory.data(), bytes, 0); },
+  way(
+      "registered", [&](void** at, size_t bytes) { return cudaHostRegister(*at = memory.data(), bytes, 0); },
       cudaHostUnregister);
-  way("stream_ordered", [](void** at, size_t bytes) { return cudaMallocAsync(at, bytes, nullptr); },
+  way(
+      "stream_ordered", [](void** at, size_t bytes) { return cudaMallocAsync(at, bytes, nullptr); },
       [](void* at) { return cudaFreeAsync(at, nullptr); });
   layermem::end_step();
   // An error that the program has yet to look at must outlive the reading.

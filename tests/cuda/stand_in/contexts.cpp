@@ -33,7 +33,8 @@ CUresult begin_capture(CUstream stream) {
 }
 
 CUresult end_capture(CUstream stream, CUgraph* graph) {
-  std::erase_if(machine.capturing, [&](CUstream each) { return each->captured_by == stream && !(each->captured_by = {}); });
+  std::erase_if(machine.capturing,
+                [&](CUstream each) { return each->captured_by == stream && !(each->captured_by = {}); });
   return give(graph, nullptr);
 }
 
@@ -80,7 +81,9 @@ CUresult cuDeviceGetCount(int* count) {
 }
 
 CUresult cuDeviceGet(CUdevice* device, int ordinal) { return give(device, ordinal); }
-CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute /*attribute*/, CUdevice /*device*/) { return give(value, 0); }
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute /*attribute*/, CUdevice /*device*/) {
+  return give(value, 0);
+}
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
   std::snprintf(name, size, "Stand-in");

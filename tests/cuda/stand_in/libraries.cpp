@@ -20,8 +20,12 @@ extern "C" {
 int cudnnCreate(CUdeviceptr* handle) { return cuMemAlloc(handle, mib); }
 int cublasCreate_v2(CUdeviceptr* handle) { return cuMemAlloc(handle, 8 * mib); }
 int cudnnGetConvolutionForwardWorkspaceSize(Any, Any, Any, Any, Any, int, size_t* bytes) { return ask(bytes, 6 * mib); }
-int cudnnGetConvolutionBackwardFilterWorkspaceSize(Any, Any, Any, Any, Any, int, size_t* bytes) { return ask(bytes, 3 * mib); }
-int cudnnGetConvolutionBackwardDataWorkspaceSize(Any, Any, Any, Any, Any, int, size_t* bytes) { return ask(bytes, 5 * mib); }
+int cudnnGetConvolutionBackwardFilterWorkspaceSize(Any, Any, Any, Any, Any, int, size_t* bytes) {
+  return ask(bytes, 3 * mib);
+}
+int cudnnGetConvolutionBackwardDataWorkspaceSize(Any, Any, Any, Any, Any, int, size_t* bytes) {
+  return ask(bytes, 5 * mib);
+}
 }
 // NOLINTEND(readability-identifier-naming, readability-named-parameter)
 

@@ -96,6 +96,6 @@ const void* address_of(const auto& temporary) { return &temporary; }
 // NOLINTEND(bugprone-macro-parentheses)
 
 /// Defines a function that succeeds, whatever its arguments are.
-#define DOES_NOTHING(name)             \
+#define DOES_NOTHING(name)              \
   int does_nothing_##name() asm(#name); \
   int does_nothing_##name() { return 0; }

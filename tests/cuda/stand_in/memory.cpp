@@ -11,7 +11,8 @@ struct Physical {
   int references = 1;  // handles and mappings
 };
 std::map<CUmemGenericAllocationHandle, Physical>& physicals = *new std::map<CUmemGenericAllocationHandle, Physical>;
-std::map<CUdeviceptr, CUmemGenericAllocationHandle>& mappings = *new std::map<CUdeviceptr, CUmemGenericAllocationHandle>;
+std::map<CUdeviceptr, CUmemGenericAllocationHandle>& mappings =
+    *new std::map<CUdeviceptr, CUmemGenericAllocationHandle>;
 
 CUdevice device_at(const CUmemLocation& location) {
   return location.type == CU_MEM_LOCATION_TYPE_DEVICE ? location.id : on_host;
@@ -20,7 +21,8 @@ CUdevice device_at(const CUmemLocation& location) {
 CUresult in_context(auto* address, std::size_t bytes, bool on_device = true) {
   CUcontext context = current_context();
   if (context == nullptr) return CUDA_ERROR_INVALID_CONTEXT;
-  return machine.allocate(reinterpret_cast<CUdeviceptr*>(address), {bytes, on_device ? context->device : on_host, context});
+  return machine.allocate(reinterpret_cast<CUdeviceptr*>(address),
+                          {bytes, on_device ? context->device : on_host, context});
 }
 
 CUresult free_handle(const void* handle) { return machine.free(reinterpret_cast<CUdeviceptr>(handle)); }
@@ -187,7 +189,8 @@ CUresult cuMemMap(CUdeviceptr address, size_t bytes, size_t offset, CUmemGeneric
   };
 }
 
-CUresult cuMemSetAccess(CUdeviceptr /*address*/, size_t /*bytes*/, const CUmemAccessDesc* /*access*/, size_t /*count*/) {
+CUresult cuMemSetAccess(CUdeviceptr /*address*/, size_t /*bytes*/, const CUmemAccessDesc* /*access*/,
+                        size_t /*count*/) {
   return CUDA_SUCCESS;
 }
 

@@ -41,7 +41,8 @@ int unsupported() { return CUDA_ERROR_NOT_SUPPORTED; }
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming, readability-named-parameter, readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-identifier-naming, readability-named-parameter,
+// readability-inconsistent-declaration-parameter-name)
 extern "C" {
 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
@@ -88,31 +89,48 @@ cudaError_t cudaFree(void* address) { return in_context(cuMemFree, address); }
 cudaError_t cudaMallocHost(void** address, size_t bytes) { return in_context(cuMemHostAlloc, address, bytes, 0); }
 cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned) { return cudaMallocHost(address, bytes); }
 cudaError_t cudaFreeHost(void* address) { return in_context(cuMemFreeHost, address); }
-cudaError_t cudaHostRegister(void* address, size_t bytes, unsigned) { return in_context(cuMemHostRegister, address, bytes, 0); }
+cudaError_t cudaHostRegister(void* address, size_t bytes, unsigned) {
+  return in_context(cuMemHostRegister, address, bytes, 0);
+}
 cudaError_t cudaHostUnregister(void* address) { return in_context(cuMemHostUnregister, address); }
-cudaError_t cudaMallocManaged(void** address, size_t bytes, unsigned flags) { return in_context(cuMemAllocManaged, address, bytes, flags); }
-cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) { return in_context(cuMemAllocAsync, address, bytes, stream); }
+cudaError_t cudaMallocManaged(void** address, size_t bytes, unsigned flags) {
+  return in_context(cuMemAllocManaged, address, bytes, flags);
+}
+cudaError_t cudaMallocAsync(void** address, size_t bytes, cudaStream_t stream) {
+  return in_context(cuMemAllocAsync, address, bytes, stream);
+}
 cudaError_t cudaFreeAsync(void* address, cudaStream_t stream) { return in_context(cuMemFreeAsync, address, stream); }
-cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) { return in_context(cuDeviceGetDefaultMemPool, pool, device); }
-cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void* value) { return in_context(cuMemPoolGetAttribute, pool, attribute, value); }
+cudaError_t cudaDeviceGetDefaultMemPool(cudaMemPool_t* pool, int device) {
+  return in_context(cuDeviceGetDefaultMemPool, pool, device);
+}
+cudaError_t cudaMemPoolGetAttribute(cudaMemPool_t pool, cudaMemPoolAttr attribute, void* value) {
+  return in_context(cuMemPoolGetAttribute, pool, attribute, value);
+}
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind, cudaStream_t) {
   std::memmove(to, from, bytes);
   return cudaSuccess;
 }
 
-cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int) { return in_context(cuStreamCreate, stream, flags); }
-cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) { return in_context(cuEventCreate, event, flags); }
+cudaError_t cudaStreamCreateWithPriority(cudaStream_t* stream, unsigned flags, int) {
+  return in_context(cuStreamCreate, stream, flags);
+}
+cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
+  return in_context(cuEventCreate, event, flags);
+}
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) { return give(least, 0), give(greatest, -3); }
 cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) { return give(can, 0); }
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) { return give(status, cudaStreamCaptureStatusNone); }
+cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
+  return give(status, cudaStreamCaptureStatusNone);
+}
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, unsigned long long*, cudaGraph_t*,
                                      const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*) {
   return give(status, cudaStreamCaptureStatusNone);
 }
 }
-// NOLINTEND(readability-identifier-naming, readability-named-parameter, readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-identifier-naming, readability-named-parameter,
+// readability-inconsistent-declaration-parameter-name)
 
 DOES_NOTHING(__cudaGetKernel)
 DOES_NOTHING(__cudaLaunchKernel)
