@@ -23,9 +23,8 @@ def main() -> int:
         except Error as error:
             print(f"PyTorch   {torch.__version__} does not work {where}: {error}")
             return 2
-        print(
-            f"PyTorch   {torch.__version__} {'works' if part is build.MAIN else 'is built for use'} {where}: {build.cached_path(part)}"
-        )
+        state = "works" if part is build.MAIN else "is built for use"
+        print(f"PyTorch   {torch.__version__} {state} {where}: {build.cached_path(part)}")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""A test that takes `machine` runs twice: on the stand-ins, and on a GPU if there is one. `-m gpu` selects the latter."""
+"""A test that takes `machine` runs on the stand-ins, and on a GPU if there is one. `-m gpu` selects the latter."""
 
 import os
 import sysconfig

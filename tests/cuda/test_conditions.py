@@ -17,7 +17,8 @@ from machines import CONTEXT, MIB, STAND_INS, Machine, real_library
 def test_without_cupti_the_devices_figure_remains_and_no_zero_is_shown(stand_in, variables, cause):
     profile = stand_in.profile("driver_scenes", "phases", env=variables)
     (notice,) = profile.notices
-    assert cause in notice and notice in " ".join(profile.text.split())
+    assert cause in notice
+    assert notice in " ".join(profile.text.split())
     gpu = profile.gpu
     assert (gpu["peak_bytes"], gpu["live_bytes"], gpu["reading"]["used_bytes"]) == (None, None, None)
     assert gpu["reading"]["charged_bytes"] == gpu["untracked_bytes"] == CONTEXT + 40 * MIB
@@ -31,7 +32,8 @@ def test_the_option_leaves_the_subscription_free(stand_in):
 
 def test_the_source_can_be_switched_off(stand_in):
     profile = stand_in.profile("layermem", "run", "--", "driver_scenes", "phases", env={"LAYERMEM_CUDA": "0"})
-    assert "cuda:0" not in profile.spaces and "subscribed" not in stand_in.log()
+    assert "cuda:0" not in profile.spaces
+    assert "subscribed" not in stand_in.log()
 
 
 def test_a_refused_callback_is_named_and_the_rest_work(stand_in):
@@ -60,7 +62,8 @@ def test_beside_the_malloc_source_its_own_tables_are_not_counted(machine):
 def test_with_no_driver_a_cuda_program_runs_on_and_is_told_so(no_driver):
     profile = no_driver.profile("runtime_calls_shared")
     assert profile.output.startswith("plain 35\n")  # cudaErrorInsufficientDriver
-    assert "there is no NVIDIA driver" in profile.notices[0] and not any("cuda" in name for name in profile.spaces)
+    assert "there is no NVIDIA driver" in profile.notices[0]
+    assert not any("cuda" in name for name in profile.spaces)
 
 
 def test_with_no_driver_other_programs_hear_of_it_only_if_they_asked(no_driver):
@@ -75,7 +78,8 @@ def test_the_real_cupti_refuses_a_driver_that_is_not_real():
     profile = Machine(["driver"]).profile(
         "driver_scenes", "phases", env={"LAYERMEM_CUPTI_LIBRARY": real_library("libcupti.so.13")}
     )
-    assert "CUPTI refused to start, with CUPTI_ERROR_" in profile.notices[0] and profile.gpu["peak_bytes"] is None
+    assert "CUPTI refused to start, with CUPTI_ERROR_" in profile.notices[0]
+    assert profile.gpu["peak_bytes"] is None
 
 
 def test_nvtx_ranges_are_named_after_layers_and_phases_if_asked_for(stand_in):
@@ -88,7 +92,8 @@ def test_nvtx_ranges_are_named_after_layers_and_phases_if_asked_for(stand_in):
 
 def test_doctor_checks_each_way(machine):
     output = machine.run("layermem", "doctor").stdout
-    assert "its own figure works" in output and "WRONG" not in output
+    assert "its own figure works" in output
+    assert "WRONG" not in output
     assert output.count("works: saw") >= 8
 
 

@@ -22,7 +22,18 @@ SPACES = {
     "array_3d": "cuda:0",
     "mipmap": "cuda:0",
 }
-SCENES = "reuse threads nccl mappings capture capture_into_graph nodes contexts devices driver_pool".split()
+SCENES = [
+    "reuse",
+    "threads",
+    "nccl",
+    "mappings",
+    "capture",
+    "capture_into_graph",
+    "nodes",
+    "contexts",
+    "devices",
+    "driver_pool",
+]
 # From cupti_driver_cbid.h. The calls that end contexts are seen through a resource callback instead.
 IDS = {243, 244, 371, 598, 599, 611, 612, 245, 600, 601, 294, 39, 38, 379, 301, 302, 549, 565, 550, 551, 552, 272, 274}
 IDS |= {347, 89, 349, 638, 639, 712, 723, 539, 540, 720, 721, 497, 498}

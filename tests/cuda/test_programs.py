@@ -18,7 +18,8 @@ def check_runtime_calls(profile):
     assert profile.output == "".join(f"{name} 0\n" for name in (*SPACES, "kept"))
     for name, space in SPACES.items():
         assert profile.layer(name, space)["max"] == {"workspace": 8 * MIB}
-    assert profile.gpu["reading"]["charged_bytes"] > 0 and profile.faults == {}
+    assert profile.gpu["reading"]["charged_bytes"] > 0
+    assert profile.faults == {}
 
 
 def test_shared_cudart_counts_once_and_gives_the_devices_figure(machine):
@@ -46,7 +47,8 @@ def test_the_example_has_the_bytes_of_its_shapes(machine, example):
         # A real library may take more for itself in any call.
         for role, size in (("activation", 4 * 32 * outputs[name]), ("workspace", int(asked[name]))):
             assert most.get(role, 0) >= size if machine.is_real else most.get(role, 0) == size
-    assert int(asked["conv2"]) > 0 and (example.rank["steps"], example.faults) == (5, {})
+    assert int(asked["conv2"]) > 0
+    assert (example.rank["steps"], example.faults) == (5, {})
     assert example.layer("fc")["max"]["other"] > 0  # cuBLAS's own
     if machine.is_real:
         losses = [float(loss) for loss in re.findall(r"loss (.*)", example.output)]

@@ -123,7 +123,8 @@ def test_retries_are_counted_and_a_refusal_is_named(machine, option):
     assert (figures["retries"], figures["out_of_memory_events"]) == (stats["num_alloc_retries"], 1)
     assert figures["retries"] >= 1
     last = profile.rank["failures"][-1]
-    assert (last["layer"], last["space"]) == ("refused", "cuda:0") and 0 <= last["bytes"] - facts["refused"] < 512
+    assert (last["layer"], last["space"]) == ("refused", "cuda:0")
+    assert 0 <= last["bytes"] - facts["refused"] < 512
     assert option == "--cupti" or len(profile.rank["failures"]) == 1
 
 

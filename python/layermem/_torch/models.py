@@ -22,14 +22,15 @@ WRAPPERS = {
     "OptimizedModule": "_orig_mod",
     "ActivationWrapper": "_checkpoint_wrapped_module",
     "_FabricModule": "_forward_module",
+    "Wrapper": "_export_root",  # torch.export leaves it to the garbage collector
 }
 # A search for parents goes through every object, so a program that makes modules in each step gets only a few.
 MOST_SEARCHES_OF_A_CLASS = 8
 
 
 def wrapped(module: Module) -> Module | None:
-    attribute = next((WRAPPERS[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in WRAPPERS), None)
-    return None if attribute is None else module._modules.get(attribute)
+    attributes = (WRAPPERS[kind.__name__] for kind in type(module).__mro__ if kind.__name__ in WRAPPERS)
+    return next((module._modules[name] for name in attributes if name in module._modules), None)
 
 
 def unwrapped(module: Module) -> Module:
