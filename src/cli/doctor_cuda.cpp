@@ -170,10 +170,10 @@ bool check_device(CUdevice device) {
 }  // namespace
 
 bool doctor_cuda() {
-  if (!environment_switch("LAYERMEM_CUDA").value_or(true) || !driver()) {
-    say("CUDA", environment_switch("LAYERMEM_CUDA").value_or(true)
-                    ? "is not checked, because there is no NVIDIA driver: libcuda.so.1 cannot be loaded"
-                    : "is switched off by LAYERMEM_CUDA");
+  const bool wanted = environment_switch("LAYERMEM_CUDA").value_or(true);
+  const int version = wanted ? gpu::driver_version() : 0;
+  if (version == 0) {
+    say("CUDA", wanted ? std::string("is not checked, because ") + gpu::no_driver : "is switched off by LAYERMEM_CUDA");
     return true;
   }
   std::string scratch = std::filesystem::temp_directory_path() / "layermem-doctor-XXXXXX";
@@ -182,10 +182,9 @@ bool doctor_cuda() {
   const Recording recording(scratch.c_str());
   if (!recording.started()) return false;
 
-  int version = 0, count = 0;
+  int count = 0;
   try {
     CALL(cuInit, 0);
-    CALL(cuDriverGetVersion, &version);
     CALL(cuDeviceGetCount, &count);
   } catch (const Error& error) {
     say("CUDA", absl::StrFormat("is not checked, because %s", error.what()));

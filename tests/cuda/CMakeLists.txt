@@ -25,6 +25,7 @@ add_stand_in(cupti cupti 13 cupti.cpp)
 add_stand_in(runtime cudart 13 runtime.cpp)
 target_link_options(stand_in_runtime PRIVATE LINKER:--default-symver)
 add_stand_in(preloaded runtime 0 runtime.cpp)  # for PyTorch, which also needs the rest of the real one
+add_stand_in(nvml nvidia-ml 1 nvml.cpp)
 add_stand_in(nvtx tool 0 nvtx.cpp)
 add_stand_in(libraries computing 0 libraries.cpp)
 

@@ -31,7 +31,7 @@ def stand_in():
         pytest.skip("the stand-ins are not built")
     if real_library("libcupti.so.13") is None:
         pytest.skip("the stand-in takes the names of callbacks from CUDA 13's CUPTI, which is not here")
-    return Machine(["driver", "cupti", "runtime"])
+    return Machine(["driver", "cupti", "nvml", "runtime"])
 
 
 @pytest.fixture

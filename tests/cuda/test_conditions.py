@@ -1,7 +1,7 @@
 """The job runs on, and the report says what is missing."""
 
 import pytest
-from machines import CONTEXT, MIB, STAND_INS, Machine, real_library
+from machines import CONTEXT, MIB, STAND_INS
 
 
 @pytest.mark.parametrize(
@@ -73,13 +73,18 @@ def test_with_no_driver_other_programs_hear_of_it_only_if_they_asked(no_driver):
     )
 
 
-@pytest.mark.usefixtures("stand_in", "no_driver")
-def test_the_real_cupti_refuses_a_driver_that_is_not_real():
-    profile = Machine(["driver"]).profile(
-        "driver_scenes", "phases", env={"LAYERMEM_CUPTI_LIBRARY": real_library("libcupti.so.13")}
-    )
-    assert "CUPTI refused to start, with CUPTI_ERROR_" in profile.notices[0]
-    assert profile.gpu["peak_bytes"] is None
+def test_cupti_is_kept_from_a_stub_driver(stand_in):
+    stub = {"STAND_IN_DRIVER": "stub", "LAYERMEM_CUPTI": "1"}
+    assert "is a stub" in stand_in.profile("driver_scenes", "phases", env=stub).notices[0]
+    assert "is a stub" in stand_in.run("layermem", "doctor", env=stub).stdout
+    assert "subscribed" not in stand_in.log()
+
+
+def test_cupti_is_kept_from_an_older_driver(stand_in):
+    profile = stand_in.profile("driver_scenes", "phases", env={"STAND_IN_DRIVER": "12080"})
+    assert "subscribed" not in stand_in.log()
+    assert "is not followed" in profile.notices[0]
+    assert profile.gpu["untracked_bytes"] == CONTEXT + 40 * MIB
 
 
 def test_nvtx_ranges_are_named_after_layers_and_phases_if_asked_for(stand_in):

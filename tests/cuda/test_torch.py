@@ -16,14 +16,15 @@ WEIGHT, OUTPUT = 4 * 1000, 4 * 1000 * 300
 settings = pytest.mark.parametrize("setting", ["", "expandable_segments:True"], ids=["fixed", "expandable"])
 
 
-def play(machine, scene, *options, setting="", run=True):
+def play(machine, scene, *options, setting="", run=True, faults=()):
     env = {"PYTORCH_CUDA_ALLOC_CONF": setting, "OMP_NUM_THREADS": "1"}
-    if not machine.is_real:
+    if not machine.is_real:  # PyTorch loads the real ones by their paths
         env["LD_PRELOAD"] = str(STAND_INS / "preloaded/libruntime.so.0")
+        env["LAYERMEM_CUPTI_LIBRARY"] = str(STAND_INS / "cupti/libcupti.so.13")
     command = [*LAYERMEM, "run", *options, "--"] if run else []
     profile = Profile(machine, machine.run(*command, *SCENES, scene, env=env).stdout)
     facts = json.loads(profile.output)
-    assert profile.faults == {}
+    assert set(profile.faults) == set(faults)
     return profile, facts, facts["stats"][0]
 
 
@@ -129,7 +130,7 @@ def test_retries_are_counted_and_a_refusal_is_named(machine, option):
 
 
 def test_cuda_malloc_async_gets_a_notice_and_no_zeros(machine):
-    profile, _, _ = play(machine, "plain", setting="backend:cudaMallocAsync")
+    profile, _, _ = play(machine, "plain", setting="backend:cudaMallocAsync", faults=["unseen_declarations"])
     assert any("cudaMallocAsync allocator" in notice and "--cupti" in notice for notice in profile.notices)
     assert profile.gpu["peak_bytes"] is None
 

@@ -14,6 +14,9 @@
 namespace layermem::gpu {
 namespace {
 
+/// CUPTI 13.2 overflows its stack where it cannot use the driver, so it must not be tried on an older one.
+bool driver_suits_cuda_13() { return driver_version() >= 13000; }
+
 /// One that matches the program's cudart comes first. Toolkits keep CUPTI off the loader's path.
 std::vector<std::string> places_of_cupti() {
   if (std::string named = environment("LAYERMEM_CUPTI_LIBRARY"); !named.empty()) return {named};
@@ -27,7 +30,8 @@ std::vector<std::string> places_of_cupti() {
     if (!toolkit.empty())
       directories.insert(directories.end(), {toolkit + "/extras/CUPTI/lib64/", toolkit + "/lib64/"});
   }
-  std::array names{"libcupti.so.13", "libcupti.so.12"};
+  std::vector names{"libcupti.so.12"};
+  if (driver_suits_cuda_13()) names.insert(names.begin(), "libcupti.so.13");
   if (Library::loaded({"libcudart.so.12"})) std::ranges::reverse(names);
   for (const char* name : names) {
     for (const std::string& directory : directories) places.push_back(directory + name);
@@ -106,8 +110,9 @@ Subscription subscribe() {
   const Cupti& api = cupti();
   if (!api.subscribe || !api.enable || !api.name_of || !api.device_of || !api.describe) {
     const std::string named = environment("LAYERMEM_CUPTI_LIBRARY");
-    return {false, named.empty() ? "libcupti.so.13 or .12 was not found; name it in LAYERMEM_CUPTI_LIBRARY"
-                                 : "LAYERMEM_CUPTI_LIBRARY, " + named + ", cannot be loaded as CUPTI"};
+    if (!named.empty()) return {false, "LAYERMEM_CUPTI_LIBRARY, " + named + ", cannot be loaded as CUPTI"};
+    const char* wanted = driver_suits_cuda_13() ? "libcupti.so.13 or .12" : "libcupti.so.12, which suits this driver,";
+    return {false, absl::StrCat(wanted, " was not found; name it in LAYERMEM_CUPTI_LIBRARY")};
   }
   CUpti_SubscriberHandle subscriber = nullptr;
   CUptiResult result = api.subscribe(&subscriber, on_callback, nullptr);

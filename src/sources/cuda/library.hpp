@@ -3,6 +3,8 @@
 
 #include "support/libraries.hpp"
 
+#include <cuda.h>
+
 #include <string>
 #include <vector>
 
@@ -45,5 +47,14 @@ struct Library {
 
 inline Library load_driver() { return Library::load({"libcuda.so.1"}); }
 inline Library loaded_runtime() { return Library::loaded({"libcudart.so.13", "libcudart.so.12"}); }
+
+/// In the form of CUDA_VERSION, or 0 if there is no driver or only a toolkit's stub. It initialises nothing.
+inline int driver_version() {
+  const Library library = load_driver();
+  LAYERMEM_FUNCTION(get, cuDriverGetVersion);
+  int version = 0;
+  return get != nullptr && get(&version) == CUDA_SUCCESS ? version : 0;
+}
+constexpr const char* no_driver = "there is no NVIDIA driver: libcuda.so.1 cannot be loaded, or is a stub";
 
 }  // namespace layermem::gpu

@@ -49,13 +49,13 @@ void on_boundary() try {
 void choose_parts(bool inside_driver) {
   const std::optional<bool> choice = environment_switch("LAYERMEM_CUPTI");
   const bool has_pytorch = static_cast<bool>(Library::loaded({"libc10.so"}));
-  has_driver = static_cast<bool>(load_driver());
+  has_driver = driver_version() != 0;
   problem_is_urgent = choice.value_or(false);
   const std::string missing = "GPU memory that no framework reports is not followed, because ";
   if (!has_driver) {
     // PyTorch loads cudart even where it never means to use a GPU.
     problem_is_urgent |= !has_pytorch && loaded_runtime();
-    problem = "no GPU memory is recorded, because there is no NVIDIA driver: libcuda.so.1 cannot be loaded";
+    problem = std::string("no GPU memory is recorded, because ") + no_driver;
   } else if (!choice && has_pytorch) {
     problem =
         "GPU memory outside PyTorch's allocator, such as NCCL's, is untracked; --cupti follows it, and then "

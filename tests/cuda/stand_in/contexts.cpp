@@ -74,7 +74,13 @@ CUresult cuInit(unsigned /*flags*/) {
 
 CUresult cuGetErrorName(CUresult /*error*/, const char** name) { return give(name, "an error of the stand-in"); }
 CUresult cuGetErrorString(CUresult error, const char** text) { return cuGetErrorName(error, text); }
-CUresult cuDriverGetVersion(int* version) { return give(version, CUDA_VERSION); }
+
+/// STAND_IN_DRIVER may be another version, or `stub`.
+CUresult cuDriverGetVersion(int* version) {
+  const char* other = std::getenv("STAND_IN_DRIVER");
+  if (other == nullptr) return give(version, CUDA_VERSION);
+  return other == std::string("stub") ? CUDA_ERROR_STUB_LIBRARY : give(version, std::stoi(other));
+}
 
 CUresult cuDeviceGetCount(int* count) {
   return UNTRACED { return give(count, stand_in::devices); };
