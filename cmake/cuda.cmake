@@ -21,6 +21,7 @@ if(LAYERMEM_CUDA)
   endif()
 
   if(version GREATER_EQUAL 12030)
+    math(EXPR cuda_major "${version} / 1000")
     add_library(cuda_headers INTERFACE)
     target_include_directories(cuda_headers SYSTEM INTERFACE ${directories})
   else()

@@ -21,8 +21,8 @@ endfunction()
 
 add_custom_target(cuda_stand_ins)
 add_stand_in(driver cuda 1 contexts.cpp machine.cpp memory.cpp)
-add_stand_in(cupti cupti 13 cupti.cpp)
-add_stand_in(runtime cudart 13 runtime.cpp)
+add_stand_in(cupti cupti ${cuda_major} cupti.cpp)
+add_stand_in(runtime cudart ${cuda_major} runtime.cpp)
 target_link_options(stand_in_runtime PRIVATE LINKER:--default-symver)
 add_stand_in(preloaded runtime 0 runtime.cpp)  # for PyTorch, which also needs the rest of the real one
 add_stand_in(nvml nvidia-ml 1 nvml.cpp)

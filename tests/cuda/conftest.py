@@ -4,7 +4,7 @@ import os
 import sysconfig
 
 import pytest
-from machines import BUILD, STAND_INS, Machine, real_devices, real_library
+from machines import BUILD, CUPTI, STAND_INS, Machine, real_devices, real_library
 
 
 def pytest_configure(config):
@@ -29,8 +29,8 @@ def _scratch(tmp_path, monkeypatch):
 def stand_in():
     if not STAND_INS.exists():
         pytest.skip("the stand-ins are not built")
-    if real_library("libcupti.so.13") is None:
-        pytest.skip("the stand-in takes the names of callbacks from CUDA 13's CUPTI, which is not here")
+    if real_library(CUPTI) is None:
+        pytest.skip(f"the stand-in takes the names of callbacks from the real {CUPTI}, which is not here")
     return Machine(["driver", "cupti", "nvml", "runtime"])
 
 

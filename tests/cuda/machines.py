@@ -10,6 +10,7 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LAYERMEM_TEST_BUILD", ROOT / "build/release"))
 STAND_INS = BUILD / "stand_in"
+CUPTI = next((path.name for path in STAND_INS.glob("cupti/libcupti.so.*")), "libcupti.so.13")
 MIB = 1 << 20
 CONTEXT = 300 * MIB  # what the stand-in charges for one
 
@@ -50,7 +51,7 @@ class Machine:
         self.env = {
             "LD_LIBRARY_PATH": ":".join(filter(None, places)),
             "STAND_IN_LOG": str(Path("log").absolute()),
-            "STAND_IN_REAL_CUPTI": real_library("libcupti.so.1[23]") or "",
+            "STAND_IN_REAL_CUPTI": real_library(CUPTI) or "",
         }
 
     def run(self, *command, status=0, env=None):

@@ -1,13 +1,15 @@
 """The job runs on, and the report says what is missing."""
 
 import pytest
-from machines import CONTEXT, MIB, STAND_INS
+from machines import CONTEXT, CUPTI, MIB, STAND_INS
+
+HOLDER = "Nsight or torch.profiler," if CUPTI.endswith("12") else "Another Profiler"  # only CUDA 13 names it
 
 
 @pytest.mark.parametrize(
     ("variables", "cause"),
     [
-        ({"STAND_IN_CUPTI": "taken"}, "Another Profiler has CUPTI's one subscription"),
+        ({"STAND_IN_CUPTI": "taken"}, f"{HOLDER} has CUPTI's one subscription"),
         ({"STAND_IN_CUPTI": "broken"}, "CUPTI_ERROR_INSUFFICIENT_PRIVILEGES"),
         ({"LAYERMEM_CUPTI_LIBRARY": "missing.so"}, "missing.so, cannot be loaded"),
         ({"LAYERMEM_CUPTI_LIBRARY": "libm.so.6"}, "libm.so.6, cannot be loaded as CUPTI"),
@@ -80,6 +82,7 @@ def test_cupti_is_kept_from_a_stub_driver(stand_in):
     assert "subscribed" not in stand_in.log()
 
 
+@pytest.mark.skipif(CUPTI.endswith("12"), reason="the stand-in is for CUDA 12")
 def test_cupti_is_kept_from_an_older_driver(stand_in):
     profile = stand_in.profile("driver_scenes", "phases", env={"STAND_IN_DRIVER": "12080"})
     assert "subscribed" not in stand_in.log()
@@ -103,7 +106,7 @@ def test_doctor_checks_each_way(machine):
 
 
 @pytest.mark.parametrize(
-    ("mode", "words"), [("cuMemAllocManaged", "managed         WRONG: saw 0 of 8388608"), ("taken", "Another Profiler")]
+    ("mode", "words"), [("cuMemAllocManaged", "managed         WRONG: saw 0 of 8388608"), ("taken", HOLDER)]
 )
 def test_doctor_says_what_does_not_work(stand_in, mode, words):
     assert words in stand_in.run("layermem", "doctor", status=2, env={"STAND_IN_CUPTI": mode}).stdout

@@ -4,7 +4,7 @@ import json
 import sys
 
 import pytest
-from machines import CONTEXT, MIB, ROOT, STAND_INS, Profile, real_devices
+from machines import CONTEXT, CUPTI, MIB, ROOT, STAND_INS, Profile, real_devices
 
 torch = pytest.importorskip("torch", reason="there is no PyTorch")
 if torch.version.cuda is None:
@@ -16,11 +16,18 @@ WEIGHT, OUTPUT = 4 * 1000, 4 * 1000 * 300
 settings = pytest.mark.parametrize("setting", ["", "expandable_segments:True"], ids=["fixed", "expandable"])
 
 
+def under_pytorch(machine):
+    """PyTorch loads the real cudart and CUPTI by their paths, so the stand-ins must be named."""
+    if machine.is_real:
+        return {}
+    if not CUPTI.endswith(torch.version.cuda.split(".")[0]):
+        pytest.skip("the stand-ins are built for another major version of CUDA than PyTorch is")
+    runtime, cupti = STAND_INS / "preloaded/libruntime.so.0", STAND_INS / "cupti" / CUPTI
+    return {"LD_PRELOAD": str(runtime), "LAYERMEM_CUPTI_LIBRARY": str(cupti)}
+
+
 def play(machine, scene, *options, setting="", run=True, faults=()):
-    env = {"PYTORCH_CUDA_ALLOC_CONF": setting, "OMP_NUM_THREADS": "1"}
-    if not machine.is_real:  # PyTorch loads the real ones by their paths
-        env["LD_PRELOAD"] = str(STAND_INS / "preloaded/libruntime.so.0")
-        env["LAYERMEM_CUPTI_LIBRARY"] = str(STAND_INS / "cupti/libcupti.so.13")
+    env = {"PYTORCH_CUDA_ALLOC_CONF": setting, "OMP_NUM_THREADS": "1", **under_pytorch(machine)}
     command = [*LAYERMEM, "run", *options, "--"] if run else []
     profile = Profile(machine, machine.run(*command, *SCENES, scene, env=env).stdout)
     facts = json.loads(profile.output)

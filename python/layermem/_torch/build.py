@@ -44,7 +44,7 @@ def _cuda_headers() -> list[Path]:
     """pip installs cudart's beside PyTorch. From CUDA 13 those lack crt/, which Triton has."""
     major = str(torch.version.cuda).split(".")[0]
     packages = [f"nvidia/cu{major}", "nvidia/cuda_runtime", "nvidia/cuda_nvcc", "triton/backends/nvidia"]
-    places = [Path(site, package) for package in packages for site in (TORCH.parent, *sys.path)]
+    places = [Path(site, package) for package in packages for site in (str(TORCH.parent), *sys.path)]
     places += [Path(os.environ[name]) for name in ("CUDA_HOME", "CUDA_PATH") if os.environ.get(name)]
     places += [Path(sys.prefix, f"targets/{platform.machine()}-linux"), Path("/usr/local/cuda"), Path("/usr")]
     found = []

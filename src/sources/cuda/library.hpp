@@ -10,8 +10,10 @@
 
 #define LAYERMEM_TEXT(name) #name
 /// A member that points to a function of `library`, or is null. The headers' macros choose the function's version.
+// NOLINTBEGIN(bugprone-macro-parentheses)
 #define LAYERMEM_FUNCTION(member, name) \
   decltype(&(name)) member = reinterpret_cast<decltype(&(name))>(library.find(LAYERMEM_TEXT(name)))
+// NOLINTEND(bugprone-macro-parentheses)
 
 namespace layermem::gpu {
 

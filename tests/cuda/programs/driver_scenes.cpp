@@ -10,6 +10,9 @@
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" CUresult cuGraphAddNode(CUgraphNode*, CUgraph, const CUgraphNode*, size_t, CUgraphNodeParams*);
 
+// Every driver has it, though CUDA 13 declares only a later form.
+extern "C" CUresult cuCtxCreate_v2(CUcontext*, unsigned, CUdevice);  // NOLINT(readability-*)
+
 namespace {
 
 using layermem::mark;
@@ -127,7 +130,7 @@ void contexts() {
   CUcontext own = nullptr;
   CUdeviceptr managed = 0;
   void* pinned = nullptr;
-  CHECK(cuCtxCreate_v4(&own, nullptr, 0, 0));
+  CHECK(cuCtxCreate_v2(&own, 0, 0));
   plain(4 * mib);
   physical(8 * mib);
   in_order(16 * mib, nullptr);

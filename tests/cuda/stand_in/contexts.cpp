@@ -117,7 +117,7 @@ CUresult cuDevicePrimaryCtxReset_v2(CUdevice device) {
   return TRACED(cuDevicePrimaryCtxReset_v2, device) { return end_context(&machine.primary[device]); };
 }
 
-CUresult cuCtxCreate_v4(CUcontext* context, CUctxCreateParams* /*parameters*/, unsigned /*flags*/, CUdevice device) {
+CUresult cuCtxCreate_v2(CUcontext* context, unsigned /*flags*/, CUdevice device) {
   return UNTRACED { return give(context, contexts[++depth] = new CUctx_st{device, 1}); };
 }
 

@@ -250,5 +250,17 @@ CUresult cuGraphAddNode_v2(CUgraphNode* node, CUgraph graph, const CUgraphNode* 
                            size_t count, CUgraphNodeParams* parameters) {
   return TRACED(cuGraphAddNode_v2, node, graph, before, edges, count, parameters) { return add_node(*parameters); };
 }
+
+CUresult cuMemGetAllocationGranularity(size_t* granularity, const CUmemAllocationProp* /*properties*/,
+                                       CUmemAllocationGranularity_flags /*option*/) {
+  *granularity = std::size_t{2} << 20U;
+  return CUDA_SUCCESS;
+}
 }
 // NOLINTEND(readability-identifier-naming)
+
+// PyTorch 2.6 only looks them up.
+DOES_NOTHING(cuMemExportToShareableHandle)
+DOES_NOTHING(cuMemImportFromShareableHandle)
+DOES_NOTHING(cuMemsetD32Async)
+DOES_NOTHING(cuStreamWriteValue32)

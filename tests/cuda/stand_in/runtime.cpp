@@ -41,8 +41,7 @@ int unsupported() { return CUDA_ERROR_NOT_SUPPORTED; }
 
 }  // namespace
 
-// NOLINTBEGIN(readability-identifier-naming, readability-named-parameter,
-// readability-inconsistent-declaration-parameter-name)
+// NOLINTBEGIN(readability-*)
 extern "C" {
 
 cudaError_t cudaGetLastError() { return std::exchange(last_error, cudaSuccess); }
@@ -125,12 +124,15 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status)
 }
 
 cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, unsigned long long*, cudaGraph_t*,
-                                     const cudaGraphNode_t**, const cudaGraphEdgeData**, size_t*) {
+                                     const cudaGraphNode_t**,
+#if CUDA_VERSION >= 13000
+                                     const cudaGraphEdgeData**,
+#endif
+                                     size_t*) {
   return give(status, cudaStreamCaptureStatusNone);
 }
 }
-// NOLINTEND(readability-identifier-naming, readability-named-parameter,
-// readability-inconsistent-declaration-parameter-name)
+// NOLINTEND(readability-*)
 
 DOES_NOTHING(__cudaGetKernel)
 DOES_NOTHING(__cudaLaunchKernel)
