@@ -80,6 +80,7 @@ void declare(const c10::TensorImpl& tensor, LayerId layer, Role role) {
 
 void declare_gradient(const c10::TensorImpl& parameter, LayerId layer) {
   if (parameter.autograd_meta() == nullptr) return;
+  // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): it keeps the gradient alive while it is declared
   if (const at::Tensor gradient = parameter.grad(); gradient.defined()) {
     declare(*gradient.unsafeGetTensorImpl(), layer, Role::gradient);
   }

@@ -43,7 +43,7 @@ void add_weight(const at::Tensor& tensor, Layer layer);
 /// Adds the parameters and buffers of a torch::nn::Module, under layers such as `name.encoder.fc1`.
 template <class Module>
 void add_model(const Module& model, const std::string& name) {
-  const std::string type = model.name();
+  const std::string& type = model.name();
   const Layer layer(name, type.substr(type.rfind(':') + 1, type.rfind("Impl") - type.rfind(':') - 1));
   for (const at::Tensor& parameter : model.parameters(false)) add_weight(parameter, layer);
   for (const at::Tensor& buffer : model.buffers(false)) add_weight(buffer, layer);
