@@ -1,9 +1,16 @@
 """Not in the pack for GPU nodes: this needs CMake and the build tree."""
 
+import os
+import subprocess
 from pathlib import Path
 
 from machines import BUILD
 from test_torch import torch, under_pytorch
+
+
+def cmake(*arguments):
+    """The linker would take the libraries on LD_LIBRARY_PATH before PyTorch's own."""
+    subprocess.run(["cmake", *arguments], check=True, env={**os.environ, "LD_LIBRARY_PATH": ""})
 
 
 def test_a_libtorch_program_has_its_older_and_newer_tensors_counted(machine):
@@ -11,10 +18,8 @@ def test_a_libtorch_program_has_its_older_and_newer_tensors_counted(machine):
 
     headers = ";".join(map(str, _cuda_headers()))
     places = [f"-DCMAKE_PREFIX_PATH={Path('installed').resolve()}", f"-DTORCH={Path(torch.__file__).parent}"]
-    machine.run("cmake", "--install", BUILD, "--prefix", "installed")
-    machine.run(
-        "cmake", "-S", Path(__file__).parent, "-B", "built", "-G", "Ninja", *places, f"-DCUDA_HEADERS={headers}"
-    )
-    machine.run("cmake", "--build", "built", "-j2")
+    cmake("--install", BUILD, "--prefix", "installed")
+    cmake("-S", Path(__file__).parent, "-B", "built", "-G", "Ninja", *places, f"-DCUDA_HEADERS={headers}")
+    cmake("--build", "built", "-j2")
     profile = machine.profile("built/program", env=under_pytorch(machine))
     assert (profile.gpu["peak_bytes"], profile.layer("layer")["max_bytes"], profile.faults) == (1001 + 3001, 3001, {})
