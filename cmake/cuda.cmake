@@ -4,7 +4,8 @@ set(cuda_includes include extras/CUPTI/include nvidia/cu13/include nvidia/cudnn/
 
 # Sets LAYERMEM_<name> to one of the files named, for the example and the tests.
 function(find_cuda_library name)
-  find_library(LAYERMEM_${name} NAMES ${ARGN} ${cuda_places} PATH_SUFFIXES lib64 lib nvidia/cu13/lib nvidia/cudnn/lib)
+  find_library(LAYERMEM_${name} NAMES ${ARGN} NAMES_PER_DIR ${cuda_places}
+    PATH_SUFFIXES lib64 lib nvidia/cu13/lib nvidia/cudnn/lib)
 endfunction()
 
 if(LAYERMEM_CUDA)

@@ -75,9 +75,11 @@ pytorch_environment() {
 # Without a toolkit that has cuDNN, NVIDIA's packages beside PyTorch serve as one.
 find_cuda() {
   [[ -n ${CUDA_HOME:-} || -e /usr/local/cuda/include/cudnn.h ]] && return
+  python_environment nvidia-cuda-cupti==13.0.85 # PyTorch's own CUPTI cannot name its callbacks without a driver
+  STAND_IN_REAL_CUPTI=$(echo "$environment"/lib/python3*/site-packages/nvidia/cu13/lib/libcupti.so.13)
   pytorch_environment
   CUDA_HOME=$(echo "$environment"/lib/python3*/site-packages)
-  export CUDA_HOME
+  export CUDA_HOME STAND_IN_REAL_CUPTI
 }
 
 build_wheel() {

@@ -4,7 +4,7 @@ import os
 import sysconfig
 
 import pytest
-from machines import BUILD, CUPTI, STAND_INS, Machine, real_devices, real_library
+from machines import BUILD, CUPTI, STAND_INS, Machine, naming_cupti, real_devices
 
 
 def pytest_configure(config):
@@ -29,8 +29,8 @@ def _scratch(tmp_path, monkeypatch):
 def stand_in():
     if not STAND_INS.exists():
         pytest.skip("the stand-ins are not built")
-    if real_library(CUPTI) is None:
-        pytest.skip(f"the stand-in takes the names of callbacks from the real {CUPTI}, which is not here")
+    if naming_cupti() is None:
+        pytest.skip(f"the stand-in needs the names of callbacks from a real {CUPTI} that works without a driver")
     return Machine(["driver", "cupti", "nvml", "runtime"])
 
 

@@ -26,8 +26,16 @@ def nvidia_directories():
     ]
 
 
-def real_library(pattern):
-    return next((str(path) for place in nvidia_directories() for path in Path(place).glob(pattern)), None)
+@functools.cache
+def naming_cupti():
+    """A real CUPTI that names callbacks without a real driver. That of CUDA 13.2 crashes instead."""
+    code = """import ctypes, sys
+sys.exit(ctypes.CDLL(sys.argv[1]).cuptiGetCallbackName(1, 1, ctypes.byref(ctypes.c_char_p())))"""
+    env = {**os.environ, "LD_LIBRARY_PATH": str(STAND_INS / "driver")}
+    for path in (os.environ.get("STAND_IN_REAL_CUPTI"), *(f"{place}/{CUPTI}" for place in nvidia_directories())):
+        if path and subprocess.run([sys.executable, "-c", code, path], capture_output=True, env=env).returncode == 0:
+            return path
+    return None
 
 
 @functools.cache
@@ -51,7 +59,7 @@ class Machine:
         self.env = {
             "LD_LIBRARY_PATH": ":".join(filter(None, places)),
             "STAND_IN_LOG": str(Path("log").absolute()),
-            "STAND_IN_REAL_CUPTI": real_library(CUPTI) or "",
+            "STAND_IN_REAL_CUPTI": naming_cupti() or "",
         }
 
     def run(self, *command, status=0, env=None):
