@@ -77,23 +77,12 @@ def _compiler() -> list[str]:
 
 def _compile(part: Part, target: Path) -> None:
     command = [*_compiler(), *_options(), f"-I{PACKAGE / 'include'}", f"-I{SOURCES}"]
-    for headers in (
-        TORCH / "include",
-        TORCH / "include/torch/csrc/api/include",
-        *(_cuda_headers() if part is CUDA else ()),
-    ):
+    cuda_headers = _cuda_headers() if part is CUDA else []
+    for headers in (TORCH / "include", TORCH / "include/torch/csrc/api/include", *cuda_headers):
         command += ["-isystem", str(headers)]
     # One unit, because nearly all of the time goes into PyTorch's headers. The libraries are loaded before it is.
-    command += [
-        "-x",
-        "c++",
-        "-",
-        "-x",
-        "none",
-        str(LIBRARY),
-        f"-L{TORCH / 'lib'}",
-        *(f"-l{name}" for name in part.libraries),
-    ]
+    command += ["-x", "c++", "-", "-x", "none"]
+    command += [str(LIBRARY), f"-L{TORCH / 'lib'}", *(f"-l{name}" for name in part.libraries)]
     unit = "".join(f'#include "{name}"\n' for name in part.files)
     environment = {k: v for k, v in os.environ.items() if k != "LD_PRELOAD" and not k.startswith("LAYERMEM_")}
     warn(f"compiling {part.title} {torch.__version__}, which takes up to half a minute, once")
