@@ -1,7 +1,7 @@
 """The job runs on, and the report says what is missing."""
 
 import pytest
-from machines import CONTEXT, CUPTI, MIB, STAND_INS
+from machines import CONTEXT, CUPTI, MIB, STAND_INS, Machine, naming_cupti
 
 HOLDER = "Nsight or torch.profiler," if CUPTI.endswith("12") else "Another Profiler"  # only CUDA 13 names it
 
@@ -73,6 +73,13 @@ def test_with_no_driver_other_programs_hear_of_it_only_if_they_asked(no_driver):
     assert (
         "no NVIDIA driver" in no_driver.profile("layermem", "run", "--cupti", "--", "runtime_calls_static").notices[0]
     )
+
+
+@pytest.mark.usefixtures("stand_in", "no_driver")
+def test_the_real_cupti_refuses_a_driver_that_is_not_real():
+    profile = Machine(["driver"]).profile("driver_scenes", "phases", env={"LAYERMEM_CUPTI_LIBRARY": naming_cupti()})
+    assert "CUPTI refused to start, with CUPTI_ERROR_" in profile.notices[0]
+    assert profile.gpu["peak_bytes"] is None
 
 
 def test_cupti_is_kept_from_a_stub_driver(stand_in):
