@@ -7,7 +7,7 @@ cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
 build_packages=(g++ cmake ninja-build libabsl-dev libcli11-dev nlohmann-json3-dev libprotozero-dev libxxhash-dev
   libopenmpi-dev openmpi-bin libdnnl-dev)
 # shellcheck disable=SC2034  # for the scripts that source this
-test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest pkg-config valgrind)
+test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest pkg-config valgrind libjemalloc2)
 
 say() { echo "${0##*/}: $*" >&2; }
 

@@ -21,7 +21,8 @@ function(add_public_library target name exports)
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--as-needed,-z,nodelete,-z,now)
 endfunction()
 
-add_library(layermem_support STATIC support/launcher.cpp support/sizes.cpp support/text.cpp support/variables.cpp)
+add_library(layermem_support STATIC
+  support/cgroup.cpp support/launcher.cpp support/proc.cpp support/sizes.cpp support/text.cpp support/variables.cpp)
 target_include_directories(layermem_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 
@@ -29,21 +30,25 @@ target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 add_library(layermem_pipeline STATIC
   journal/ring.cpp
   ledger/books.cpp ledger/books_overlap.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp
-  ledger/kept_step.cpp ledger/ledger.cpp ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp
-  profile/file.cpp profile/format.cpp profile/reader.cpp profile/run.cpp profile/writer.cpp
-  analysis/layers.cpp analysis/load.cpp analysis/merged.cpp analysis/shards.cpp
+  ledger/failures.cpp ledger/kept_step.cpp ledger/leaks.cpp ledger/ledger.cpp ledger/pieces.cpp ledger/space_tally.cpp
+  ledger/tally.cpp ledger/trend.cpp
+  profile/file.cpp profile/format.cpp profile/live_file.cpp profile/outcome.cpp profile/reader.cpp profile/run.cpp
+  profile/sections.cpp profile/writer.cpp
+  analysis/deaths.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp analysis/nodes.cpp analysis/shards.cpp
   analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
-  analysis/findings/workspace.cpp
-  render/csv.cpp render/formats.cpp render/json.cpp render/lbann.cpp render/levels.cpp render/markdown.cpp
-  render/notebook.cpp render/notes.cpp render/page.cpp render/peak_table.cpp render/tables.cpp render/text.cpp)
+  analysis/findings/leak.cpp analysis/findings/workspace.cpp
+  render/csv.cpp render/death.cpp render/formats.cpp render/json.cpp render/lbann.cpp render/levels.cpp
+  render/markdown.cpp render/notebook.cpp render/notes.cpp render/page.cpp render/peak_table.cpp render/tables.cpp
+  render/text.cpp)
 target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_pipeline
-  PUBLIC layermem_support absl::btree absl::flat_hash_map Threads::Threads
+  PUBLIC layermem_support absl::btree absl::flat_hash_map absl::inlined_vector Threads::Threads
   PRIVATE absl::cleanup nlohmann_json::nlohmann_json)
 
 add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
   api/control.cpp api/hooks.cpp api/notes.cpp api/observers.cpp api/report.cpp
-  recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp recorder/registry.cpp recorder/session.cpp)
+  recorder/gauges.cpp recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp recorder/registry.cpp
+  recorder/session.cpp)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(layermem INTERFACE cxx_std_17)
@@ -73,12 +78,13 @@ if(TARGET MPI::MPI_CXX)
   target_link_libraries(layermem_mpi PUBLIC layermem $<BUILD_INTERFACE:MPI::MPI_CXX>)
 endif()
 
-add_executable(layermem_cli cli/child.cpp cli/doctor.cpp cli/main.cpp cli/report.cpp cli/run.cpp)
+add_executable(layermem_cli
+  cli/child.cpp cli/doctor.cpp cli/main.cpp cli/report.cpp cli/run.cpp cli/watch.cpp cli/witness.cpp)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(layermem_cli PROPERTIES OUTPUT_NAME layermem EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
 target_compile_definitions(layermem_cli PRIVATE
   LAYERMEM_VERSION="${PROJECT_VERSION}" LAYERMEM_MALLOC_LIBRARY="$<TARGET_SONAME_FILE_NAME:layermem_malloc>")
-target_link_libraries(layermem_cli PRIVATE layermem layermem_support CLI11::CLI11 ${CMAKE_DL_LIBS})
+target_link_libraries(layermem_cli PRIVATE layermem layermem_pipeline CLI11::CLI11 ${CMAKE_DL_LIBS})
 add_dependencies(layermem_cli layermem_malloc)
 if(TARGET layermem_cuda)
   target_sources(layermem_cli PRIVATE cli/doctor_cuda.cpp)

@@ -3,14 +3,15 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(GoogleTest)
 
 add_executable(unit_tests
-  analysis/merge_test.cpp
+  analysis/merge_test.cpp analysis/nodes_test.cpp
   callbacks/pmr_test.cpp callbacks/training_test.cpp
-  ledger/address_table_test.cpp ledger/history_test.cpp ledger/naive_model.cpp ledger/random_test.cpp
-  ledger/rules_test.cpp ledger/sources_test.cpp
+  ledger/address_table_test.cpp ledger/failures_test.cpp ledger/history_test.cpp ledger/leaks_test.cpp
+  ledger/naive_model.cpp ledger/random_test.cpp ledger/rules_test.cpp ledger/sources_test.cpp
   profile/run_test.cpp
-  recorder/api_test.cpp recorder/observers_test.cpp recorder/threads_test.cpp
+  recorder/api_test.cpp recorder/kill_test.cpp recorder/limits_test.cpp recorder/observers_test.cpp
+  recorder/threads_test.cpp
   render/text_test.cpp
-  support/sizes_test.cpp)
+  support/cgroup_test.cpp support/sizes_test.cpp)
 target_include_directories(unit_tests PRIVATE .)
 target_link_libraries(unit_tests PRIVATE layermem layermem_pipeline GTest::gmock_main)
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
@@ -31,6 +32,9 @@ target_compile_options(bump_malloc PRIVATE -fno-builtin)
 add_program(plain.c)
 add_program(scripted.c layermem)
 add_program(host_calls.cpp layermem OpenMP::OpenMP_CXX)
+add_program(hazards.cpp layermem ${CMAKE_DL_LIBS})
+add_library(plug_in MODULE programs/plug_in.cpp)
+add_program(training.cpp layermem)
 add_program(linked.c layermem::malloc)
 add_program(pipeline.cpp layermem::mpi)
 

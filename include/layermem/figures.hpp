@@ -36,7 +36,10 @@ enum class Role : std::uint8_t {
   undecided = LAYERMEM_UNDECIDED,
 };
 
-enum class State : std::uint8_t { running, finished, died };
+enum class State : std::uint8_t { running, finished, died, out_of_memory };
+enum class LimitKind : std::uint8_t { machine, cgroup, address_space, data, device };
+/// Of a failed allocation.
+enum class Cause : std::uint8_t { unknown, full, fragmented };
 
 inline constexpr std::array phases{Phase::setup, Phase::forward, Phase::backward, Phase::optimizer, Phase::recompute};
 inline constexpr std::array roles{
@@ -55,9 +58,21 @@ constexpr const char* name_of(Role role) {
 }
 
 constexpr const char* name_of(State state) {
-  constexpr std::array names{"running", "finished", "died"};
+  constexpr std::array names{"running", "finished", "died", "out_of_memory"};
   return names.at(static_cast<std::size_t>(state));
 }
+
+constexpr const char* name_of(LimitKind kind) {
+  constexpr std::array names{"machine", "cgroup", "address_space", "data", "device"};
+  return names.at(static_cast<std::size_t>(kind));
+}
+
+constexpr const char* name_of(Cause cause) {
+  constexpr std::array names{"unknown", "full", "fragmented"};
+  return names.at(static_cast<std::size_t>(cause));
+}
+
+constexpr bool is_dead(State state) { return state == State::died || state == State::out_of_memory; }
 
 /// An array that is indexed by an enumeration.
 template <class Key, class Value, std::size_t Size>
@@ -142,6 +157,25 @@ struct PoolFigures {
   Bytes reserved_bytes = 0, reserved_peak_bytes = 0, cached_bytes = 0, cached_at_peak_bytes = 0;
 };
 
+/// A limit, and what counts against it, which may include other processes.
+struct Limit {
+  LimitKind kind{};
+  std::uint32_t id = 0;  ///< Tells a node's cgroups apart.
+  Bytes bytes = 0;
+  Bytes used_bytes = 0, most_used_bytes = 0;  ///< At the last reading, and at the highest.
+  std::optional<Bytes> spare_bytes{};         ///< An estimate of what the last step left free at its peak.
+
+  [[nodiscard]] Bytes room_bytes() const { return bytes > used_bytes ? bytes - used_bytes : 0; }
+};
+
+/// Steady growth, from `first_step` to the last. Untracked memory has no layer and no role.
+struct Leak {
+  std::string layer{};
+  std::optional<Role> role{};
+  Bytes bytes = 0, bytes_per_step = 0;
+  std::uint64_t first_step = 0;
+};
+
 struct SpaceFigures {
   std::string name;
   std::vector<std::string> sources;
@@ -154,15 +188,48 @@ struct SpaceFigures {
   std::vector<StepFigures> series;
   std::vector<Mark> marks;
   std::map<std::string, Bytes> allocator;  ///< From layermem_on_allocator_figure.
+  std::vector<Limit> limits;
+  std::vector<Leak> leaks;  ///< The fastest first.
+  /// What the system charged at the last reading, and the most that it is known to have charged.
+  std::optional<Bytes> last_charged_bytes, most_charged_bytes;
 
   /// Whether only the driver's own figure is known, so that the other figures are no measurements.
   [[nodiscard]] bool is_unwatched_device() const { return name != "host" && reading && sources.empty() && !pools; }
+};
+
+struct Holding {
+  std::string layer, type;
+  ByRole bytes;
+};
+
+/// A block at one end of a hole.
+struct Pin {
+  std::string layer;
+  Role role{};
+  Bytes bytes = 0;
 };
 
 struct Failure {
   std::string space;
   Bytes bytes = 0, live_bytes = 0;
   Moment at;
+  bool recovered = false;
+  Cause cause{};
+  std::vector<Holding> holders;  ///< The largest 32 at that moment. With the others they sum to `live_bytes`.
+  std::uint64_t other_holders = 0;
+  ByRole held_by_others;
+  std::optional<Bytes> cached_bytes;  ///< Free in pools; nothing without a pool.
+  Bytes largest_hole_bytes = 0;
+  std::vector<Pin> pins;
+  std::optional<Limit> limit;  ///< The one that was nearest.
+};
+
+/// How a process ended, as far as that is known.
+struct Ending {
+  std::int64_t time_ns = 0;  ///< Since 1970: its last sign of life, or with `witnessed`, its end.
+  bool witnessed = false;
+  std::optional<int> signal{}, exit_status{};
+  bool killed_for_memory = false;  ///< By the kernel.
 };
 
 struct Quality {
@@ -180,8 +247,10 @@ struct RankFigures {
   std::vector<Failure> failures;  ///< The latest 16.
   Quality quality;
   std::vector<SpaceFigures> spaces;
-  std::vector<std::string> notices;          ///< Why the record is incomplete.
-  std::vector<std::string> adapter_notices;  ///< From layermem_notice.
+  std::vector<std::string> notices;  ///< Why the record is incomplete.
+  std::vector<std::string>
+      adapter_notices;           ///< From layermem_notice, and for each of layermem's limits that was reached.
+  std::optional<Ending> ending;  ///< Of a dead rank.
 };
 
 }  // namespace layermem

@@ -28,6 +28,7 @@ struct ReportOptions {
   std::string sort;   ///< Empty: by total in tables, and in the model's order in data.
   bool color = false;
   bool brief = false;  ///< Keep only what text and Markdown need, which is far less with many ranks.
+  bool now = false;    ///< In text, lead with what the fullest running rank holds now.
 };
 
 struct Finding {
@@ -36,6 +37,8 @@ struct Finding {
   std::string space, layer;
   Bytes bytes = 0;
   std::string message;
+  std::optional<Leak> leak{};                 ///< For the kind `leak`.
+  std::optional<std::uint64_t> steps_left{};  ///< An estimate, until a limit is reached.
 };
 
 /// The memory that a report holds is layermem's own, and is not counted as the job's. Functions throw Error.
@@ -63,7 +66,7 @@ class LAYERMEM_API Report {
   [[nodiscard]] std::vector<Finding> findings() const;
   /// Sentences that name the ranks that are missing, dead or still running, and the files that were left out.
   [[nodiscard]] std::vector<std::string> warnings() const;
-  /// `format` is text, json, csv, markdown, notebook or lbann.
+  /// `format` is text, json, csv, markdown, notebook, lbann or death.
   [[nodiscard]] std::string render(std::string_view format = "text") const;
 
  private:

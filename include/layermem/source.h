@@ -30,6 +30,8 @@ LAYERMEM_API void layermem_on_system_move(layermem_space space, const void* from
 LAYERMEM_API void layermem_on_charge(layermem_space space, size_t bytes);
 /* The same, where the driver has pools of its own that report no segments: `cached` of `bytes` lie unused in those. */
 LAYERMEM_API void layermem_on_pooled_charge(layermem_space space, size_t bytes, size_t cached);
+/* The most that a device can be charged. The host's limits are read by layermem. */
+LAYERMEM_API void layermem_on_capacity(layermem_space space, size_t bytes);
 
 /* A figure of an allocator's own, such as "retries". A recording keeps the highest value of each name. */
 LAYERMEM_API void layermem_on_allocator_figure(layermem_space space, const char* name, size_t value);

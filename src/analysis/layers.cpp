@@ -66,6 +66,20 @@ std::vector<LayerFigures> listed_layers(std::vector<LayerFigures> layers, int de
   return layers;
 }
 
+std::vector<Holding> listed_holders(std::vector<Holding> holders, int depth) {
+  if (depth == 0) return holders;
+  std::vector<Holding> listed;
+  for (const Holding& holder : holders) {
+    const std::string name(ancestor_at(holder.layer, depth));
+    auto ancestor = std::ranges::find(listed, name, &Holding::layer);
+    if (ancestor == listed.end()) ancestor = listed.insert(ancestor, {name, "", {}});
+    if (name == holder.layer) ancestor->type = holder.type;
+    for (const Role role : roles) ancestor->bytes[role] += holder.bytes[role];
+  }
+  std::ranges::stable_sort(listed, std::greater(), [](const Holding& holder) { return total(holder.bytes); });
+  return listed;
+}
+
 const char* heading_of(Role role) {
   constexpr std::array headings{"weights",   "grads", "optimizer", "activations", "act. grads",
                                 "workspace", "comm",  "other",     "undecided"};

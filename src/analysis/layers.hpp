@@ -11,6 +11,9 @@ namespace layermem::analysis {
 /// Leaves out the layers that had no call, byte or tensor. With a `depth` above 0, deeper layers join their ancestors.
 std::vector<LayerFigures> listed_layers(std::vector<LayerFigures> layers, int depth);
 
+/// The same for the holders at a failure, the largest first.
+std::vector<Holding> listed_holders(std::vector<Holding> holders, int depth);
+
 /// What `--sort` asks for.
 struct Order {
   enum Kind : std::uint8_t { by_total, by_role, by_name, by_model };

@@ -1,7 +1,7 @@
 #include "analysis/load.hpp"
 
 #include "analysis/shards.hpp"
-#include "profile/reader.hpp"
+#include "profile/outcome.hpp"
 #include "profile/run.hpp"
 
 #include <absl/strings/str_format.h>
@@ -26,7 +26,10 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options) {
     if (options.rank && rank != *options.rank) continue;
     RankFigures figures;
     try {
-      figures = profile::read_profile(file).figures;
+      profile::Profile profile = profile::read_profile(file);
+      profile::decide(profile);
+      figures = std::move(profile.checkpoint.figures);
+      if (!profile.damage.empty()) run.notices.push_back(std::move(profile.damage));
     } catch (const Error& error) {
       run.missing_ranks.push_back(rank);
       run.notices.emplace_back(error.what());

@@ -1,5 +1,6 @@
 #include "analysis/merged.hpp"
 
+#include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
 #include "analysis/shards.hpp"
 
@@ -46,6 +47,19 @@ void merge(SpaceAcross& into, SpaceAcross& from) {
 bool is_picked(const std::string& space, const std::string& typed) {
   const std::string wanted = absl::AsciiStrToLower(absl::StripAsciiWhitespace(typed));
   return wanted.empty() || space == wanted || space.starts_with(wanted + ":");
+}
+
+void shorten(RankFigures& rank) {
+  constexpr std::size_t holders_in_a_note = 3;
+  rank.spaces = std::vector<SpaceFigures>();
+  for (Failure& failure : rank.failures) {
+    while (failure.holders.size() > holders_in_a_note) {
+      ++failure.other_holders;
+      for (const Role role : roles) failure.held_by_others[role] += failure.holders.back().bytes[role];
+      failure.holders.pop_back();
+    }
+    failure.holders.shrink_to_fit();
+  }
 }
 
 Merged empty_with(const ReportOptions& options) {
@@ -101,6 +115,8 @@ Merged merged_from(RankFigures rank, const ReportOptions& options) {
       space.marks.clear();
     }
     space.layers = listed_layers(std::move(space.layers), options.depth);
+    merged.standings.push_back({rank.rank, rank.host, space.name, space.peak_bytes, space.live_bytes,
+                                space.last_charged_bytes, space.most_charged_bytes, space.limits, space.leaks});
     SpaceAcross& across = merged.spaces[space.name] = {rank.rank, space, {space.peak_bytes}, {}};
     for (int place = 0; const LayerFigures& layer : space.layers) {
       across.layers[layer.name] = {rank.rank, layer, {layer.max_bytes}, {rank.rank, place++}, extents_of(layer)};
@@ -109,7 +125,9 @@ Merged merged_from(RankFigures rank, const ReportOptions& options) {
       std::ranges::stable_sort(space.layers, [&](const auto& a, const auto& b) { return order.before(a, b, true); });
     }
   }
-  if (options.brief) rank.spaces = std::vector<SpaceFigures>();
+  for (Failure& failure : rank.failures) failure.holders = listed_holders(std::move(failure.holders), options.depth);
+  if (is_known_dead(rank) || (options.now && rank.state == State::running)) merged.focus = rank;
+  if (options.brief) shorten(rank);
   merged.ranks.push_back(std::move(rank));
   return merged;
 }
@@ -144,7 +162,12 @@ void merge(Merged& into, Merged&& from) {
   }
   const bool in_order = into.ranks.empty() || from.ranks.empty() || into.ranks.back().rank < from.ranks.front().rank;
   append(into.ranks, from.ranks);
-  if (!in_order) std::ranges::sort(into.ranks, {}, &RankFigures::rank);
+  append(into.standings, from.standings);
+  if (!in_order) {
+    std::ranges::sort(into.ranks, {}, &RankFigures::rank);
+    std::ranges::stable_sort(into.standings, {}, &Standing::rank);
+  }
+  if (from.focus && (!into.focus || says_more(*from.focus, *into.focus))) into.focus = std::move(from.focus);
   merge(into.spaces, from.spaces);
 
   std::vector<int> missing;

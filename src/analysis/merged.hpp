@@ -9,7 +9,9 @@
 #include <tuple>
 
 namespace layermem {
-inline auto fields(ReportOptions& v) { return std::tie(v.rank, v.space, v.depth, v.top, v.sort, v.color, v.brief); }
+inline auto fields(ReportOptions& v) {
+  return std::tie(v.rank, v.space, v.depth, v.top, v.sort, v.color, v.brief, v.now);
+}
 }  // namespace layermem
 
 namespace layermem::analysis {
@@ -44,6 +46,20 @@ struct SpaceAcross {
 };
 inline auto fields(SpaceAcross& v) { return std::tie(v.worst_rank, v.worst, v.peaks, v.layers); }
 
+/// What even a brief report keeps of each rank's spaces.
+struct Standing {
+  int rank = 0;
+  std::string host, space;
+  Bytes peak_bytes = 0, live_bytes = 0;
+  std::optional<Bytes> last_charged_bytes, most_charged_bytes;
+  std::vector<Limit> limits;
+  std::vector<Leak> leaks;
+};
+inline auto fields(Standing& v) {
+  return std::tie(v.rank, v.host, v.space, v.peak_bytes, v.live_bytes, v.last_charged_bytes, v.most_charged_bytes,
+                  v.limits, v.leaks);
+}
+
 struct Merged {
   // On the wire, a `top` of 0 is absent, and must not come back as the default.
   ReportOptions options{.rank = {}, .space = {}, .top = 0, .sort = {}};
@@ -51,11 +67,15 @@ struct Merged {
   std::map<std::string, SpaceAcross> spaces;
   std::vector<int> missing_ranks;
   std::vector<std::string> notices;
+  std::vector<Standing> standings;   // in order of rank
+  std::optional<RankFigures> focus;  // the dead rank, or with `now` the running one, that a report leads with
 
   /// The highest peak first.
   [[nodiscard]] std::vector<const SpaceAcross*> spaces_by_peak() const;
 };
-inline auto fields(Merged& v) { return std::tie(v.options, v.ranks, v.spaces, v.missing_ranks, v.notices); }
+inline auto fields(Merged& v) {
+  return std::tie(v.options, v.ranks, v.spaces, v.missing_ranks, v.notices, v.standings, v.focus);
+}
 
 /// Applies the options; one that picks another rank leaves the result empty. Throws Error if they make no sense.
 Merged merged_from(RankFigures rank, const ReportOptions& options);

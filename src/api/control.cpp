@@ -1,4 +1,6 @@
 // The C API's start and stop, by hand and with the process.
+#include "api/control.hpp"
+
 #include <layermem/layermem.h>
 #include <layermem/source.h>
 
@@ -59,6 +61,16 @@ int stop() {
 
 }  // namespace
 
+// Not from the library's constructor: a handler registered that early would run after its destructor.
+void layermem::api::watch_exit_status() {
+  static constinit std::atomic<bool> watching = false;
+  if (watching.load(std::memory_order_relaxed) || watching.exchange(true)) return;
+  const auto handler = [](int status, void* /*unused*/) {
+    if ((status & 0xff) != 0) guarded([&] { Recorder::instance().exit_with(status & 0xff); });
+  };
+  guarded([&] { on_exit(handler, nullptr); });
+}
+
 int layermem_start(const char* directory) {
   bool is_new = false;
   const int status = reporting([&] {
@@ -67,7 +79,9 @@ int layermem_start(const char* directory) {
     return 0;
   });
   if (is_new) api::observers.start();
-  if (status == 0) api::load_cuda_source();
+  if (status != 0) return status;
+  api::load_cuda_source();
+  api::watch_exit_status();
   return status;
 }
 

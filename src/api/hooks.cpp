@@ -2,6 +2,7 @@
 #include <layermem/layermem.h>
 #include <layermem/source.h>
 
+#include "api/control.hpp"
 #include "api/guarded.hpp"
 #include "api/observers.hpp"
 #include "recorder/openmp.hpp"
@@ -22,6 +23,9 @@ constexpr unsigned count_bits = 40;
 /// A thread's first calls each look for OpenMP runtimes, which frameworks load late; after that, only ends of steps do.
 constexpr std::uint64_t early_calls = 4096;
 
+/// Touching a block of this size takes far longer than looking at the clock.
+constexpr size_t large_block = 1U << 18U;
+
 bool is_recording() { return gate.ring.is_open() && this_thread.inside == 0; }
 bool follows_memory() { return is_recording() && this_thread.pauses == 0; }
 
@@ -37,6 +41,7 @@ std::uint8_t narrow(int value) { return value < 0 || value > UINT8_MAX ? UINT8_M
 
 [[gnu::always_inline]] inline void record_owned(Kind kind, layermem_space space, const void* address, size_t bytes) {
   record_range(kind, space, address, bytes, this_thread.id, is_openmp_worker() ? 1 : 0);
+  if (bytes >= large_block) pulse_if_due();
 }
 
 void end_thread(void* /*unused*/) {
@@ -49,6 +54,7 @@ void end_thread(void* /*unused*/) {
     find_openmp_runtimes();
   });
   layermem::api::load_cuda_source();
+  layermem::api::watch_exit_status();
   if (this_thread.id != 0) return;
   static constinit std::atomic<std::uint32_t> threads = 0;
   while (this_thread.id == 0) this_thread.id = ++threads;
@@ -72,12 +78,16 @@ layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
   const layermem_call call = (layermem_call{this_thread.id} << count_bits) + ++this_thread.calls;
   if (observers.any()) observers.enter(call, layer, phase);
   record({call, layer, {this_thread.id, Kind::enter, 0, narrow(phase)}});
+  pulse_if_due();
   return call;
 }
 
 void layermem_exit(layermem_call call) {
   if (call == unrecorded_call) return;
-  if (is_recording()) record({call, 0, {this_thread.id, Kind::exit}});
+  if (is_recording()) {
+    record({call, 0, {this_thread.id, Kind::exit}});
+    pulse_if_due();
+  }
   if (observers.any() && this_thread.inside == 0) observers.exit(call);
 }
 
@@ -105,7 +115,9 @@ void layermem_on_free(layermem_space space, const void* address) {
 }
 
 void layermem_on_failure(layermem_space space, size_t bytes) {
-  if (follows_memory()) record_owned(Kind::failure, space, nullptr, bytes);
+  if (!follows_memory()) return;
+  if (space == LAYERMEM_HOST) guarded([] { Recorder::instance().read_gauges(false, false); });
+  record_owned(Kind::failure, space, nullptr, bytes);
 }
 
 void layermem_on_segment_alloc(layermem_space space, const void* address, size_t bytes) {
@@ -147,7 +159,14 @@ void layermem_on_system_move(layermem_space space, const void* from, const void*
 }
 
 void layermem_on_pooled_charge(layermem_space space, size_t bytes, size_t cached) {
-  if (is_recording()) record_range(Kind::charge, space, reinterpret_cast<const void*>(cached), bytes, 0, 1);
+  if (is_recording())
+    record_range(Kind::charge, space, reinterpret_cast<const void*>(cached), bytes, 0,
+                 static_cast<std::uint8_t>(layermem::journal::ChargeDetail::cached_by_driver));
+}
+
+void layermem_on_capacity(layermem_space space, size_t bytes) {
+  if (is_recording())
+    record_range(Kind::limit, space, nullptr, bytes, 0, static_cast<std::uint8_t>(layermem::LimitKind::device));
 }
 
 void layermem_on_charge(layermem_space space, size_t bytes) {

@@ -1,10 +1,12 @@
 #include "cli/child.hpp"
 
+#include "support/proc.hpp"
 #include "support/text.hpp"
 
 #include <fcntl.h>
 #include <sys/prctl.h>
 #include <sys/resource.h>
+#include <sys/signalfd.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -20,12 +22,17 @@ namespace {
   _exit(error == ENOENT ? 127 : 126);
 }
 
-int wait_and_forward(pid_t child, const sigset_t& signals) {
-  for (;;) {
+Exit wait_and_forward(pid_t child, const sigset_t& signals, const std::function<void(int)>& wait) {
+  const int pending = wait ? signalfd(-1, &signals, SFD_CLOEXEC) : -1;
+  for (Exit exit{child};;) {
+    if (pending >= 0) wait(pending);
     siginfo_t info{};
     const int signal = sigwaitinfo(&signals, &info);
-    int status = 0;
-    if (signal == SIGCHLD && waitpid(child, &status, WNOHANG) == child) return status;
+    if (rusage usage{}; signal == SIGCHLD && wait4(child, &exit.status, WNOHANG, &usage) == child) {
+      exit.most_resident_bytes = usage.ru_maxrss * 1024;
+      return exit;
+    }
+    if (exit.signalled_ns == 0 && (signal == SIGTERM || signal == SIGINT)) exit.signalled_ns = now_ns();
     // The terminal has sent its signals to the whole process group already, and the child knows of its own.
     const bool child_has_it =
         (info.si_code == SI_KERNEL && signal != SIGHUP && signal != SIGALRM) || info.si_pid == child;
@@ -35,7 +42,7 @@ int wait_and_forward(pid_t child, const sigset_t& signals) {
 
 }  // namespace
 
-int run_child(const std::vector<std::string>& command) {
+Exit run_child(const std::vector<std::string>& command, const std::function<void(int)>& wait) {
   std::vector<char*> argv;
   argv.reserve(command.size() + 1);
   for (const std::string& word : command) argv.push_back(const_cast<char*>(word.c_str()));
@@ -64,7 +71,7 @@ int run_child(const std::vector<std::string>& command) {
   close(errors[1]);
   if (int error = 0; read(errors[0], &error, sizeof error) > 0) fail_to_start(command.front(), error);
   close(errors[0]);
-  return wait_and_forward(child, signals);
+  return wait_and_forward(child, signals, wait);
 }
 
 int end_like(int wait_status) {

@@ -23,10 +23,18 @@ int run(const RunArguments& arguments);
 struct ReportArguments {
   std::string path, format, output;
   ReportOptions options;
-  bool top_was_given = false;
+  bool top_was_given = false, watch = false;
 };
 
 int report(ReportArguments arguments);
+/// Reports again and again, until no rank is running.
+int watch(ReportArguments arguments);
+
+/// To standard output if `path` is empty.
+void write_report(const std::string& text, const std::string& path);
+/// Whether it is one that takes escape sequences.
+bool is_terminal(int descriptor);
+bool wants_color(int descriptor);
 
 int doctor();
 

@@ -19,7 +19,7 @@ int doctor() {
   const std::string python = environment("LAYERMEM_PYTHON");
   if (python.empty()) std::cout << "PyTorch   needs the Python package: pip install it, and use its layermem command\n";
   std::cout.flush();
-  const int status = python.empty() ? 0 : end_like(run_child({python, "-m", "layermem._doctor"}));
+  const int status = python.empty() ? 0 : end_like(run_child({python, "-m", "layermem._doctor"}).status);
   return has_malloc_source && cuda_works ? status : 2;
 }
 

@@ -52,7 +52,7 @@ CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
   report
       .add_option("DIR", arguments.path, "An output directory, one run in it, or one profile (default: ./layermem-out)")
       ->type_name("");
-  report.add_option("--format", arguments.format, "text (default), json, csv, markdown, notebook or lbann")
+  report.add_option("--format", arguments.format, "text (default), json, csv, markdown, notebook, lbann or death")
       ->type_name("FORMAT");
   report.add_option("-o,--output", arguments.output, "Write to a file; its extension is the default format")
       ->type_name("FILE");
@@ -62,6 +62,7 @@ CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
   add_count(report, "--depth", options.depth, "Roll layers up to N components of their names");
   add_count(report, "--top", options.top, "Rows in each table (default: 12; 0 is all)");
   report.add_option("--sort", options.sort, "total, name, model, or a role such as workspace")->type_name("COLUMN");
+  report.add_flag("--watch", arguments.watch, "Show a running job live, until it ends");
   return report;
 }
 

@@ -15,12 +15,12 @@ std::string format_for(const std::filesystem::path& output) {
   return extension == ".md" ? "markdown" : "text";
 }
 
-bool wants_color() {
-  return isatty(STDOUT_FILENO) == 1 && environment("NO_COLOR").empty() && environment("TERM") != "dumb";
-}
+}  // namespace
 
-/// To standard output if `path` is empty.
-void write(const std::string& text, const std::string& path) {
+bool is_terminal(int descriptor) { return isatty(descriptor) == 1 && environment("TERM") != "dumb"; }
+bool wants_color(int descriptor) { return is_terminal(descriptor) && environment("NO_COLOR").empty(); }
+
+void write_report(const std::string& text, const std::string& path) {
   FILE* file = path.empty() ? stdout : std::fopen(path.c_str(), "w");
   bool written = file != nullptr && std::fwrite(text.data(), 1, text.size(), file) == text.size();
   if (file != nullptr) written = (file == stdout ? std::fflush(file) : std::fclose(file)) == 0 && written;
@@ -30,8 +30,6 @@ void write(const std::string& text, const std::string& path) {
   }
 }
 
-}  // namespace
-
 int report(ReportArguments arguments) {
   if (arguments.output == "-") arguments.output.clear();
   if (arguments.output.ends_with(".lmem")) {
@@ -40,10 +38,11 @@ int report(ReportArguments arguments) {
   if (arguments.format.empty()) arguments.format = format_for(arguments.output);
   if (arguments.path.empty()) arguments.path = output_directory("");
   arguments.options.brief = is_brief_format(arguments.format);
-  arguments.options.color = arguments.output.empty() && wants_color();
+  arguments.options.color = arguments.output.empty() && wants_color(STDOUT_FILENO);
+  if (arguments.watch) return watch(arguments);
 
   const Report report = Report::load(arguments.path, arguments.options);
-  write(report.render(arguments.format), arguments.output);
+  write_report(report.render(arguments.format), arguments.output);
   if (arguments.top_was_given && !arguments.options.brief) {
     warn("--top shortens text and Markdown only; this format lists every layer");
   }

@@ -1,13 +1,18 @@
 #include "cli/child.hpp"
 #include "cli/commands.hpp"
+#include "cli/witness.hpp"
 #include "support/launcher.hpp"
 #include "support/libraries.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
 #include "support/variables.hpp"
 
+#include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
+#include <csignal>
+#include <cstdio>
 #include <cstdlib>
 
 namespace layermem::cli {
@@ -63,6 +68,21 @@ std::string shown(const fs::path& path) {
   return error || relative.empty() || relative.starts_with("..") ? path.string() : relative;
 }
 
+/// Under a launcher every rank has its own `run`, so those that the launcher tore down say only one line.
+void explain_death(const fs::path& path, const Exit& exit, bool under_launcher) try {
+  ReportOptions options{.top = 8, .color = wants_color(STDERR_FILENO) && !under_launcher, .brief = true};
+  const Report report = Report::load(path, options);
+  const bool ran_out = std::ranges::count(report.ranks(), State::out_of_memory, &RankFigures::state) != 0;
+  const std::string text = report.render("death");
+  if (text.empty() || (exit.status == 0 && !ran_out)) return;
+  const bool was_asked_to_end =
+      exit.signalled_ns != 0 || (WIFSIGNALED(exit.status) && WTERMSIG(exit.status) == SIGTERM);
+  if (under_launcher && was_asked_to_end && !ran_out) return warn(report.warnings().front());
+  std::fputs(("\n" + text + "\n").c_str(), stderr);
+} catch (const std::exception& error) {
+  warn(error.what());
+}
+
 }  // namespace
 
 fs::path library_path(const char* name) { return beside(dlsym(RTLD_NEXT, "layermem_start"), name); }
@@ -72,17 +92,24 @@ int run(const RunArguments& arguments) {
   export_options(arguments);
   const std::optional<Launcher> launcher = find_launcher();
   const std::string output = output_directory(arguments.output), id = run_id(launcher);
+  const fs::path directory = fs::path(output) / id;
   make_directory(output);
+  make_directory(directory);
   set("LAYERMEM_OUTPUT", output);
   set("LAYERMEM_RUN_ID", id);
   set("LAYERMEM_RECORD", "1");
   set("LAYERMEM_RUN_PID", std::to_string(getpid()));
 
-  const int status = run_child(arguments.command);
-  if (!launcher || launcher->rank == 0) {
-    const fs::path directory = fs::path(output) / id;
-    std::error_code error;
-    if (fs::is_empty(directory, error) || error) {
+  Witness witness(directory, !launcher);
+  const Exit exit = run_child(arguments.command, [&](int descriptor) { witness.watch_until(descriptor); });
+  std::signal(SIGPIPE, SIG_IGN);  // a launcher that is tearing the job down may have stopped reading
+  if (const std::vector<fs::path> dead = witness.seal_profiles(exit); !dead.empty()) {
+    explain_death(launcher ? dead.front() : directory, exit, launcher.has_value());
+  }
+  // If the directory has been deleted, the program has said so.
+  if (std::error_code error; (!launcher || launcher->rank == 0) && fs::exists(directory, error)) {
+    if (fs::is_empty(directory, error)) {
+      if (!launcher) fs::remove(directory, error);
       warn(
           "nothing was recorded: the program must be linked to layermem, be dynamically linked and run with "
           "--malloc, use a GPU, or import torch and be run by the command that pip installs");
@@ -90,7 +117,7 @@ int run(const RunArguments& arguments) {
       warn("to see the profile: layermem report " + shown(directory));
     }
   }
-  return end_like(status);
+  return end_like(exit.status);
 }
 
 }  // namespace layermem::cli

@@ -30,7 +30,13 @@ enum class Kind : std::uint8_t {
   note,  // ends a note
   stop,
   system_move,
+  limit,
+  most_charged,
+  exit_status,
 };
+
+/// What a charge's `address` holds.
+enum class ChargeDetail : std::uint8_t { nothing, cached_by_driver, anonymous };
 
 /// The last word of an event. It is written in one store, which commits the event.
 struct Stamp {
@@ -38,7 +44,7 @@ struct Stamp {
   Kind kind{};
   std::uint8_t space = 0;
   std::uint8_t detail = 0;  // a phase, a role, a kind of note, or whether the thread is an OpenMP worker
-  std::uint8_t lap = 0;     // tells this turn of the ring from the one before; 0 if never written
+  std::uint8_t seal = 0;    // the lap in its low bits, and a check of the event above them
 };
 
 struct Event {
@@ -48,9 +54,22 @@ struct Event {
 };
 static_assert(sizeof(Event) == 24);
 
-/// `capacity` is a power of two.
+inline constexpr std::uint8_t lap_bits = 3;
+
+/// Tells this turn of the ring from the one before, and from a slot that was never written. `capacity` is a power of
+/// two.
 constexpr std::uint8_t lap_of(std::uint64_t position, std::uint64_t capacity) {
   return (position & capacity) == 0 ? 1 : 2;
+}
+
+/// The stamp that commits `event`, as one word. Its six bits of check catch 63 of 64 damaged events.
+[[gnu::always_inline]] inline std::uint64_t sealed(const Event& event, std::uint8_t lap) {
+  const Stamp& stamp = event.stamp;
+  const std::uint64_t word = stamp.subject | static_cast<std::uint64_t>(stamp.kind) << 32U |
+                             std::uint64_t{stamp.space} << 40U | std::uint64_t{stamp.detail} << 48U;
+  constexpr std::uint64_t odd = 0x9e3779b97f4a7c15U;
+  const std::uint64_t check = (((event.address * odd + event.bytes) * odd + word + 1) * odd) >> 58U;
+  return word | std::uint64_t{lap} << 56U | check << 58U;
 }
 
 /// The positions [begin, end) of a ring, or with the default mask, of an array.

@@ -26,13 +26,18 @@ Events Ring::read(std::uint64_t begin, std::uint64_t end) const {
   for (std::uint64_t position = begin; position < end; ++position) {
     const std::atomic_ref stamp(slots[position & (capacity - 1)].stamp);
     // A writer is a few instructions from its commit unless it was preempted; sleeping lets it run at any priority.
-    for (int tries = 0; stamp.load(std::memory_order_acquire).lap != lap_of(position, capacity); ++tries) {
+    for (int tries = 0; (stamp.load(std::memory_order_acquire).seal & lap_bits) != lap_of(position, capacity);
+         ++tries) {
       if (tries > 1000) std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
   }
   return {slots, begin, end, capacity - 1};
 }
 
-void Ring::cancel(std::uint64_t position) { slots_[position & (capacity_ - 1)].stamp.kind = Kind::nothing; }
+void Ring::cancel(std::uint64_t position) {
+  Event& slot = slots_[position & (capacity_ - 1)];
+  const Event nothing{slot.address, slot.bytes, {}};
+  std::atomic_ref(slot.stamp).store(std::bit_cast<Stamp>(sealed(nothing, lap_of(position, capacity_))));
+}
 
 }  // namespace layermem::journal

@@ -40,10 +40,7 @@ class Ring {
     __builtin_prefetch(&slots_[(position + 16) & (capacity_ - 1)], 1, 3);
     slot.address = event.address;
     slot.bytes = event.bytes;
-    const Stamp& stamp = event.stamp;
-    const std::uint64_t word = stamp.subject | static_cast<std::uint64_t>(stamp.kind) << 32U |
-                               std::uint64_t{stamp.space} << 40U | std::uint64_t{stamp.detail} << 48U |
-                               std::uint64_t{lap_of(position, capacity_)} << 56U;
+    const std::uint64_t word = sealed(event, lap_of(position, capacity_));
     std::atomic_ref(slot.stamp).store(std::bit_cast<Stamp>(word), std::memory_order_release);
     return position + 1;
   }

@@ -16,18 +16,16 @@ void Books::for_each_piece(Visit&& visit) {
 
 // Calls
 
-void Books::enter(ThreadId thread, std::uint64_t token, LayerId layer, Phase phase) {
+bool Books::enter(ThreadId thread, std::uint64_t token, LayerId layer, Phase phase) {
   const CallSlot slot =
       calls_.push({.token = token, .opened = changes_.next(), .thread = thread, .layer = layer, .phase = phase});
-  if (slot == 0) {
-    ++quality_.dropped_events;
-    return;
-  }
+  if (slot == 0) return false;
   changes_.add({.bytes = static_cast<Bytes>(phase),
                 .block = calls_[slot].parent,
                 .layer = layer,
                 .call = slot,
                 .kind = Change::enter});
+  return true;
 }
 
 void Books::exit(ThreadId thread, std::uint64_t token) {

@@ -31,12 +31,19 @@ struct StoredBooks {
   std::vector<StoredSpace> spaces;
   std::vector<OpenCall> calls;
   Position next = 0, step_start = 0;
+  std::uint64_t most_blocks = 0;
 };
-inline auto fields(StoredBooks& v) { return std::tie(v.spaces, v.calls, v.next, v.step_start); }
+inline auto fields(StoredBooks& v) { return std::tie(v.spaces, v.calls, v.next, v.step_start, v.most_blocks); }
+
+/// The largest free stretch of a space's segments, and the blocks at its ends.
+struct Hole {
+  Bytes bytes = 0;
+  std::vector<Piece> pins;
+};
 
 class Books {
  public:
-  Books() = default;
+  explicit Books(std::uint64_t most_blocks) : most_blocks_(most_blocks) {}
   /// Throws Error if `stored` contradicts itself or names a layer beyond `layers`.
   Books(const StoredBooks& stored, std::size_t layers, const Quality& quality);
   StoredBooks store();
@@ -46,7 +53,8 @@ class Books {
   Quality& quality() { return quality_; }
   [[nodiscard]] const Quality& quality() const { return quality_; }
 
-  void enter(ThreadId thread, std::uint64_t token, LayerId layer, Phase phase);
+  /// False if too many calls are open.
+  bool enter(ThreadId thread, std::uint64_t token, LayerId layer, Phase phase);
   void exit(ThreadId thread, std::uint64_t token);
   /// Closes the calls that a thread, or every thread, has left open.
   void end_thread(ThreadId thread);
@@ -62,6 +70,14 @@ class Books {
   Table table(SpaceId space, Level level) {
     return {space, level, space_at(space).pieces[level], space_at(space).segments};
   }
+
+  [[nodiscard]] std::uint64_t most_blocks() const { return most_blocks_; }
+  /// Past the limit there is a reserve for large blocks, which decide the peak.
+  [[nodiscard]] bool has_room(const Table& table, std::uint64_t bytes) const {
+    const std::size_t count = table.pieces.size();
+    return count < most_blocks_ || (bytes >= large_block && count < most_blocks_ + most_blocks_ / 16);
+  }
+  static constexpr std::uint64_t large_block = 1U << 20U;
 
   /// `range` does not start at 0.
   void allocate(Table table, Range range, CallSlot call);
@@ -82,6 +98,7 @@ class Books {
   std::optional<LayerId> owner_of(SpaceId space, Range range);
   /// The sum of the system blocks that are counted as themselves.
   Bytes outside_framework(SpaceId space);
+  Hole largest_hole(SpaceId space);
   [[nodiscard]] std::size_t piece_count() const;
   /// A change for each piece that is counted.
   std::vector<Change> holdings();
@@ -131,6 +148,7 @@ class Books {
   Changes changes_;
   Position step_start_ = 0;
   Quality quality_;
+  std::uint64_t most_blocks_;
 };
 
 inline Change use(SpaceId space, const Piece& piece, Bytes bytes, CallSlot call) {

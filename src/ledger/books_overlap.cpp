@@ -104,6 +104,32 @@ void Books::remove_segment(SpaceId space, Range range) {
   release(space, range, space_at(space).inner_segments.covers(range));
 }
 
+/// Neighbouring segments are not taken for one, since few pools can join them.
+Hole Books::largest_hole(SpaceId space) {
+  Space& books = space_at(space);
+  Pieces& framework = books.pieces[Level::framework];
+  Hole largest;
+  for (const auto& [begin, end] : books.segments.ends) {
+    Address from = begin;
+    const Piece* before = nullptr;
+    const auto reach = [&](Address to, const Piece* after) {
+      if (to <= from || Range{from, to}.size() <= largest.bytes) return;
+      largest = {Range{from, to}.size(), {}};
+      for (const Piece* pin : {before, after}) {
+        if (pin != nullptr) largest.pins.push_back(*pin);
+      }
+    };
+    for (const Address address : framework.overlapping({begin, end})) {
+      const Piece& piece = framework.at(address);
+      reach(address, &piece);
+      before = &piece;
+      from = std::max(from, Range::of(address, piece.bytes).end);
+    }
+    reach(end, nullptr);
+  }
+  return largest;
+}
+
 /// What was reserved stays so, at its new address.
 bool Books::move(SpaceId space, Address from, Address to) {
   Pieces& system = space_at(space).pieces[Level::system];

@@ -1,6 +1,7 @@
 // The books in a checkpoint.
 #include "ledger/books.hpp"
 #include "support/figure_fields.hpp"
+#include "support/variables.hpp"
 
 #include <layermem/report.hpp>
 
@@ -28,7 +29,11 @@ const std::vector<OpenCall>& checked_calls(const StoredBooks& stored, std::size_
 }  // namespace
 
 Books::Books(const StoredBooks& stored, std::size_t layers, const Quality& quality)
-    : calls_(checked_calls(stored, layers)), changes_(stored.next), step_start_(stored.step_start), quality_(quality) {
+    : calls_(checked_calls(stored, layers)),
+      changes_(stored.next),
+      step_start_(stored.step_start),
+      quality_(quality),
+      most_blocks_(stored.most_blocks != 0 ? stored.most_blocks : default_most_blocks) {
   const auto restore = [&](const std::vector<StoredPiece>& from, Pieces& into) {
     into.reserve(from.size());
     for (const auto& [address, piece] : from) {
@@ -50,7 +55,7 @@ Books::Books(const StoredBooks& stored, std::size_t layers, const Quality& quali
 }
 
 StoredBooks Books::store() {
-  StoredBooks stored{{}, calls_.slots(), changes_.next(), step_start_};
+  StoredBooks stored{{}, calls_.slots(), changes_.next(), step_start_, most_blocks_};
   for (Space& space : spaces_) {
     stored.spaces.push_back({store_pieces(space.pieces[Level::system]), store_pieces(space.pieces[Level::framework]),
                              space.segments.ends, space.inner_segments.ends, space.absorbed});

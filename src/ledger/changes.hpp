@@ -25,9 +25,10 @@ struct Change {
     pool,     // `bytes` more of the segments are filled by blocks
     enter,    // `call` opens, of `layer`; `bytes` is its phase and `block` its parent's slot
     exit,     // `call` closes
-    failure,  // `call` could not get `bytes`
+    failure,  // `call` could not get `bytes`; `block` indexes what the pools looked like
     charge,   // the system charges `bytes`; `block` indexes what else was read then
     mark,     // `block` indexes the names of marks
+    limit,    // `block` indexes the readings of limits
   };
 
   Bytes bytes = 0;

@@ -14,7 +14,7 @@ namespace layermem::ledger {
 void ChangePacker::add(std::span<const Change> changes) {
   for (const Change& change : changes) {
     const bool no_change = change.kind == Change::use && change.bytes == 0;
-    if (no_change || change.kind == Change::mark || change.kind == Change::charge) continue;
+    if (no_change || change.kind >= Change::charge) continue;
     // Blocks are mostly freed soon after they are born, so the difference between two of them is short.
     const bool of_a_block = change.kind == Change::use;
     const std::uint64_t block =

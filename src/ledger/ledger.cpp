@@ -40,6 +40,12 @@ std::vector<Change> sums_by_layer(const Tally& tally) {
   return sums;
 }
 
+std::string too_many_blocks(std::uint64_t most) {
+  return "more than " + std::to_string(most) +
+         " blocks were live; further ones under 1 MiB are left out, so the figures are too low. Raise --min-block or "
+         "LAYERMEM_MAX_BLOCKS";
+}
+
 Progress& progress_of(Checkpoint& checkpoint) {
   if (!checkpoint.progress) throw Error("a checkpoint that cannot be continued");
   return *checkpoint.progress;
@@ -98,8 +104,8 @@ void Ledger::take(journal::Events events) {
     if (const std::uint64_t after = take_blocks(events); after != events.begin) {
       events.begin = after;
     } else {
-      if (!take(events[events.begin])) ++books_.quality().dropped_events;
-      ++events.begin;
+      const Event& event = events[events.begin++];
+      if (!take(event, events)) ++books_.quality().dropped_events;
     }
   }
 }
@@ -123,6 +129,9 @@ std::uint64_t Ledger::take_blocks(journal::Events events) {
       books_.free(table, event.address);
     } else if (event.stamp.kind != alloc) {
       break;
+    } else if (!books_.has_room(table, event.bytes)) [[unlikely]] {
+      ++books_.quality().dropped_events;
+      if (!had_too_many_blocks_) narrow(had_too_many_blocks_, too_many_blocks(books_.most_blocks()));
     } else if (event.address != 0 && is_sound(event.address, event.bytes)) [[likely]] {
       books_.allocate(table, {event.address, event.address + event.bytes}, owner_of(event));
     } else {
@@ -144,8 +153,8 @@ CallSlot Ledger::owner_of(const Event& event) const {
 
 /// Returns false for an event that makes no sense. Arguments are checked here, and not by the hooks, so that the same
 /// checks protect the reader of a damaged journal.
-bool Ledger::take(const Event& event) {
-  const auto [subject, kind, space, detail, lap] = event.stamp;
+bool Ledger::take(const Event& event, journal::Events later) {
+  const auto [subject, kind, space, detail, seal] = event.stamp;
   const bool sound = is_sound(event.address, event.bytes);
   const Range range{event.address, event.address + event.bytes};
   const auto amount = static_cast<Bytes>(std::min<std::uint64_t>(event.bytes, std::numeric_limits<Bytes>::max()));
@@ -167,9 +176,13 @@ bool Ledger::take(const Event& event) {
     case Kind::enter: {
       // A call of an unknown layer or phase is still opened, so that its exit is balanced.
       const bool known = event.bytes < tally_.layer_count() && is_known(Phase{detail});
-      books_.enter(subject, event.address, known ? static_cast<LayerId>(event.bytes) : 0,
-                   known ? Phase{detail} : Phase::setup);
-      return known;
+      const bool opened = books_.enter(subject, event.address, known ? static_cast<LayerId>(event.bytes) : 0,
+                                       known ? Phase{detail} : Phase::setup);
+      if (!opened && !had_too_many_calls_) {
+        narrow(had_too_many_calls_,
+               "65,535 calls were open at once; deeper ones are charged to the innermost of those");
+      }
+      return known && opened;
     }
     case Kind::exit:
       books_.exit(subject, event.address);
@@ -181,10 +194,21 @@ bool Ledger::take(const Event& event) {
       end_step();
       return true;
     case Kind::failure:
-      books_.changes().add({.bytes = amount, .space = space, .call = owner_of(event), .kind = Change::failure});
+      take_failure(event, amount, later);
       return true;
     case Kind::charge:
-      take_charge(event, amount);
+      if (event.bytes <= largest_block) take_charge(event, amount);
+      return event.bytes <= largest_block;
+    case Kind::limit:
+      if (!is_known(LimitKind{detail}) || std::max(event.address, event.bytes) > largest_block) return false;
+      books_.changes().add({.block = asides_.limits.size(), .space = space, .kind = Change::limit});
+      asides_.limits.push_back({LimitKind{detail}, subject, amount, static_cast<Bytes>(event.address)});
+      return true;
+    case Kind::most_charged:
+      if (event.bytes <= largest_block) tally_.raise_charged(space, amount);
+      return event.bytes <= largest_block;
+    case Kind::exit_status:
+      tally_.rank().ending = Ending{.time_ns = amount, .witnessed = true, .exit_status = detail};
       return true;
     case Kind::system_move:
       return books_.move(space, event.address, event.bytes);
@@ -212,15 +236,50 @@ bool Ledger::take(const Event& event) {
 
 void Ledger::take_charge(const Event& event, Bytes bytes) {
   const SpaceId space = event.stamp.space;
-  books_.changes().add({.bytes = bytes, .block = asides_.readings.size(), .space = space, .kind = Change::charge});
-  Reading& reading = asides_.readings.emplace_back();
-  if (event.stamp.detail != 0)
-    reading.driver_cached_bytes = std::min<std::uint64_t>({event.address, event.bytes, largest_block});
+  books_.changes().add({.bytes = bytes, .block = asides_.charges.size(), .space = space, .kind = Change::charge});
+  auto& [reading, anonymous] = asides_.charges.emplace_back();
+  const journal::ChargeDetail detail{event.stamp.detail};
+  const auto part = static_cast<Bytes>(std::min(event.address, event.bytes));
+  if (detail == journal::ChargeDetail::cached_by_driver) reading.driver_cached_bytes = part;
+  if (detail == journal::ChargeDetail::anonymous) anonymous = part;
   // The host has too many system blocks to sum in each step.
   if (space != LAYERMEM_HOST && std::ranges::count(spaces_with_framework_, space) != 0 &&
       tally_.source_count(space) > 1) {
     reading.outside_framework_bytes = books_.outside_framework(space);
   }
+}
+
+/// Explaining a failure visits every layer and every pooled block, so those that later ones will push out are skipped.
+void Ledger::take_failure(const Event& event, Bytes bytes, journal::Events later) {
+  if (failures_to_come_ != 0) {
+    --failures_to_come_;
+  } else {
+    for (; later.begin < later.end; ++later.begin) failures_to_come_ += later[later.begin].stamp.kind == Kind::failure;
+  }
+  if (failures_to_come_ >= 4 * most_failures) return;
+  const SpaceId space = event.stamp.space;
+  books_.changes().add({.bytes = bytes,
+                        .block = asides_.failures.size(),
+                        .space = space,
+                        .call = owner_of(event),
+                        .kind = Change::failure});
+  const Hole hole = books_.largest_hole(space);
+  Failure& failure = asides_.failures.emplace_back();
+  failure.largest_hole_bytes = hole.bytes;
+  for (const Piece& pin : hole.pins) failure.pins.push_back({tally_.layer_name(pin.layer), pin.role, pin.bytes});
+}
+
+bool Ledger::add_notice(std::string text) {
+  std::vector<std::string>& notices = tally_.rank().adapter_notices;
+  if (std::ranges::count(notices, text) != 0) return true;
+  if (notices.size() >= most_notices) return false;
+  notices.push_back(std::move(text));
+  return true;
+}
+
+void Ledger::narrow(bool& once, const std::string& why) {
+  once = true;
+  add_notice(narrowed_ = why);
 }
 
 bool Ledger::take_note(const Event& event) try {
@@ -255,14 +314,8 @@ bool Ledger::take_note(const Event& event) try {
       return true;
     case journal::NoteKind::figure:
       return tally_.raise(wire::decode<journal::FigureNote>(bytes));
-    case journal::NoteKind::notice: {
-      std::string text = wire::decode<journal::NoticeNote>(bytes).text;
-      std::vector<std::string>& notices = tally_.rank().adapter_notices;
-      if (std::ranges::count(notices, text) != 0) return true;
-      if (notices.size() == most_notices) return false;
-      notices.push_back(std::move(text));
-      return true;
-    }
+    case journal::NoteKind::notice:
+      return add_notice(wire::decode<journal::NoticeNote>(bytes).text);
   }
   return false;
 } catch (const Error&) {
@@ -272,7 +325,9 @@ bool Ledger::take_note(const Event& event) try {
 void Ledger::begin_part() {
   books_.changes().restart();
   asides_.marks.clear();
-  asides_.readings.clear();
+  asides_.charges.clear();
+  asides_.limits.clear();
+  asides_.failures.clear();
   closed_ = latest_is_unpacked_ = false;
 }
 

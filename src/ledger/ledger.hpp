@@ -5,6 +5,7 @@
 #include "ledger/books.hpp"
 #include "ledger/kept_step.hpp"
 #include "ledger/tally.hpp"
+#include "support/variables.hpp"
 
 #include <optional>
 
@@ -31,7 +32,9 @@ inline auto fields(Checkpoint& v) { return std::tie(v.figures, v.steps, v.progre
 class Ledger {
  public:
   /// `about` gives the figures that no event does: program, host and target.
-  explicit Ledger(RankFigures about = {}) { tally_.rank() = std::move(about); }
+  explicit Ledger(RankFigures about = {}, std::uint64_t most_blocks = default_most_blocks) : books_(most_blocks) {
+    tally_.rank() = std::move(about);
+  }
   /// Throws Error if the checkpoint has no progress, or contradicts itself.
   explicit Ledger(Checkpoint checkpoint);
 
@@ -48,14 +51,20 @@ class Ledger {
   /// Every space lists every layer, by id.
   [[nodiscard]] RankFigures figures() const;
   [[nodiscard]] Checkpoint checkpoint();
+  [[nodiscard]] const Tally& tally() const { return tally_; }
+  /// Why events are being left out; empty until they are.
+  [[nodiscard]] const std::string& narrowed() const { return narrowed_; }
 
  private:
   void take(journal::Events events);
   std::uint64_t take_blocks(journal::Events events);
   [[nodiscard]] CallSlot owner_of(const journal::Event& event) const;
-  bool take(const journal::Event& event);
+  bool take(const journal::Event& event, journal::Events later);
   bool take_note(const journal::Event& event);
   void take_charge(const journal::Event& event, Bytes bytes);
+  void take_failure(const journal::Event& event, Bytes bytes, journal::Events later);
+  bool add_notice(std::string text);
+  void narrow(bool& once, const std::string& why);
   bool first_framework_in(SpaceId space);
   void begin_part();
   void close_part();
@@ -75,6 +84,9 @@ class Ledger {
   bool closed_ = true;
   bool latest_is_unpacked_ = false;
   std::vector<Change> start_of_part_;
+  std::size_t failures_to_come_ = 0;  // among the events being settled
+  bool had_too_many_blocks_ = false, had_too_many_calls_ = false;
+  std::string narrowed_;
 };
 
 }  // namespace layermem::ledger

@@ -1,5 +1,7 @@
 #include "ledger/space_tally.hpp"
 
+#include <utility>
+
 namespace layermem::ledger {
 namespace {
 
@@ -50,8 +52,10 @@ SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::
   }
 }
 
-SpaceFigures SpaceTally::finished_figures() const {
+SpaceFigures SpaceTally::finished_figures(std::uint64_t steps) const {
   SpaceFigures figures = figures_;
+  figures.leaks = progress_.trends.leaks(steps, figures_);
+  estimate_device_use(figures.limits);
   for (std::size_t id = 0; id < nodes_.size(); ++id) {
     if (nodes_[id].peak != peak_) figures.layers[id].at_peak = figures.layers[id].live;
   }
@@ -93,17 +97,34 @@ void SpaceTally::pool(Bytes bytes) {
   if (figures_.pools) figures_.pools->cached_bytes -= bytes;
 }
 
-void SpaceTally::charge(Bytes bytes, std::uint64_t step, Reading reading) {
+void SpaceTally::charge(Bytes bytes, std::uint64_t step, const Charge& charge) {
+  Reading reading = charge.reading;
+  reading.cached_bytes = cached() + reading.driver_cached_bytes.value_or(0);
+  figures_.last_charged_bytes = bytes;
+  figures_.most_charged_bytes = std::max(bytes, figures_.most_charged_bytes.value_or(0));
+  progress_.untracked =
+      std::max<Bytes>(0, charge.anonymous.value_or(bytes) - figures_.live_bytes - reading.cached_bytes);
+  progress_.device_overhead = bytes - figures_.live_bytes - cached();
+  estimate_device_use(figures_.limits);
+
   // Under a caching allocator the charge levels off, and the fullest of those moments says the most.
   const std::optional<Reading>& best = figures_.reading;
   if (best && std::pair(best->charged_bytes, best->used_bytes) >= std::pair(bytes, figures_.live_bytes)) return;
   reading.step = step;
   reading.charged_bytes = bytes;
   reading.used_bytes = figures_.live_bytes;
-  reading.cached_bytes = (figures_.pools ? figures_.pools->cached_bytes : 0) + reading.driver_cached_bytes.value_or(0);
   // Hindsight may since have found some of those blocks to be segments.
   if (auto& outside = reading.outside_framework_bytes) outside = std::min(*outside, reading.used_bytes);
   figures_.reading = reading;
+}
+
+void SpaceTally::estimate_device_use(std::vector<Limit>& limits) const {
+  for (Limit& limit : limits) {
+    if (limit.kind != LimitKind::device) continue;
+    limit.used_bytes = std::clamp<Bytes>(progress_.device_overhead + figures_.live_bytes + cached(), 0, limit.bytes);
+    limit.most_used_bytes =
+        std::max({limit.most_used_bytes, limit.used_bytes, figures_.most_charged_bytes.value_or(0)});
+  }
 }
 
 bool SpaceTally::mark(const std::string& name, std::uint64_t step) {
@@ -122,6 +143,11 @@ bool SpaceTally::mark(const std::string& name, std::uint64_t step) {
 
 void SpaceTally::end_step(std::uint64_t step) {
   append(figures_.series, {step, 1, progress_.step_peak, figures_.live_bytes});
+  progress_.trends.end_step(step, figures_, std::exchange(progress_.untracked, std::nullopt));
+  estimate_device_use(figures_.limits);
+  for (Limit& limit : figures_.limits) {
+    limit.spare_bytes = std::max<Bytes>(0, limit.room_bytes() + cached() - (progress_.step_peak - figures_.live_bytes));
+  }
   progress_.step_peak = figures_.live_bytes;
 }
 

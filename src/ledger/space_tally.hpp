@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ledger/changes.hpp"
+#include "ledger/leaks.hpp"
 
 #include <algorithm>
 #include <string>
@@ -26,18 +27,29 @@ struct SpaceProgress {
   Bytes step_peak = 0;
   Bytes high = 0;                  // since the last enter or exit on any thread
   std::vector<CallTally> calls{};  // by slot
+  Trends trends{};
+  std::optional<Bytes> untracked{};  // at this step's last reading
+  Bytes device_overhead = 0;         // what a device charged at its last reading, less the blocks and segments
 };
-inline auto fields(SpaceProgress& v) { return std::tie(v.id, v.step_peak, v.high, v.calls); }
+inline auto fields(SpaceProgress& v) {
+  return std::tie(v.id, v.step_peak, v.high, v.calls, v.trends, v.untracked, v.device_overhead);
+}
+
+/// What was read beside a charge.
+struct Charge {
+  Reading reading;                   // its optional figures
+  std::optional<Bytes> anonymous{};  // the part that no file backs
+};
 
 class SpaceTally {
  public:
   /// `parents` has an entry for each layer of `figures`: 0 for a root, else a lower id.
   SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::vector<LayerId>& parents);
 
-  /// `at_peak` is up to date only in the result of `finished_figures`.
+  /// `at_peak` and `leaks` are up to date only in the result of `finished_figures`.
   SpaceFigures& figures() { return figures_; }
   [[nodiscard]] const SpaceFigures& figures() const { return figures_; }
-  [[nodiscard]] SpaceFigures finished_figures() const;
+  [[nodiscard]] SpaceFigures finished_figures(std::uint64_t steps) const;
   [[nodiscard]] const SpaceProgress& progress() const { return progress_; }
 
   void add_layer(const std::string& name, const std::string& type, LayerId parent);
@@ -72,7 +84,9 @@ class SpaceTally {
 
   void reserve(Bytes bytes);
   void pool(Bytes bytes);
-  void charge(Bytes bytes, std::uint64_t step, Reading reading);
+  void charge(Bytes bytes, std::uint64_t step, const Charge& charge);
+  /// A device cannot be asked at every moment, so its use is the last reading's, plus what has changed since.
+  void estimate_device_use(std::vector<Limit>& limits) const;
   /// False if there are too many marks.
   bool mark(const std::string& name, std::uint64_t step);
   void end_step(std::uint64_t step);
@@ -98,6 +112,7 @@ class SpaceTally {
     most = std::max(most, sum);
   }
 
+  [[nodiscard]] Bytes cached() const { return figures_.pools ? figures_.pools->cached_bytes : 0; }
   bool rise();
   void pass_on_high(const std::vector<CallSlot>& open);
 

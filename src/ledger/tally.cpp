@@ -1,13 +1,15 @@
 #include "ledger/tally.hpp"
 
+#include "ledger/failures.hpp"
 #include "support/layer_names.hpp"
+#include "support/limits.hpp"
 
 #include <algorithm>
 
 namespace layermem::ledger {
 namespace {
 
-constexpr std::size_t most_failures = 16, most_tensors_of_a_layer = 1024, most_allocator_figures = 64;
+constexpr std::size_t most_tensors_of_a_layer = 1024, most_allocator_figures = 64;
 
 bool fit_together(const RankFigures& figures, const StoredTally& stored) {
   const std::size_t layers = stored.parents.size(), slots = stored.calls.size();
@@ -18,7 +20,10 @@ bool fit_together(const RankFigures& figures, const StoredTally& stored) {
   using std::ranges::all_of;
   return all_of(stored.calls, [&](const TalliedCall& call) { return call.layer < layers && call.parent < slots; }) &&
          all_of(stored.open, [&](CallSlot slot) { return slot < slots; }) &&
-         all_of(stored.spaces, [&](const SpaceProgress& space) { return space.calls.size() == slots; }) &&
+         all_of(stored.spaces,
+                [&](const SpaceProgress& space) {
+                  return space.calls.size() == slots && space.trends.is_sound(figures.steps, layers);
+                }) &&
          all_of(figures.spaces, [&](const SpaceFigures& space) { return space.layers.size() == layers; });
 }
 
@@ -48,7 +53,7 @@ Tally::Tally(RankFigures figures, StoredTally stored) {
 
 RankFigures Tally::figures() const {
   RankFigures figures = rank_;
-  for (const SpaceTally& space : spaces_) figures.spaces.push_back(space.finished_figures());
+  for (const SpaceTally& space : spaces_) figures.spaces.push_back(space.finished_figures(rank_.steps));
   if (!open_.empty()) set_moment(figures.open_call.emplace(), open_.back());
   return figures;
 }
@@ -101,6 +106,11 @@ void Tally::add_source(SpaceId space, const std::string& name, Bytes min_block) 
   figures.min_block_bytes = std::max(figures.min_block_bytes, min_block);
 }
 
+void Tally::raise_charged(SpaceId space, Bytes bytes) {
+  std::optional<Bytes>& most = space_at(space).figures().most_charged_bytes;
+  most = std::max(bytes, most.value_or(0));
+}
+
 std::uint64_t Tally::apply(std::span<const Change> changes, const Asides& asides) {
   std::uint64_t dropped = 0;
   while (!changes.empty()) {
@@ -109,12 +119,16 @@ std::uint64_t Tally::apply(std::span<const Change> changes, const Asides& asides
     switch (change.kind) {
       case Change::reserve:
         space_at(change.space).reserve(change.bytes);
+        if (is_failing()) recover_if_granted(change);
         break;
       case Change::pool:
         space_at(change.space).pool(change.bytes);
         break;
       case Change::charge:
-        space_at(change.space).charge(change.bytes, step(), asides.readings[change.block]);
+        space_at(change.space).charge(change.bytes, step(), asides.charges.at(change.block));
+        break;
+      case Change::limit:
+        update(space_at(change.space).figures().limits, asides.limits.at(change.block));
         break;
       case Change::enter:
         enter(change);
@@ -123,10 +137,10 @@ std::uint64_t Tally::apply(std::span<const Change> changes, const Asides& asides
         exit(change.call);
         break;
       case Change::failure:
-        fail(change);
+        fail(change, asides);
         break;
       case Change::mark:
-        for (SpaceTally& space : spaces_) dropped += space.mark(asides.marks[change.block], step()) ? 0 : 1;
+        for (SpaceTally& space : spaces_) dropped += space.mark(asides.marks.at(change.block), step()) ? 0 : 1;
         break;
       case Change::use:
         break;
@@ -145,6 +159,9 @@ std::size_t Tally::use(std::span<const Change> changes) {
     sum += changes[count].bytes;
     high = std::max(high, sum);
   }
+  if (is_failing()) [[unlikely]] {
+    for (const Change& each : changes.first(count)) recover_if_granted(each);
+  }
   for (const Bytes bytes : {high, sum - high}) {
     change.bytes = bytes;
     if (bytes == 0) continue;
@@ -157,6 +174,7 @@ std::size_t Tally::use(std::span<const Change> changes) {
 }
 
 void Tally::end_step() {
+  recover();
   ++rank_.steps;
   for (SpaceTally& space : spaces_) space.end_step(rank_.steps);
 }
@@ -198,11 +216,12 @@ SpaceTally& Tally::add_space(SpaceId id) {
 
 void Tally::set_moment(Moment& moment, CallSlot slot) const {
   moment.step = step();
-  moment.layer = spaces_.front().figures().layers[calls_[slot].layer].name;
+  moment.layer = layer_name(calls_[slot].layer);
   moment.phase = slot == 0 ? std::nullopt : std::optional(calls_[slot].phase);
 }
 
 void Tally::enter(const Change& change) {
+  if (is_failing()) recover();
   const auto phase = static_cast<Phase>(change.bytes);
   if (change.call >= calls_.size()) calls_.resize(change.call + 1);
   calls_[change.call] = {change.layer, phase, static_cast<CallSlot>(change.block)};
@@ -223,11 +242,31 @@ void Tally::exit(CallSlot slot) {
   }
 }
 
-void Tally::fail(const Change& change) {
-  const SpaceFigures& space = space_at(change.space).figures();
-  if (rank_.failures.size() == most_failures) rank_.failures.erase(rank_.failures.begin());
-  rank_.failures.push_back({space.name, change.bytes, space.live_bytes, {}});
-  set_moment(rank_.failures.back().at, change.call);
+void Tally::fail(const Change& change, const Asides& asides) {
+  SpaceTally& space = space_at(change.space);
+  space.estimate_device_use(space.figures().limits);
+  Failure failure = change.block < asides.failures.size() ? asides.failures[change.block] : Failure{};
+  failure.bytes = change.bytes;
+  set_moment(failure.at, change.call);
+  explain(failure, space.figures());
+
+  std::vector<Failure>& failures = rank_.failures;
+  // Each level of allocators reports the same failure.
+  const auto scene = [](const Failure& f) { return std::tie(f.space, f.bytes, f.live_bytes, f.at.layer, f.at.phase); };
+  if (is_failing() && scene(failures.back()) == scene(failure)) failures.pop_back();
+  if (failures.size() >= most_failures) failures.erase(failures.begin());
+  failures.push_back(std::move(failure));
+}
+
+/// A program that is unwinding only exits calls. One that enters another, or ends its step, has gone on.
+void Tally::recover() {
+  for (Failure& failure : rank_.failures) failure.recovered = true;
+}
+
+/// So has one that gets the same size at a second try.
+void Tally::recover_if_granted(const Change& change) {
+  const Failure& last = rank_.failures.back();
+  if (change.bytes == last.bytes && last.space == space_at(change.space).figures().name) recover();
 }
 
 }  // namespace layermem::ledger

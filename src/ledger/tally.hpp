@@ -25,11 +25,15 @@ struct StoredTally {
 };
 inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces); }
 
-/// What does not fit into the changes that index it. Kept steps have no such changes.
+/// What does not fit into the changes that index it. Kept steps have none of it.
 struct Asides {
   std::vector<std::string> marks;
-  std::vector<Reading> readings;  // their optional figures
+  std::vector<Charge> charges;
+  std::vector<Limit> limits;
+  std::vector<Failure> failures;  // their holes and pins
 };
+
+inline constexpr std::size_t most_failures = 16;
 
 class Tally {
  public:
@@ -44,6 +48,8 @@ class Tally {
 
   /// The figures that belong to no space.
   RankFigures& rank() { return rank_; }
+  [[nodiscard]] std::uint64_t steps() const { return rank_.steps; }
+  [[nodiscard]] const std::string& layer_name(LayerId id) const { return spaces_.front().figures().layers[id].name; }
   [[nodiscard]] std::uint64_t step() const { return rank_.steps + 1; }
   [[nodiscard]] std::size_t layer_count() const { return parents_.size(); }
   [[nodiscard]] const std::vector<SpaceTally>& spaces() const { return spaces_; }
@@ -53,6 +59,7 @@ class Tally {
   bool describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner);
   bool raise(const journal::FigureNote& figure);
   void add_source(SpaceId space, const std::string& name, Bytes min_block);
+  void raise_charged(SpaceId space, Bytes bytes);
   std::size_t source_count(SpaceId space) { return space_at(space).figures().sources.size(); }
 
   /// Returns how many marks were over the limit.
@@ -69,7 +76,10 @@ class Tally {
   void set_moment(Moment& moment, CallSlot slot) const;
   void enter(const Change& change);
   void exit(CallSlot slot);
-  void fail(const Change& change);
+  void fail(const Change& change, const Asides& asides);
+  [[nodiscard]] bool is_failing() const { return !rank_.failures.empty() && !rank_.failures.back().recovered; }
+  void recover();
+  void recover_if_granted(const Change& change);
 
   RankFigures rank_;
   std::vector<LayerId> parents_;

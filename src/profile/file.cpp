@@ -47,6 +47,12 @@ std::uint64_t File::size() const {
   return now.st_size;
 }
 
+bool File::is_deleted() const {
+  struct stat now{};
+  return fstat(descriptor_, &now) == 0 && now.st_dev == opened_.st_dev && now.st_ino == opened_.st_ino &&
+         now.st_nlink == 0;
+}
+
 std::size_t File::read(void* into, std::size_t bytes, std::uint64_t offset) const {
   std::size_t done = 0;
   while (done < bytes) {

@@ -21,6 +21,7 @@ class File {
 
   [[nodiscard]] int descriptor() const { return descriptor_; }
   [[nodiscard]] std::uint64_t size() const;
+  [[nodiscard]] bool is_deleted() const;
   /// Returns how many bytes there were.
   std::size_t read(void* into, std::size_t bytes, std::uint64_t offset) const;
   void write(std::string_view bytes, std::uint64_t offset) const;

@@ -1,6 +1,8 @@
 // The profile file's header; docs/file-format.md has the whole layout.
 #pragma once
 
+#include "journal/event.hpp"
+
 #include <layermem/figures.hpp>
 
 #include <array>
@@ -9,7 +11,7 @@
 
 namespace layermem::profile {
 
-inline constexpr std::uint32_t format_version = 1;
+inline constexpr std::uint32_t format_version = 2;
 inline constexpr std::array<char, 8> magic{'L', 'A', 'Y', 'E', 'R', 'M', 'E', 'M'};
 inline constexpr std::string_view extension = ".lmem";
 inline constexpr std::uint64_t journal_offset = 4096;
@@ -43,6 +45,37 @@ struct Header {
 };
 static_assert(sizeof(Header) == 128);
 
+constexpr std::uint64_t end_of_journal(const Header& header) {
+  return journal_offset + header.journal_events * sizeof(journal::Event);
+}
+
+/// A limit, and what counts against it. With 0 bytes there is none.
+struct Gauge {
+  std::uint64_t bytes = 0, used = 0;
+  std::uint32_t kind = 0, id = 0;
+};
+inline constexpr std::size_t most_gauges = 7;
+
+/// Ends in a zero. Empty if the path did not fit.
+using Path = std::array<char, 384>;
+void set_path(Path& into, std::string_view path);
+std::string_view path_in(const Path& path);
+
+/// The last sign of life. It is written twice, one copy after the other, so a kill can tear only one.
+struct Vitals {
+  std::int64_t alive_ns = 0;
+  std::uint64_t resident = 0, anonymous = 0, most_resident = 0;
+  std::uint64_t memory_kills = 0;  // by the kernel, in the process's cgroup so far
+  std::array<Gauge, most_gauges> gauges{};
+  Path cgroup{}, journal{};  // the journal's only if it is in a node-local file
+  std::uint64_t hash = 0;    // of the bytes before it
+};
+static_assert(sizeof(Vitals) == 984);
+
+inline constexpr std::array<std::uint64_t, 2> vitals_offsets{sizeof(Header), sizeof(Header) + sizeof(Vitals)};
+inline constexpr std::uint64_t first_checkpoint_offset = sizeof(Header) + 2 * sizeof(Vitals);
+
+std::uint64_t hash(const Vitals& vitals);
 std::uint64_t hash(std::string_view bytes);
 std::uint64_t hash(const Header& header);
 

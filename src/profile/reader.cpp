@@ -1,7 +1,9 @@
 #include "profile/reader.hpp"
 
 #include "profile/file.hpp"
+#include "profile/sections.hpp"
 #include "support/launcher.hpp"
+#include "support/text.hpp"
 #include "support/variables.hpp"
 
 #include <absl/strings/str_format.h>
@@ -15,15 +17,17 @@ namespace {
 
 using journal::Event;
 
-/// A running process may write while it is read; then reading starts again.
+/// A running process may write while it is read; then reading starts again. After half of these it leaves the tail out.
 constexpr int most_tries = 100;
+/// Each thread that was killed between claiming a slot and committing it leaves one.
+constexpr int most_gaps = 128;
 
 File open_profile(const std::filesystem::path& path) {
   return {open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK), path};
 }
 
-[[noreturn]] void damaged(const std::filesystem::path& path, const std::string& what) {
-  throw Error(path.string() + ": the profile is damaged: " + what);
+std::string damaged(const std::filesystem::path& path, const std::string& what) {
+  return path.string() + ": the profile is damaged: " + what;
 }
 
 Header read_header(const File& file, const std::filesystem::path& path) {
@@ -31,92 +35,140 @@ Header read_header(const File& file, const std::filesystem::path& path) {
     Header header{.magic = {}};
     const std::size_t bytes = file.read(&header, sizeof header, 0);
     if (header.magic != magic) throw Error(path.string() + ": not a layermem profile");
-    if (bytes < sizeof header) damaged(path, "it is cut short");
     if (header.version > format_version) {
       throw Error(absl::StrFormat("%s: written by format %d, this is %d; upgrade layermem", path.string(),
                                   header.version, format_version));
     }
+    if (bytes < sizeof header) throw Error(damaged(path, "it is cut short"));
+    if (header.header_hash != hash(header)) continue;
     const Identity& identity = header.identity;
-    if (header.header_hash == hash(header) && 0 <= identity.rank && identity.rank < identity.world_size &&
-        identity.world_size <= most_ranks && header.journal_events <= most_journal_events &&
-        std::popcount(header.journal_events) <= 1) {
-      return header;
+    if (identity.rank < 0 || identity.rank >= identity.world_size || identity.world_size > most_ranks ||
+        header.journal_events > most_journal_events || std::popcount(header.journal_events) > 1 ||
+        header.journal_position > INT64_MAX) {
+      throw Error(damaged(path, "its header has a rank or a size beyond layermem's limits"));
     }
+    return header;
   }
-  damaged(path, "its header does not match its checksum");
+  throw Error(damaged(path, "its header does not match its checksum"));
 }
 
-/// The committed events after the checkpoint, in order.
-std::vector<Event> read_tail(const File& file, const Header& header, bool running) {
-  const std::uint64_t capacity = header.journal_events;
-  std::vector<Event> ring(capacity);
-  const auto read_ring = [&] { file.read(ring.data(), capacity * sizeof(Event), journal_offset); };
-  const journal::Events events{ring.data(), header.journal_position, header.journal_position + capacity, capacity - 1};
-  const auto is_committed = [&](std::uint64_t at) { return events[at].stamp.lap == journal::lap_of(at, capacity); };
+/// No more than the file has, whatever the header says.
+std::string read_bytes(const File& file, std::uint64_t offset, std::uint64_t count) {
+  const std::uint64_t size = file.size();
+  std::string bytes(offset < size ? std::min(count, size - offset) : 0, '\0');
+  bytes.resize(file.read(bytes.data(), bytes.size(), offset));
+  return bytes;
+}
+
+std::optional<Vitals> read_vitals(const File& file, const Header& header) {
+  if (header.checkpoint_offset < first_checkpoint_offset) return std::nullopt;
+  for (const std::uint64_t offset : vitals_offsets) {
+    if (Vitals vitals; file.read(&vitals, sizeof vitals, offset) != 0 && vitals.hash == hash(vitals)) return vitals;
+  }
+  return std::nullopt;
+}
+
+struct Tail {
+  std::vector<Event> events;
+  std::string damage;
+};
+
+/// The committed events after the checkpoint, in order, as far as they are sound.
+Tail read_tail(const File& file, const Header& header, bool running) {
+  const std::uint64_t capacity = header.journal_events, begin = header.journal_position;
+  std::vector<Event> ring(std::min(capacity, (std::max(file.size(), journal_offset) - journal_offset) / sizeof(Event)));
+  const auto read_ring = [&] { file.read(ring.data(), ring.size() * sizeof(Event), journal_offset); };
+  const auto is_there = [&](std::uint64_t at) { return (at & (capacity - 1)) < ring.size(); };
+  const journal::Events events{ring.data(), begin, begin + capacity, capacity - 1};
+  const auto is_committed = [&](std::uint64_t at) {
+    return (events[at].stamp.seal & journal::lap_bits) == journal::lap_of(at, capacity);
+  };
 
   read_ring();
   std::uint64_t end = events.end;
   if (running) {
     // A copy can take an event's fields before they are written, and its stamp after. So find how far events were
     // committed, and copy again.
-    for (end = events.begin; end < events.end && is_committed(end);) ++end;
+    for (end = begin; end < events.end && is_there(end) && is_committed(end);) ++end;
     read_ring();
   }
-  std::vector<Event> tail;
-  for (std::uint64_t at = events.begin; at < end; ++at) {
-    if (is_committed(at)) tail.push_back(events[at]);
+  Tail tail;
+  std::size_t gaps = 0;
+  for (std::uint64_t at = begin; at < end && tail.damage.empty(); ++at) {
+    if (!is_there(at)) {
+      tail.damage = "it is cut short";
+    } else if (!is_committed(at)) {
+      ++gaps;
+    } else if (std::exchange(gaps, 0) > most_gaps ||
+               (header.version > 1 && std::bit_cast<std::uint64_t>(events[at].stamp) !=
+                                          journal::sealed(events[at], journal::lap_of(at, capacity)))) {
+      tail.damage = "an event of its journal does not match its checksum";
+    } else {
+      tail.events.push_back(events[at]);
+    }
   }
   return tail;
 }
 
-ledger::Checkpoint replay(const std::string& bytes, const std::vector<Event>& tail) {
-  auto checkpoint = wire::decode<ledger::Checkpoint>(bytes);
-  if (!checkpoint.progress) return checkpoint;
-  ledger::Ledger ledger(std::move(checkpoint));
-  ledger.settle({tail.data(), 0, tail.size()}, ledger::Ledger::Cut::end);
-  return ledger.checkpoint();
+/// For a checkpoint that does not match its hash: its sound sections, or else those of an earlier one.
+void salvage(Profile& profile, const File& file, const std::filesystem::path& path, const std::string& bytes) {
+  const Header& header = profile.header;
+  const std::string what =
+      damaged(path, bytes.size() < header.checkpoint_bytes ? "it is cut short" : "a part does not match its checksum");
+  std::string sound(sound_sections(bytes));
+  const bool is_earlier = sound.empty() && header.checkpoint_offset > end_of_journal(header);
+  if (is_earlier) {
+    sound = sound_sections(read_bytes(file, end_of_journal(header), header.checkpoint_offset - end_of_journal(header)));
+  }
+  if (sound.empty()) throw Error(what);
+  try {
+    profile.checkpoint = decode_sections(sound);
+  } catch (const Error&) {
+    throw Error(what);
+  }
+  const RankFigures& figures = profile.checkpoint.figures;
+  profile.damage = what + (figures.state == State::running ? "; it is sound for " + counted(figures.steps, "step")
+                                                           : "; its figures are sound");
 }
 
-void complete(RankFigures& figures, const Header& header, bool running) {
-  figures.rank = header.identity.rank;
-  figures.world_size = header.identity.world_size;
-  if (figures.state == State::finished) return;
-  figures.state = running ? State::running : State::died;
-  if (header.stopped_early != 0) {
-    figures.notices.emplace_back("recording stopped early because of a failure; the job may have gone on");
-  } else if (header.journal_events == 0) {
-    figures.notices.emplace_back(
-        "the latest events are missing, because a network file system cannot hold the journal");
-  }
+void replay(Profile& profile, const std::string& bytes, const Tail& tail) {
+  profile.checkpoint = decode_sections(bytes);
+  if (!profile.checkpoint.progress) return;
+  ledger::Ledger ledger(std::move(profile.checkpoint));
+  ledger.settle({tail.events.data(), 0, tail.events.size()}, ledger::Ledger::Cut::end);
+  profile.checkpoint = ledger.checkpoint();
 }
 
 }  // namespace
 
-Identity read_identity(const std::filesystem::path& path) { return read_header(open_profile(path), path).identity; }
+Header read_header(const std::filesystem::path& path) { return read_header(open_profile(path), path); }
 
-ledger::Checkpoint read_profile(const std::filesystem::path& path) {
+Profile read_file(const std::filesystem::path& path) {
   const File file = open_profile(path);
   for (int tries = 0; tries < most_tries; ++tries) {
-    const bool running = flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    const Header header = read_header(file, path);
-    const std::uint64_t size = file.size();
-    if (header.checkpoint_offset > size || header.checkpoint_bytes > size - header.checkpoint_offset ||
-        header.journal_events * sizeof(Event) > size) {
-      damaged(path, "it is cut short");
-    }
-    std::string bytes(header.checkpoint_bytes, '\0');
-    file.read(bytes.data(), bytes.size(), header.checkpoint_offset);
-    const std::vector<Event> tail = read_tail(file, header, running);
-    if (read_header(file, path).header_hash != header.header_hash) continue;
+    Profile profile;
+    profile.is_running = flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    const Header& header = profile.header = read_header(file, path);
+    profile.vitals = read_vitals(file, header);
+    const std::string bytes = read_bytes(file, header.checkpoint_offset, header.checkpoint_bytes);
+    const bool is_whole = hash(bytes) == header.checkpoint_hash, without_tail = tries >= most_tries / 2;
+    const Tail tail = without_tail ? Tail{} : read_tail(file, header, profile.is_running);
+    if (!(is_whole && without_tail) && read_header(file, path).header_hash != header.header_hash) continue;
 
-    if (hash(bytes) != header.checkpoint_hash) damaged(path, "its figures do not match their checksum");
-    try {
-      ledger::Checkpoint checkpoint = replay(bytes, tail);
-      complete(checkpoint.figures, header, running);
-      return checkpoint;
-    } catch (const Error& error) {
-      damaged(path, std::string("it has ") + error.what());
+    if (!is_whole) {
+      salvage(profile, file, path, bytes);
+      return profile;
     }
+    try {
+      replay(profile, bytes, tail);
+    } catch (const Error& error) {
+      throw Error(damaged(path, std::string("it has ") + error.what()));
+    }
+    if (!tail.damage.empty() && !profile.is_running) {
+      profile.damage = damaged(
+          path, tail.damage + "; it is sound into step " + std::to_string(profile.checkpoint.figures.steps + 1));
+    }
+    return profile;
   }
   throw Error(path.string() + ": its process rewrites it faster than it can be read; try again");
 }

@@ -8,9 +8,18 @@
 
 namespace layermem::profile {
 
-Identity read_identity(const std::filesystem::path& path);
+struct Profile {
+  Header header;
+  ledger::Checkpoint checkpoint;  // with the journal's tail replayed onto it
+  std::optional<Vitals> vitals;   // only while the file is as its process left it
+  bool is_running = false;
+  std::string damage;         // a sentence that names the file; the figures are what was sound
+  std::string local_journal;  // the node-local file that was read in its place
+};
 
-/// The last checkpoint, with the journal's tail replayed onto it.
-ledger::Checkpoint read_profile(const std::filesystem::path& path);
+Header read_header(const std::filesystem::path& path);
+
+/// The one file as it is, with no state decided.
+Profile read_file(const std::filesystem::path& path);
 
 }  // namespace layermem::profile

@@ -42,9 +42,11 @@ Directory scan(const std::vector<fs::path>& entries) {
     // A file's time changes when it is copied, so it counts only where the header cannot be read.
     std::int64_t started_ns = 0;
     try {
-      directory.profiles.push_back({path, read_identity(path)});
+      directory.profiles.push_back({path, read_header(path).identity});
       started_ns = directory.profiles.back().identity.started_ns;
     } catch (const Error& error) {
+      if (std::error_code ignored; !fs::exists(fs::symlink_status(path, ignored)))
+        continue;  // its process has renamed it
       directory.errors.emplace_back(error.what());
       if (struct stat status{}; stat(path.c_str(), &status) == 0) {
         started_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
@@ -127,9 +129,17 @@ RunFiles newest_job(const std::vector<Candidate>& all) {
 
 }  // namespace
 
+bool has_profile(const fs::path& directory) {
+  std::error_code error;
+  const auto is_profile = [](const fs::path& path) { return path.extension() == extension; };
+  return std::ranges::any_of(entries_of(directory, error), [&](const fs::path& entry) {
+    return is_profile(entry) || std::ranges::any_of(entries_of(entry, error), is_profile);
+  });
+}
+
 RunFiles find_run(const fs::path& path) {
   std::error_code error;
-  if (fs::is_regular_file(path, error)) return {{{read_identity(path).rank, path}}, {}, {}};
+  if (fs::is_regular_file(path, error)) return {{{read_header(path).identity.rank, path}}, {}, {}};
 
   const std::vector<fs::path> entries = entries_of(path, error);
   if (error) fail(path, "read", error.value());

@@ -14,6 +14,9 @@ struct RunFiles {
   std::vector<std::string> notices;  // about files that were left out
 };
 
+/// Whether a directory, or one in it, has a file that is named like a profile.
+bool has_profile(const std::filesystem::path& directory);
+
 /// `path` is an output directory, whose newest run is taken; a run's subdirectory; or one profile.
 /// Throws Error if there is no profile to read.
 RunFiles find_run(const std::filesystem::path& path);

@@ -1,54 +1,59 @@
-// A running process's profile. At every instant the file on disk is whole, so the process may be killed at any.
+// A running process's profile, and its journal: in the same file, in a node-local one, or failing that in memory.
 #pragma once
 
-#include "journal/event.hpp"
 #include "ledger/ledger.hpp"
-#include "profile/file.hpp"
-#include "profile/format.hpp"
+#include "profile/live_file.hpp"
 
-#include <span>
+#include <memory>
+#include <optional>
 
 namespace layermem::profile {
-
-std::string host_name();
 
 /// Functions throw Error.
 class Writer {
  public:
   /// `position` is where the journal starts.
-  Writer(std::string directory, const Identity& identity, std::uint64_t journal_events, const ledger::Checkpoint& first,
-         std::uint64_t position);
-  Writer(const Writer&) = delete;
-  Writer& operator=(const Writer&) = delete;
-  ~Writer();
+  Writer(std::string directory, const Identity& identity, std::uint64_t journal_events, ledger::Checkpoint first,
+         std::uint64_t position, const Vitals& vitals = {});
 
   [[nodiscard]] std::span<journal::Event> journal() const { return journal_; }
-  [[nodiscard]] bool has_journal() const { return header_.journal_events != 0; }
-  [[nodiscard]] const std::string& path() const { return path_; }
-  [[nodiscard]] const Identity& identity() const { return header_.identity; }
+  /// Whether the profile itself holds the journal. If not, it is only as recent as the last `publish`.
+  [[nodiscard]] bool has_journal() const { return file_.header().journal_events != 0; }
+  [[nodiscard]] const std::string& path() const { return file_.path(); }
+  [[nodiscard]] const Identity& identity() const { return file_.header().identity; }
 
   /// A helper's file has no name, and vanishes with the process. Any other is named after its identity.
   void set_identity(const Identity& identity);
   /// When this returns, the journal before `position` is no longer needed.
-  void write(const ledger::Checkpoint& checkpoint, std::uint64_t position);
+  void write(ledger::Checkpoint checkpoint, std::uint64_t position, bool publish);
+  /// The one that was written last.
+  ledger::Checkpoint read();
+  /// Neither allocates nor fails.
+  void set_vitals(const Vitals& vitals);
+  void check_not_deleted() const;
   /// Replaces the file by one without a journal.
-  void finish(const ledger::Checkpoint& checkpoint);
+  void finish(ledger::Checkpoint checkpoint);
   void mark_stopped_early();
-  /// For a forked child, which must not hold the lock that says that the parent is running.
-  void let_go() { file_.close(); }
+  /// For a forked child.
+  void let_go();
 
  private:
-  const File& file();
-  void map_journal(std::uint64_t events);
+  struct Unmap {
+    std::size_t bytes;
+    void operator()(void* address) const;
+  };
+
+  void place_journal(std::uint64_t events);
+  void map_local_journal(const std::string& directory, std::uint64_t events);
+  LiveFile& primary() { return local_ ? *local_ : file_; }
   [[nodiscard]] std::string free_name() const;
 
-  std::string directory_;
-  Header header_;
-  std::string temporary_;
-  std::string path_;  // empty while the file has no name
-  File file_;
-  std::span<std::byte> mapping_;
+  std::string directory_, local_directory_;
+  LiveFile file_;
+  std::optional<LiveFile> local_;
+  std::unique_ptr<void, Unmap> memory_{nullptr, {0}};
   std::span<journal::Event> journal_;
+  Vitals vitals_;
 };
 
 }  // namespace layermem::profile

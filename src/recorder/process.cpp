@@ -1,12 +1,13 @@
 #include "recorder/process.hpp"
 
+#include "support/proc.hpp"
+
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
 #include <unistd.h>
 
 #include <array>
-#include <chrono>
 
 namespace layermem::recorder {
 namespace {
@@ -39,8 +40,7 @@ profile::Origin inherited_origin(const std::optional<Launcher>& launcher) {
 }
 
 profile::Identity identity_of_process(profile::Origin origin, const std::optional<Launcher>& launcher) {
-  const std::chrono::nanoseconds now = std::chrono::system_clock::now().time_since_epoch();
-  profile::Identity identity{.origin = origin, .pid = static_cast<std::uint32_t>(getpid()), .started_ns = now.count()};
+  profile::Identity identity{.origin = origin, .pid = static_cast<std::uint32_t>(getpid()), .started_ns = now_ns()};
   if (origin == profile::Origin::participant) identity.ancestors = ancestors();
   if (launcher) {
     identity.rank = launcher->rank;
@@ -59,13 +59,6 @@ std::array<std::uint32_t, 8> ancestors() {
     if (words.size() < 3 || !absl::SimpleAtoi(words[2], &pids[i])) break;
   }
   return pids;
-}
-
-std::optional<std::size_t> resident_bytes() {
-  const std::vector<std::string> pages = absl::StrSplit(contents_of("/proc/self/statm"), ' ');
-  std::size_t resident = 0;
-  if (pages.size() < 2 || !absl::SimpleAtoi(pages[1], &resident)) return std::nullopt;
-  return resident * static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
 }
 
 }  // namespace layermem::recorder

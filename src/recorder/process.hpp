@@ -15,6 +15,4 @@ profile::Identity identity_of_process(profile::Origin origin, const std::optiona
 
 std::array<std::uint32_t, 8> ancestors();
 
-std::optional<std::size_t> resident_bytes();
-
 }  // namespace layermem::recorder

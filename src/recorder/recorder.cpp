@@ -1,6 +1,8 @@
 #include "recorder/recorder.hpp"
 
+#include "profile/outcome.hpp"
 #include "recorder/process.hpp"
+#include "support/proc.hpp"
 #include "support/text.hpp"
 #include "support/variables.hpp"
 
@@ -41,6 +43,8 @@ void Recorder::with_session(Work&& work) {
   const std::scoped_lock lock(settling_);
   try {
     if (session_) work(*session_);
+  } catch (const std::bad_alloc&) {
+    give_up_locked("no memory is left");
   } catch (const std::exception& error) {
     give_up_locked(error.what());
   }
@@ -63,14 +67,14 @@ bool Recorder::start(const std::string& directory, bool inherited) {
   about.host = profile::host_name();
   about.target = environment("LAYERMEM_TARGET");
   about.tags = tags_variable();
-  ledger::Ledger ledger(std::move(about));
+  ledger::Ledger ledger(std::move(about), most_blocks_variable());
   std::vector<Event> notes;
   registry_.replay([&](const Event& event) { notes.push_back(event); });
-  ledger.prepare({notes.data(), 0, notes.size()});
 
   const std::string path = run_directory(directory, launcher);
   gate.awaits_participation = inherited;
-  session_ = std::make_unique<Session>(gate.ring, next_position_, std::move(ledger), path, identity, journal_events);
+  session_ = std::make_unique<Session>(gate.ring, next_position_, std::move(ledger), std::move(notes), path, identity,
+                                       journal_events);
   gave_up_ = false;
   return true;
 }
@@ -86,7 +90,7 @@ std::string Recorder::run_directory(const std::string& directory, const std::opt
 
 void Recorder::stop() {
   const std::scoped_lock control(control_);
-  read_charge();
+  read_gauges(true, true);
   append({.stamp = {.kind = Kind::stop}});
 
   const std::scoped_lock settling(settling_);
@@ -126,7 +130,7 @@ void Recorder::set_rank(int rank, int world_size) {
 }
 
 void Recorder::end_step() {
-  read_charge();
+  read_gauges(false, true);
   const std::uint64_t end = append({.stamp = {.kind = Kind::end_step}});
   with_session([&](Session& session) { session.end_step(end); });
 }
@@ -162,9 +166,32 @@ std::uint64_t Recorder::append(const Event& event) {
   return 0;
 }
 
-void Recorder::read_charge() {
+void Recorder::pulse() {
+  if (const std::unique_lock lock(settling_, std::try_to_lock); lock && session_) session_->pulse(false);
+}
+
+void Recorder::read_gauges(bool thorough, bool charge) {
   if (!gate.ring.is_open()) return;
-  if (const auto bytes = resident_bytes()) append({0, *bytes, {.kind = Kind::charge, .space = LAYERMEM_HOST}});
+  Gauges::Events events;
+  with_session([&](Session& session) {
+    session.pulse(thorough);
+    events = session.gauges().news(charge);
+  });
+  for (const Event& event : events) append(event);
+}
+
+void Recorder::exit_with(int status) {
+  const std::int64_t now = now_ns();
+  if (append({0, static_cast<std::uint64_t>(now), {0, Kind::exit_status, 0, static_cast<std::uint8_t>(status)}}) != 0)
+    return;
+
+  // The program has stopped the recording on its way out.
+  const std::scoped_lock lock(settling_);
+  if (!last_figures_ || last_figures_->failures.empty()) return;
+  profile::Profile stopped = profile::read_profile(last_path_);
+  if (std::cmp_not_equal(stopped.header.identity.pid, getpid())) return;  // a forked child
+  stopped.checkpoint.figures.ending = Ending{.time_ns = now, .witnessed = true, .exit_status = status};
+  profile::seal(last_path_, std::move(stopped));
 }
 
 void Recorder::give_up(const char* cause) noexcept {
@@ -179,11 +206,23 @@ void Recorder::give_up_locked(const char* cause) noexcept {
   last_figures_.reset();
   const std::unique_ptr<Session> session = std::move(session_);
   try {
+    session->file().mark_stopped_early();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is no file left to say it in
+  }
+  try {
     last_path_ = session->file().path();
     warn(std::string(cause) + "; recording stops, and the job goes on");
-    session->file().mark_stopped_early();
-  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): there is no memory or no file left to say it in
+  } catch (const std::bad_alloc&) {
+    constexpr std::string_view line = "layermem: no memory is left; recording stops, and the job goes on\n";
+    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
   }
+}
+
+void pulse_slowly(std::int64_t now_ns) noexcept {
+  constexpr std::int64_t interval_ns = 10'000'000;
+  gate.next_pulse_ns.store(now_ns + interval_ns, std::memory_order_relaxed);
+  const OwnWork own;
+  Recorder::instance().pulse();
 }
 
 void record_slowly(std::uint64_t address, std::uint64_t bytes, journal::Stamp stamp) noexcept {

@@ -7,6 +7,7 @@
 #include "recorder/thread.hpp"
 #include "support/launcher.hpp"
 
+#include <ctime>
 #include <memory>
 #include <mutex>
 
@@ -16,6 +17,7 @@ namespace layermem::recorder {
 struct alignas(4096) Gate {
   journal::Ring ring;
   std::atomic<bool> awaits_participation = false;
+  alignas(64) std::atomic<std::int64_t> next_pulse_ns = 0;
 };
 inline constinit Gate gate;
 
@@ -35,6 +37,12 @@ class Recorder {
   void participate();
   void set_rank(int rank, int world_size);
   void end_step();
+  /// Leaves a sign of life in the profile, unless another thread is busy with it.
+  void pulse();
+  /// Records the limits as they are now, and with `charge` the process's own figure.
+  void read_gauges(bool thorough, bool charge);
+  /// The process is exiting with a status other than 0. Throws Error.
+  void exit_with(int status);
   bool cancel_free(std::uint8_t space, std::uint64_t address);
   /// Of the recording that is on, or else of the last that finished.
   std::optional<RankFigures> figures();
@@ -60,7 +68,6 @@ class Recorder {
   template <class Work>
   void with_session(Work&& work);
   void give_up_locked(const char* cause) noexcept;
-  void read_charge();
   void after_fork_in_child();
   std::string run_directory(const std::string& directory, const std::optional<Launcher>& launcher);
 
@@ -79,6 +86,19 @@ class Recorder {
 };
 
 void record_slowly(std::uint64_t address, std::uint64_t bytes, journal::Stamp stamp) noexcept;
+
+void pulse_slowly(std::int64_t now_ns) noexcept;
+
+/// For calls and large blocks. With no thread and no signal handler, this is how a profile knows when its process was
+/// last alive, and how large it was then.
+inline void pulse_if_due() noexcept {
+  timespec now{};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  const std::int64_t now_ns = now.tv_sec * 1'000'000'000 + now.tv_nsec;
+  if (now_ns >= gate.next_pulse_ns.load(std::memory_order_relaxed)) [[unlikely]] {
+    pulse_slowly(now_ns);
+  }
+}
 
 /// The hot path.
 [[gnu::always_inline]] inline void record(const journal::Event& event) noexcept {

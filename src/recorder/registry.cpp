@@ -9,14 +9,16 @@
 namespace layermem::recorder {
 namespace {
 
-constexpr std::size_t most_layers = 1'000'000, most_text_bytes = 1024;
+constexpr std::size_t most_layers = 1'000'000, most_text_bytes = 1024, hash_bytes = 17;
+constexpr const char* too_many_layers = "there are more than 1,000,000 layers; further ones are counted as (outside)";
+constexpr const char* too_long_a_name = "a layer's name has more than 1,024 bytes; it is cut, and ends in a hash";
 
 }  // namespace
 
 std::string bounded(const char* text) {
   const std::string_view whole = text == nullptr ? "" : text;
   if (whole.size() <= most_text_bytes) return std::string(whole);
-  return std::string(whole.substr(0, most_text_bytes - 17)) + absl::StrFormat("~%016x", profile::hash(whole));
+  return std::string(whole.substr(0, most_text_bytes - hash_bytes)) + absl::StrFormat("~%016x", profile::hash(whole));
 }
 
 std::uint32_t Registry::layer(const std::string& name, const std::string& type, const Append& append) {
@@ -29,14 +31,21 @@ std::uint32_t Registry::layer(const std::string& name, const std::string& type, 
   const std::string parent_name(parent_of(name));
   const std::uint32_t parent = parent_name.empty() ? 0 : layer(parent_name, "", append);
   if (layers_.size() == most_layers) {
-    if (!std::exchange(warned_, true)) warn("more than 1,000,000 layers; further ones are counted as (outside)");
+    if (notice(too_many_layers, append)) warn(too_many_layers);
     return 0;
   }
+  if (name.size() == most_text_bytes && name[most_text_bytes - hash_bytes] == '~') notice(too_long_a_name, append);
   const auto id = static_cast<std::uint32_t>(layers_.size() + 1);
   layers_.push_back({id, parent, name, type});
   write_note(layers_.back(), append);
   ids_[name] = id;
   return id;
+}
+
+bool Registry::notice(const char* text, const Append& append) {
+  const bool is_new = notices_.insert(text).second;
+  if (is_new) write_note(journal::NoticeNote{text}, append);
+  return is_new;
 }
 
 void Registry::set_type(std::uint32_t layer, const std::string& type, const Append& append) {
@@ -64,6 +73,7 @@ void Registry::replay(const Append& append) const {
   for (const journal::LayerNote& layer : layers_) write_note(layer, append);
   for (const auto& [key, value] : tags_) write_note(journal::TagNote{key, value}, append);
   for (const auto& [name, source] : sources_) write_note(source, append);
+  for (const std::string_view text : notices_) write_note(journal::NoticeNote{std::string(text)}, append);
 }
 
 }  // namespace layermem::recorder

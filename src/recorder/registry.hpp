@@ -7,6 +7,7 @@
 
 #include <functional>
 #include <map>
+#include <set>
 #include <vector>
 
 namespace layermem::recorder {
@@ -30,11 +31,14 @@ class Registry {
   void replay(const Append& append) const;
 
  private:
+  /// Returns whether it is new.
+  bool notice(const char* text, const Append& append);
+
   std::vector<journal::LayerNote> layers_;  // from id 1
   absl::flat_hash_map<std::string, std::uint32_t> ids_;
   std::map<std::string, std::string> tags_;
   std::map<std::pair<std::uint8_t, std::string>, journal::SourceNote> sources_;
-  bool warned_ = false;
+  std::set<std::string_view> notices_;
 };
 
 }  // namespace layermem::recorder

@@ -1,45 +1,117 @@
 #include "recorder/session.hpp"
 
+#include "analysis/findings.hpp"
+#include "profile/outcome.hpp"
+#include "support/limits.hpp"
+#include "support/text.hpp"
+
+#include <algorithm>
+
 namespace layermem::recorder {
+namespace {
 
 using Cut = ledger::Ledger::Cut;
 
-Session::Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger, const std::string& directory,
-                 const profile::Identity& identity, std::uint64_t journal_events)
+/// A cache that is filling looks like a leak, so a warning waits this many steps, unless memory would not last as many.
+constexpr std::uint64_t patience = 32;
+
+bool has_leak(const ledger::SpaceTally& space, std::uint64_t steps, bool at_once) {
+  const std::vector<Leak> leaks = space.progress().trends.leaks(steps, space.figures());
+  Bytes rate = 0;
+  for (const Leak& leak : leaks) {
+    if (at_once || steps - leak.first_step + 1 >= patience) return true;
+    rate += leak.bytes_per_step;
+  }
+  return rate != 0 && std::ranges::any_of(space.figures().limits, [&](const Limit& limit) {
+           return limit.spare_bytes && *limit.spare_bytes / rate < static_cast<Bytes>(patience);
+         });
+}
+
+}  // namespace
+
+Session::Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger, std::vector<journal::Event> notes,
+                 const std::string& directory, const profile::Identity& identity, std::uint64_t journal_events)
     : ring_(ring),
       ledger_(std::move(ledger)),
-      file_(directory, identity, journal_events, ledger_.checkpoint(), position),
+      file_(directory, identity, journal_events, first_checkpoint(std::move(notes)), position, gauges_.read(false)),
       checkpointed_(position),
       settled_(position) {
   ring_.open(file_.journal(), position);
 }
 
+ledger::Checkpoint Session::first_checkpoint(std::vector<journal::Event> notes) {
+  gauges_.read(true);
+  std::ranges::copy(gauges_.news(false), std::back_inserter(notes));
+  ledger().prepare({notes.data(), 0, notes.size()});
+  return ledger().checkpoint();
+}
+
+ledger::Ledger& Session::ledger() { return ledger_ ? *ledger_ : ledger_.emplace(file_.read()); }
+
+void Session::drop_ledger() {
+  ledger_.reset();
+  settled_ = checkpointed_;
+}
+
 void Session::settle(std::uint64_t end) {
   if (end <= settled_) return;
-  ledger_.settle(ring_.read(settled_, end), Cut::journal_full);
+  ledger().settle(ring_.read(settled_, end), Cut::journal_full);
   settled_ = end;
+  if (!ledger().narrowed().empty() && !std::exchange(warned_of_narrowing_, true)) warn(ledger().narrowed());
 }
 
 void Session::make_room() {
   if (!ring_.is_full()) return;
+  pulse(false);
+  const std::uint64_t head = ring_.head();
+  const journal::Events events = ring_.read(settled_, head);
+  // Without a ledger, ends of steps were passed over.
+  for (std::uint64_t end = ledger_ ? settled_ : head; end > settled_; --end) {
+    if (events[end - 1].stamp.kind == journal::Kind::end_step) settle(end);
+  }
   if (settled_ == checkpointed_) {
     // A system block's next event may say that it is a pool's or a framework's, so the two are not parted.
-    const std::uint64_t head = ring_.head();
-    settle(ring_.read(head - 1, head)[head - 1].stamp.kind == journal::Kind::system_alloc ? head - 1 : head);
+    settle(events[head - 1].stamp.kind == journal::Kind::system_alloc ? head - 1 : head);
   }
-  checkpoint();
+  checkpoint(may_publish());
 }
 
-void Session::end_step(std::uint64_t end) {
+void Session::end_step(std::uint64_t end) try {
+  file_.check_not_deleted();
+  if (!ledger_) return;
   settle(end);
-  if (!file_.has_journal() && std::chrono::steady_clock::now() >= next_checkpoint_) checkpoint();
+  // Every step at first, since a large leak kills within a few.
+  if (const std::uint64_t steps = ledger().tally().steps(); steps < patience || steps % 8 == 0) warn_of_leaks(false);
+  if (may_publish()) checkpoint(true);
+} catch (const std::bad_alloc&) {
+  drop_ledger();
 }
 
-void Session::checkpoint() {
-  next_checkpoint_ = std::chrono::steady_clock::now() + std::chrono::seconds(1);
-  file_.write(ledger_.checkpoint(), settled_);
+/// Once a second on average, so that thousands of ranks do not load a shared file system; but 32 times in a burst.
+bool Session::may_publish() {
+  if (file_.has_journal()) return false;
+  const auto now = std::chrono::steady_clock::now();
+  if (published_until_ >= now + std::chrono::seconds(32)) return false;
+  published_until_ = std::max(published_until_, now) + std::chrono::seconds(1);
+  return true;
+}
+
+void Session::checkpoint(bool publish) {
+  file_.write(ledger().checkpoint(), settled_, publish);
   checkpointed_ = settled_;
   ring_.recycle(settled_);
+}
+
+void Session::warn_of_leaks(bool at_stop) {
+  const ledger::Tally& tally = ledger().tally();
+  const auto leaks = [&](const ledger::SpaceTally& space) { return has_leak(space, tally.steps(), at_stop); };
+  if (warned_of_leak_ || std::ranges::none_of(tally.spaces(), leaks)) return;
+  warned_of_leak_ = true;
+  const RankFigures figures = identified(ledger().figures());
+  const std::vector<Finding> found = analysis::find_leaks(analysis::merged_from(figures, {}));
+  warn("a possible leak" + (figures.world_size > 1 ? " on rank " + std::to_string(figures.rank) : "") + ", in " +
+       found.front().space + " memory: " + found.front().message +
+       (found.size() > 1 ? " The report has " + std::to_string(found.size() - 1) + " more." : ""));
 }
 
 bool Session::cancel_free(std::uint8_t space, std::uint64_t address) {
@@ -56,24 +128,31 @@ bool Session::cancel_free(std::uint8_t space, std::uint64_t address) {
   return false;
 }
 
-RankFigures Session::figures() const {
+RankFigures Session::figures() {
   const std::uint64_t head = ring_.head();
-  if (head == settled_) return identified(ledger_.figures());
-  ledger::Ledger copy = ledger_;
+  if (head == settled_) return identified(ledger().figures());
+  ledger::Ledger copy = ledger_ ? *ledger_ : ledger::Ledger(file_.read());
   copy.settle(ring_.read(settled_, head), Cut::end);
   return identified(copy.figures());
 }
 
-RankFigures Session::finish(std::uint64_t end) {
-  ledger_.settle(ring_.read(settled_, end), Cut::end);
-  ledger::Checkpoint checkpoint = ledger_.checkpoint();
-  file_.finish(checkpoint);
-  return identified(std::move(checkpoint.figures));
+std::optional<RankFigures> Session::finish(std::uint64_t end) try {
+  ledger().settle(ring_.read(settled_, end), Cut::end);
+  if (!ledger().narrowed().empty() && !warned_of_narrowing_) warn(ledger().narrowed());
+  warn_of_leaks(true);
+  ledger::Checkpoint checkpoint = ledger().checkpoint();
+  RankFigures figures = identified(checkpoint.figures);
+  file_.finish(std::move(checkpoint));
+  return figures;
+} catch (const std::bad_alloc&) {
+  drop_ledger();
+  return std::nullopt;
 }
 
 RankFigures Session::identified(RankFigures figures) const {
   figures.rank = file_.identity().rank;
   figures.world_size = file_.identity().world_size;
+  profile::decide(figures);
   return figures;
 }
 

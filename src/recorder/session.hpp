@@ -4,6 +4,7 @@
 #include "journal/ring.hpp"
 #include "ledger/ledger.hpp"
 #include "profile/writer.hpp"
+#include "recorder/gauges.hpp"
 
 #include <chrono>
 
@@ -12,11 +13,14 @@ namespace layermem::recorder {
 /// Functions throw Error or std::bad_alloc, after which the session must be given up.
 class Session {
  public:
-  /// Opens `ring` at `position`.
-  Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger, const std::string& directory,
-          const profile::Identity& identity, std::uint64_t journal_events);
+  /// Opens `ring` at `position`. `notes` hold from before the first event.
+  Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger, std::vector<journal::Event> notes,
+          const std::string& directory, const profile::Identity& identity, std::uint64_t journal_events);
 
   profile::Writer& file() { return file_; }
+  Gauges& gauges() { return gauges_; }
+  /// Reads the gauges, and leaves that in the file as a sign of life. It neither allocates nor fails.
+  void pulse(bool thorough) { file_.set_vitals(gauges_.read(thorough)); }
 
   /// `end` is the position after an end of step.
   void end_step(std::uint64_t end);
@@ -25,22 +29,32 @@ class Session {
   bool cancel_free(std::uint8_t space, std::uint64_t address);
 
   /// With the events that are not yet settled, which stay so.
-  [[nodiscard]] RankFigures figures() const;
-  /// For a closed ring whose last event is before `end`.
-  RankFigures finish(std::uint64_t end);
+  RankFigures figures();
+  /// For a closed ring whose last event is before `end`. Nothing if there is no memory to settle it in; the file then
+  /// keeps its journal, and reads the same.
+  std::optional<RankFigures> finish(std::uint64_t end);
 
  private:
+  ledger::Checkpoint first_checkpoint(std::vector<journal::Event> notes);
+  ledger::Ledger& ledger();
+  void drop_ledger();
   void settle(std::uint64_t end);
-  void checkpoint();
+  bool may_publish();
+  void checkpoint(bool publish);
+  void warn_of_leaks(bool at_stop);
   [[nodiscard]] RankFigures identified(RankFigures figures) const;
 
   journal::Ring& ring_;
-  ledger::Ledger ledger_;
+  Gauges gauges_;
+  // When the job has taken all memory, the ledger is dropped and the journal goes on, so that the profile shows what
+  // happened next. It is rebuilt from the file once the journal is full.
+  std::optional<ledger::Ledger> ledger_;
   profile::Writer file_;
   // checkpointed_ <= settled_ <= the ring's head. A step's end settles in memory only: the file keeps the events since
   // its checkpoint, so a new checkpoint is needed just once in each turn of the ring.
   std::uint64_t checkpointed_, settled_;
-  std::chrono::steady_clock::time_point next_checkpoint_;  // for a file that cannot hold the journal
+  std::chrono::steady_clock::time_point published_until_;  // for a profile that does not hold the journal
+  bool warned_of_leak_ = false, warned_of_narrowing_ = false;
 };
 
 }  // namespace layermem::recorder

@@ -8,7 +8,7 @@ namespace {
 constexpr std::array formats{
     Format{"text", as_text, true},  //
     Format{"json", as_json, false},   Format{"csv", as_csv, false},          Format{"markdown", as_markdown, true},
-    Format{"lbann", as_lbann, false}, Format{"notebook", as_notebook, true},
+    Format{"lbann", as_lbann, false}, Format{"notebook", as_notebook, true}, Format{"death", as_death, true},
 };
 
 }  // namespace

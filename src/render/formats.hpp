@@ -6,6 +6,7 @@
 namespace layermem::render {
 
 std::string as_text(const analysis::Merged& merged);
+std::string as_death(const analysis::Merged& merged);
 std::string as_markdown(const analysis::Merged& merged);
 std::string as_notebook(const analysis::Merged& merged);
 std::string as_json(const analysis::Merged& merged);

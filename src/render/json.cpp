@@ -1,5 +1,7 @@
 // Schema 1; docs/command-line.md describes it. Keys may be added, but never changed or removed.
+#include "analysis/deaths.hpp"
 #include "analysis/findings.hpp"
+#include "analysis/nodes.hpp"
 #include "render/formats.hpp"
 
 #include <nlohmann/json.hpp>
@@ -11,8 +13,8 @@ using Json = nlohmann::ordered_json;
 
 Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
 
-template <class Value, class Convert>
-Json or_null(const std::optional<Value>& value, Convert&& convert) {
+template <class Value, class Convert = std::identity>
+Json or_null(const std::optional<Value>& value, Convert&& convert = {}) {
   return value ? Json(std::invoke(convert, *value)) : Json();
 }
 
@@ -73,6 +75,62 @@ Json json_of_layer(const LayerFigures& layer) {
           {"tensors", list_of(layer.tensors, json_of_tensor)}};
 }
 
+Json json_of_limit(const Limit& limit) {
+  return {{"kind", name_of(limit.kind)},
+          {"bytes", limit.bytes},
+          {"used_bytes", limit.used_bytes},
+          {"most_used_bytes", limit.most_used_bytes}};
+}
+
+Json json_of_leak(const Leak& leak) {
+  return {{"layer", or_null(leak.layer)},
+          {"role", or_null(leak.role, [](Role role) { return name_of(role); })},
+          {"bytes", leak.bytes},
+          {"bytes_per_step", leak.bytes_per_step},
+          {"first_step", leak.first_step}};
+}
+
+Json json_of_failure(const Failure& failure) {
+  const auto json_of_holder = [](const Holding& holder) -> Json {
+    return {{"layer", holder.layer}, {"bytes", total(holder.bytes)}, {"live", json_of_roles(holder.bytes)}};
+  };
+  const auto json_of_pin = [](const Pin& pin) -> Json {
+    return {{"layer", pin.layer}, {"role", name_of(pin.role)}, {"bytes", pin.bytes}};
+  };
+  Json json = json_of_moment(failure.at);
+  json.update({{"space", failure.space},
+               {"bytes", failure.bytes},
+               {"live_bytes", failure.live_bytes},
+               {"recovered", failure.recovered},
+               {"cause", name_of(failure.cause)},
+               {"holders", list_of(failure.holders, json_of_holder)},
+               {"held_by_others", json_of_roles(failure.held_by_others)},
+               {"cached_bytes", or_null(failure.cached_bytes)},
+               {"largest_hole_bytes", failure.cached_bytes ? Json(failure.largest_hole_bytes) : Json()},
+               {"pinned_by", list_of(failure.pins, json_of_pin)},
+               {"limit", or_null(failure.limit, json_of_limit)}});
+  return json;
+}
+
+Json json_of_ending(const Ending& ending) {
+  return {{"time_ns", ending.time_ns},
+          {"witnessed", ending.witnessed},
+          {"signal", or_null(ending.signal)},
+          {"exit_status", or_null(ending.exit_status)},
+          {"killed_for_memory", ending.killed_for_memory}};
+}
+
+Json json_of_node(const analysis::Node& node) {
+  return {{"host", node.host},
+          {"ranks", node.ranks},
+          {"peak_bytes", node.peak_bytes},
+          {"live_bytes", node.live_bytes},
+          {"last_charged_bytes", or_null(node.last_charged_bytes)},
+          {"most_charged_bytes", or_null(node.most_charged_bytes)},
+          {"limit_bytes", or_null(node.limit, &Limit::bytes)},
+          {"limit", or_null(node.limit, json_of_limit)}};
+}
+
 Json json_of_space(const SpaceFigures& space) {
   const auto measured = [&](Json figure) { return space.is_unwatched_device() ? Json() : std::move(figure); };
   const std::optional<Bytes> untracked = space.reading ? space.reading->untracked_bytes() : std::nullopt;
@@ -81,7 +139,7 @@ Json json_of_space(const SpaceFigures& space) {
             {"charged_bytes", reading.charged_bytes},
             {"used_bytes", measured(reading.used_bytes)},
             {"cached_bytes", space.pools || reading.driver_cached_bytes ? Json(reading.cached_bytes) : Json()},
-            {"outside_framework_bytes", or_null(reading.outside_framework_bytes, std::identity())}};
+            {"outside_framework_bytes", or_null(reading.outside_framework_bytes)}};
   };
   const auto json_of_steps = [](const StepFigures& steps) -> Json {
     return {{"first_step", steps.first},
@@ -92,31 +150,31 @@ Json json_of_space(const SpaceFigures& space) {
   const auto json_of_mark = [](const Mark& mark) -> Json {
     return {{"name", mark.name}, {"ordinal", mark.ordinal}, {"step", mark.step}, {"live_bytes", mark.live_bytes}};
   };
-  return {{"sources", space.sources},
-          {"min_block_bytes", space.min_block_bytes},
-          {"reserved_peak_bytes", or_null(space.pools, &PoolFigures::reserved_peak_bytes)},
-          {"cached_bytes", or_null(space.pools, &PoolFigures::cached_bytes)},
-          {"cached_at_peak_bytes", or_null(space.pools, &PoolFigures::cached_at_peak_bytes)},
-          {"untracked_bytes", or_null(untracked, std::identity())},
-          {"reading", or_null(space.reading, json_of_reading)},
-          {"limit_bytes", nullptr},
-          {"allocator", space.allocator},
-          {"peak_bytes", measured(space.peak_bytes)},
-          {"live_bytes", measured(space.live_bytes)},
-          {"peak_at", or_null(space.peak_at, json_of_moment)},
-          {"layers", list_of(space.layers, json_of_layer)},
-          {"series", list_of(space.series, json_of_steps)},
-          {"marks", list_of(space.marks, json_of_mark)}};
+  return {
+      {"sources", space.sources},
+      {"min_block_bytes", space.min_block_bytes},
+      {"reserved_peak_bytes", or_null(space.pools, &PoolFigures::reserved_peak_bytes)},
+      {"cached_bytes", or_null(space.pools, &PoolFigures::cached_bytes)},
+      {"cached_at_peak_bytes", or_null(space.pools, &PoolFigures::cached_at_peak_bytes)},
+      {"untracked_bytes", or_null(untracked)},
+      {"reading", or_null(space.reading, json_of_reading)},
+      {"last_charged_bytes", or_null(space.last_charged_bytes)},
+      {"most_charged_bytes", or_null(space.most_charged_bytes)},
+      {"limit_bytes", space.limits.empty() ? Json() : Json(std::ranges::min(space.limits, {}, &Limit::bytes).bytes)},
+      {"limits", list_of(space.limits, json_of_limit)},
+      {"leaks", list_of(space.leaks, json_of_leak)},
+      {"allocator", space.allocator},
+      {"peak_bytes", measured(space.peak_bytes)},
+      {"live_bytes", measured(space.live_bytes)},
+      {"peak_at", or_null(space.peak_at, json_of_moment)},
+      {"layers", list_of(space.layers, json_of_layer)},
+      {"series", list_of(space.series, json_of_steps)},
+      {"marks", list_of(space.marks, json_of_mark)}};
 }
 
 Json json_of_rank(const RankFigures& rank) {
   Json spaces = Json::object();
   for (const SpaceFigures& space : rank.spaces) spaces[space.name] = json_of_space(space);
-  const auto json_of_failure = [](const Failure& failure) {
-    Json json = json_of_moment(failure.at);
-    json.update({{"space", failure.space}, {"bytes", failure.bytes}, {"live_bytes", failure.live_bytes}});
-    return json;
-  };
   const Quality& quality = rank.quality;
   std::vector<std::string> notices = rank.notices;
   notices.insert(notices.end(), rank.adapter_notices.begin(), rank.adapter_notices.end());
@@ -125,6 +183,7 @@ Json json_of_rank(const RankFigures& rank) {
           {"steps", rank.steps},
           {"state", name_of(rank.state)},
           {"open_call", or_null(rank.open_call, json_of_moment)},
+          {"ending", or_null(rank.ending, json_of_ending)},
           {"failures", list_of(rank.failures, json_of_failure)},
           {"quality",
            {{"dropped_events", quality.dropped_events},
@@ -159,9 +218,14 @@ Json json_across_ranks(const analysis::Merged& merged) {
 }
 
 Json json_of_finding(const Finding& finding) {
-  return {{"kind", finding.kind},   {"rank", finding.rank},
-          {"space", finding.space}, {"layer", or_null(finding.layer)},
-          {"bytes", finding.bytes}, {"message", finding.message}};
+  Json json = {{"kind", finding.kind},   {"rank", finding.rank},
+               {"space", finding.space}, {"layer", or_null(finding.layer)},
+               {"bytes", finding.bytes}, {"message", finding.message}};
+  if (finding.leak) {
+    json.update(json_of_leak(*finding.leak));
+    json["steps_left"] = or_null(finding.steps_left);
+  }
+  return json;
 }
 
 /// In ASCII, so that no character of a name can act on a terminal.
@@ -171,16 +235,19 @@ std::string dump(const Json& json) { return json.dump(-1, ' ', true, Json::error
 
 std::string as_json(const analysis::Merged& merged) {
   const RankFigures& first = merged.ranks.front();
-  const Json run = {{"program", first.program},
-                    {"world_size", first.world_size},
-                    {"missing_ranks", merged.missing_ranks},
-                    {"target", or_null(first.target)},
-                    {"tags", first.tags},
-                    {"notices", merged.notices}};
+  const Json run = {
+      {"program", first.program},
+      {"world_size", first.world_size},
+      {"missing_ranks", merged.missing_ranks},
+      {"dead_ranks", list_of(analysis::deaths_in_order(merged), [](const RankFigures* rank) { return rank->rank; })},
+      {"target", or_null(first.target)},
+      {"tags", first.tags},
+      {"notices", merged.notices}};
   // One rank at a time, because a tree of thousands would not fit.
   std::string text = "{\"schema\":1,\n\"run\":" + dump(run) + ",\n\"ranks\":[";
   for (const RankFigures& rank : merged.ranks) text += (&rank == &first ? "\n" : ",\n") + dump(json_of_rank(rank));
   text += "],\n\"across_ranks\":" + dump(json_across_ranks(merged));
+  text += ",\n\"nodes\":" + dump(list_of(analysis::nodes_of(merged), json_of_node));
   text += ",\n\"findings\":" + dump(list_of(analysis::findings(merged), json_of_finding)) + "}\n";
   return text;
 }

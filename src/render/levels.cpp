@@ -1,5 +1,6 @@
 // The lines under the peak's table.
 #include "render/page.hpp"
+#include "support/limits.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>
@@ -43,7 +44,39 @@ std::string allocator_figures(const SpaceFigures& space) {
   return "Allocator: " + absl::StrJoin(parts, " · ");
 }
 
+/// The process's own limits, and the nearest of those that it shares.
+void add_limits(std::vector<std::string>& lines, std::vector<Limit> limits, bool at_last_reading) {
+  std::vector<Limit> shared;
+  for (Limit& limit : limits) {
+    if (!at_last_reading) limit.used_bytes = limit.most_used_bytes;
+    if (is_shared(limit)) shared.push_back(limit);
+  }
+  const std::optional<Limit> nearest_shared = nearest(shared);
+  for (const Limit& limit : limits) {
+    if (is_shared(limit) && nearest_shared && !is_same(limit, *nearest_shared)) continue;
+    const bool is_device = limit.kind == LimitKind::device;
+    lines.push_back(absl::StrFormat("Of %s, %s%s (%s) was in use%s%s", describe(limit),
+                                    at_last_reading && is_device ? "about " : "", format_size(limit.used_bytes),
+                                    format_share(limit.used_bytes, limit.bytes),
+                                    !at_last_reading ? " at the highest reading"
+                                    : is_device      ? ""
+                                                     : " at the last reading",
+                                    is_shared(limit) || is_device ? ", by all its processes" : ""));
+  }
+}
+
 }  // namespace
+
+std::vector<std::string> latest_levels_of(const SpaceFigures& space) {
+  std::vector<std::string> lines;
+  if (space.pools) lines.push_back("Cached by pools: " + format_size(space.pools->cached_bytes));
+  if (space.name == "host" && space.last_charged_bytes && space.most_charged_bytes) {
+    lines.push_back(absl::StrFormat("Resident %s at the last reading, and %s at the most",
+                                    format_size(*space.last_charged_bytes), format_size(*space.most_charged_bytes)));
+  }
+  add_limits(lines, space.limits, true);
+  return lines;
+}
 
 std::vector<std::string> levels_of(const SpaceFigures& space) {
   std::vector<std::string> lines;
@@ -61,6 +94,11 @@ std::vector<std::string> levels_of(const SpaceFigures& space) {
   } else if (space.name.starts_with("cuda")) {
     lines.emplace_back("Untracked: n/a (no source read what the driver charges)");
   }
+  if (space.name == "host" && space.reading && space.most_charged_bytes > space.reading->charged_bytes * 21 / 20) {
+    lines.push_back("Between those readings, up to " + format_size(space.most_charged_bytes.value_or(0)) +
+                    " was resident");
+  }
+  add_limits(lines, space.limits, false);
   return lines;
 }
 

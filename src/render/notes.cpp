@@ -1,4 +1,5 @@
 // The sentences that say how far a report can be trusted.
+#include "analysis/deaths.hpp"
 #include "render/page.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
@@ -12,20 +13,6 @@ namespace layermem::render {
 namespace {
 
 constexpr std::size_t most_lines_of_a_kind = 5;
-
-/// `rank 3`, or `ranks 0-2, 5`.
-std::string ranks_named(const std::vector<int>& ranks) {
-  constexpr std::size_t most_runs = 12;
-  std::vector<std::string> runs;
-  std::size_t i = 0;
-  for (; i < ranks.size() && runs.size() < most_runs; ++i) {
-    const int first = ranks[i];
-    while (i + 1 < ranks.size() && ranks[i + 1] == ranks[i] + 1) ++i;
-    runs.push_back(first == ranks[i] ? std::to_string(first) : absl::StrFormat("%d-%d", first, ranks[i]));
-  }
-  return (ranks.size() == 1 ? "rank " : "ranks ") + absl::StrJoin(runs, ", ") +
-         (i < ranks.size() ? absl::StrFormat(" and %d more", ranks.size() - i) : "");
-}
 
 std::vector<std::string> first_few(std::vector<std::string> lines) {
   if (const std::size_t count = lines.size(); count > most_lines_of_a_kind) {
@@ -41,7 +28,8 @@ class Grouped {
   void add(const std::string& text, int rank) {
     std::vector<int>& ranks = ranks_[text];
     if (ranks.empty()) order_.push_back(text);
-    if (ranks.empty() || ranks.back() != rank) ranks.push_back(rank);
+    if (const auto place = std::ranges::lower_bound(ranks, rank); place == ranks.end() || *place != rank)
+      ranks.insert(place, rank);
   }
 
   [[nodiscard]] std::vector<std::string> lines() const {
@@ -94,13 +82,30 @@ std::vector<std::string> shared_weights(const analysis::SpaceAcross& space) {
 
 }  // namespace
 
+std::string ranks_named(const std::vector<int>& ranks) {
+  constexpr std::size_t most_runs = 12;
+  std::vector<std::string> runs;
+  std::size_t i = 0;
+  for (; i < ranks.size() && runs.size() < most_runs; ++i) {
+    const int first = ranks[i];
+    while (i + 1 < ranks.size() && ranks[i + 1] == ranks[i] + 1) ++i;
+    runs.push_back(first == ranks[i] ? std::to_string(first) : absl::StrFormat("%d-%d", first, ranks[i]));
+  }
+  return (ranks.size() == 1 ? "rank " : "ranks ") + absl::StrJoin(runs, ", ") +
+         (i < ranks.size() ? absl::StrFormat(" and %d more", ranks.size() - i) : "");
+}
+
 std::vector<std::string> warnings_of(const analysis::Merged& merged) {
   Grouped unfinished;
+  std::vector<const RankFigures*> ranks = analysis::deaths_in_order(merged);
   for (const RankFigures& rank : merged.ranks) {
-    if (rank.state == State::finished) continue;
-    const std::string where = describe(rank.open_call.value_or(Moment{rank.steps + 1, "", {}}));
+    if (!analysis::is_known_dead(rank) && (rank.state != State::finished || !rank.notices.empty()))
+      ranks.push_back(&rank);
+  }
+  for (const RankFigures* each : ranks) {
+    const RankFigures& rank = *each;
     if (rank.notices.empty()) {
-      unfinished.add((rank.state == State::died ? "died in " : "still running, in ") + where, rank.rank);
+      unfinished.add(verb_of(rank.state) + (" " + where(rank)), rank.rank);
     } else {
       unfinished.add("the record ends after " + counted(rank.steps, "step") + "; " + absl::StrJoin(rank.notices, "; "),
                      rank.rank);
@@ -141,10 +146,9 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
   Grouped notices, failures;
   for (const RankFigures& rank : merged.ranks) {
     for (const std::string& notice : rank.adapter_notices) notices.add(notice, rank.rank);
-    for (const Failure& failure : rank.failures) {
-      failures.add(absl::StrFormat("could not get %s of %s memory in %s", format_size(failure.bytes), failure.space,
-                                   describe(failure.at)),
-                   rank.rank);
+    const Failure* shown = merged.focus && merged.focus->rank == rank.rank ? analysis::fatal_failure(rank) : nullptr;
+    for (auto failure = rank.failures.rbegin(); failure != rank.failures.rend(); ++failure) {
+      if (&*failure != shown) failures.add(describe(*failure), rank.rank);
     }
   }
   for (const std::string& line : notices.lines()) notes.emplace_back("notice", line);

@@ -44,7 +44,7 @@ std::string peak_line(const SpaceAcross& space, const Moment& moment) {
   return line;
 }
 
-void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
+std::vector<Line> head_of(const Merged& merged, const SpaceAcross& space, bool is_first) {
   std::vector<Line> head{{Line::title, title_of(merged, space.worst.name)}};
   const std::optional<Moment>& peak_at = space.worst.peak_at;
   if (peak_at) {
@@ -60,10 +60,21 @@ void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
   } else {
     head.push_back({Line::strong, "Peak 0 B: no block was recorded."});
   }
-  if (page.empty()) {
+  if (is_first) {
     for (std::string& warning : warnings_of(merged)) head.push_back({Line::warning, std::move(warning)});
   }
+  return head;
+}
+
+void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
+  const bool is_first = page.empty();
+  std::vector<Line> head = head_of(merged, space, is_first);
+  const std::optional<Moment>& peak_at = space.worst.peak_at;
+  if (!peak_at && (space.worst.pools || (space.worst.reading && space.worst.name != "host"))) {
+    for (std::string& line : levels_of(space.worst)) head.push_back({Line::plain, std::move(line)});
+  }
   page.emplace_back(std::move(head));
+  if (is_first) std::ranges::move(death_of(merged), std::back_inserter(page));
 
   if (peak_at) {
     Table at_peak = peak_table(space, merged.options);
@@ -71,10 +82,29 @@ void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
     page.emplace_back(std::move(at_peak));
     page.emplace_back(max_table(space, merged.options));
     if (space.peaks.size() > 1) page.emplace_back(ranks_table(space, merged.options));
-  } else if (space.worst.pools || (space.worst.reading && space.worst.name != "host")) {
-    for (std::string& line : levels_of(space.worst)) std::get<0>(page.back()).push_back({Line::plain, std::move(line)});
   }
   if (Table shards = shard_table(space, merged.options); !shards.rows.empty()) page.emplace_back(std::move(shards));
+}
+
+/// A graph that is kept alive leaks in every layer, so only the first few leaks get a line each.
+void add_findings(Page& page, const Merged& merged, const std::vector<Finding>& findings) {
+  const std::size_t most_leaks = merged.options.top == 0 ? findings.size() : 5;
+  List list{"Findings", {}};
+  std::size_t leaks = 0;
+  Bytes rest = 0;
+  for (const Finding& finding : findings) {
+    if (finding.leak && ++leaks > most_leaks) {
+      rest += finding.leak->bytes_per_step;
+    } else {
+      list.items.emplace_back(finding.kind, (merged.spaces.size() > 1 ? finding.space + ": " : "") + finding.message);
+    }
+  }
+  if (leaks > most_leaks) {
+    list.items.emplace(
+        list.items.begin() + static_cast<std::ptrdiff_t>(most_leaks), "leak",
+        absl::StrFormat("%d more, of %s a step together; --top 0 lists them.", leaks - most_leaks, format_size(rest)));
+  }
+  if (!list.items.empty()) page.emplace_back(std::move(list));
 }
 
 }  // namespace
@@ -93,12 +123,17 @@ Page page_of(const Merged& merged) {
     if (page.empty() || !worst.sources.empty() || worst.pools || worst.is_unwatched_device())
       add_space(page, merged, *space);
   }
-  List findings{"Findings", {}};
-  for (const Finding& finding : analysis::findings(merged)) {
-    findings.items.emplace_back(finding.kind, (merged.spaces.size() > 1 ? finding.space + ": " : "") + finding.message);
-  }
-  if (!findings.items.empty()) page.emplace_back(std::move(findings));
+  if (merged.ranks.size() > 1 && merged.spaces.contains("host")) page.emplace_back(node_table(merged));
+  add_findings(page, merged, analysis::findings(merged));
   if (List notes{"Notes", notes_of(merged)}; !notes.items.empty()) page.emplace_back(std::move(notes));
+  return page;
+}
+
+Page short_page_of(const Merged& merged) {
+  if (!merged.focus || !is_dead(merged.focus->state) || merged.spaces.empty()) return {};
+  Page page = death_of(merged);
+  page.emplace(page.begin(), head_of(merged, *merged.spaces_by_peak().front(), true));
+  add_findings(page, merged, analysis::find_leaks(merged));
   return page;
 }
 

@@ -41,6 +41,18 @@ using Page = std::vector<std::variant<std::vector<Line>, Table, List>>;
 inline constexpr const char* nothing = "·";
 
 Page page_of(const analysis::Merged& merged);
+/// Only the head, the death and the leaks. Empty if no rank has died.
+Page short_page_of(const analysis::Merged& merged);
+
+/// What the rank in focus held, and the order of deaths. Empty if there is no such rank.
+Page death_of(const analysis::Merged& merged);
+/// The call that a rank is in, or died in.
+std::string where(const RankFigures& rank);
+/// The words before `where`, for a rank that has not finished.
+const char* verb_of(State state);
+std::string describe(const Failure& failure);
+/// `rank 3`, or `ranks 0-2, 5`.
+std::string ranks_named(const std::vector<int>& ranks);
 
 /// `step 2, backward of conv2`.
 std::string describe(const Moment& moment);
@@ -53,5 +65,7 @@ std::vector<std::string> warnings_of(const analysis::Merged& merged);
 
 /// The levels above the blocks: pools' segments, and what the system charges.
 std::vector<std::string> levels_of(const SpaceFigures& space);
+/// The same at the last reading, for a rank that has not finished.
+std::vector<std::string> latest_levels_of(const SpaceFigures& space);
 
 }  // namespace layermem::render

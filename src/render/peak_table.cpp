@@ -59,7 +59,7 @@ void summarize(const std::vector<Holder>& rest, Bytes peak, std::vector<Holder>&
       others.add(family);
     }
   }
-  if (others.layers != 0) rows.push_back({absl::StrFormat("%d more", others.layers), "", others.bytes});
+  if (others.layers != 0) rows.push_back({absl::StrFormat("%d more", others.layers), "", others.bytes, others.layers});
 }
 
 /// Rounds each of `amounts` up or down to tenths, so that they sum to `sum`. `owed` carries each place's rounding error
@@ -83,9 +83,10 @@ std::vector<Bytes> apportion(const std::vector<Bytes>& amounts, Bytes sum, const
   return tenths;
 }
 
-std::vector<Holder> holders_of(const SpaceFigures& space, const ReportOptions& options) {
+/// Of what `all` held at the peak, which sums to `sum`.
+std::vector<Holder> holders_of(const std::vector<LayerFigures>& all, Bytes sum, const ReportOptions& options) {
   std::vector<const LayerFigures*> layers;
-  for (const LayerFigures& layer : space.layers) {
+  for (const LayerFigures& layer : all) {
     if (total(layer.at_peak) != 0) layers.push_back(&layer);
   }
   const auto order = analysis::Order::parse(options.sort);
@@ -96,16 +97,12 @@ std::vector<Holder> holders_of(const SpaceFigures& space, const ReportOptions& o
   for (const LayerFigures* layer : layers) {
     (rows.size() < shown ? rows : rest).push_back({layer->name, layer->type, layer->at_peak, 1});
   }
-  summarize(rest, space.peak_bytes, rows);
+  summarize(rest, sum, rows);
   return rows;
 }
 
-}  // namespace
-
-Table peak_table(const analysis::SpaceAcross& space, const ReportOptions& options) {
-  const Bytes peak = space.worst.peak_bytes;
+Table table_of(const std::string& title, const std::vector<Holder>& holders, Bytes peak) {
   const Unit unit = Unit::for_peak(peak);
-  const std::vector<Holder> holders = holders_of(space.worst, options);
   Holder all;
   std::vector<Bytes> totals;
   for (const Holder& holder : holders) {
@@ -113,10 +110,7 @@ Table peak_table(const analysis::SpaceAcross& space, const ReportOptions& option
     totals.push_back(total(holder.bytes));
   }
 
-  Table table{
-      {{absl::StrFormat("At the peak, rank %d, %s", space.worst_rank, unit.name), Column::words}, {"", Column::type}},
-      {},
-      true};
+  Table table{{{title + ", " + unit.name, Column::words}, {"", Column::type}}, {}, true};
   std::vector<Role> shown;
   std::ranges::copy_if(roles, std::back_inserter(shown), [&](Role role) { return all.bytes[role] != 0; });
   for (const Role role : shown) table.columns.push_back({analysis::heading_of(role)});
@@ -141,6 +135,38 @@ Table peak_table(const analysis::SpaceAcross& space, const ReportOptions& option
   for (const Bytes sum : sums) last.push_back(unit.show_tenths(sum));
   last.insert(last.end(), {unit.show(peak), ""});
   return table;
+}
+
+}  // namespace
+
+Table peak_table(const analysis::SpaceAcross& space, const ReportOptions& options) {
+  const Bytes peak = space.worst.peak_bytes;
+  return table_of(absl::StrFormat("At the peak, rank %d", space.worst_rank),
+                  holders_of(space.worst.layers, peak, options), peak);
+}
+
+Table live_table(const std::string& title, const SpaceFigures& space, const ReportOptions& options) {
+  std::vector<LayerFigures> layers;
+  for (const LayerFigures& layer : space.layers)
+    layers.push_back({.name = layer.name, .type = layer.type, .at_peak = layer.live});
+  return table_of(title, holders_of(layers, space.live_bytes, options), space.live_bytes);
+}
+
+Table failure_table(int rank, const Failure& failure, const ReportOptions& options) {
+  std::vector<LayerFigures> layers;
+  for (const Holding& holder : failure.holders)
+    layers.push_back({.name = holder.layer, .type = holder.type, .at_peak = holder.bytes});
+  std::vector<Holder> rows = holders_of(layers, failure.live_bytes, options);
+  if (failure.other_holders != 0) {
+    Holder others{"", "", failure.held_by_others, failure.other_holders};
+    if (!rows.empty() && rows.back().name == absl::StrFormat("%d more", rows.back().layers)) {
+      others.add(rows.back());
+      rows.pop_back();
+    }
+    others.name = absl::StrFormat("%d more", others.layers);
+    rows.push_back(std::move(others));
+  }
+  return table_of(absl::StrFormat("Held at the failure, rank %d", rank), rows, failure.live_bytes);
 }
 
 }  // namespace layermem::render

@@ -1,12 +1,14 @@
 #include "render/tables.hpp"
 
 #include "analysis/layers.hpp"
+#include "analysis/nodes.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace layermem::render {
@@ -30,12 +32,12 @@ Listed largest_layers(const analysis::SpaceAcross& space, const ReportOptions& o
   return {layers, count - layers.size()};
 }
 
+}  // namespace
+
 void add_left_out(Table& table, std::size_t count) {
   if (count == 0) return;
   table.rows.emplace_back(table.columns.size()).front() = absl::StrFormat("%d more", count);
 }
-
-}  // namespace
 
 Unit Unit::for_peak(Bytes peak) {
   constexpr Bytes kib = 1024, mib = kib * kib, gib = kib * mib;
@@ -91,6 +93,34 @@ Table ranks_table(const analysis::SpaceAcross& space, const ReportOptions& optio
                           unit.show(spread.max), std::to_string(layer->rank), std::to_string(layer->max_bytes.size())});
   }
   add_left_out(table, left_out);
+  return table;
+}
+
+Table node_table(const analysis::Merged& merged) {
+  std::vector<analysis::Node> nodes = analysis::nodes_of(merged);
+  std::ranges::stable_sort(nodes, std::greater(), [](const analysis::Node& node) {
+    return node.limit ? static_cast<double>(node.limit->most_used_bytes) / static_cast<double>(node.limit->bytes) : 0;
+  });
+  Table table{{{"Nodes, host memory", Column::words},
+               {"ranks"},
+               {"sum of peaks"},
+               {"sum of most resident"},
+               {"shared limit"},
+               {"", Column::words},
+               {"most in use"},
+               {""}},
+              {}};
+  for (const analysis::Node& node : std::span(nodes).first(shown_rows(nodes.size(), merged.options))) {
+    Row& row = table.rows.emplace_back(Row{node.host, std::to_string(node.ranks.size()), format_size(node.peak_bytes),
+                                           node.most_charged_bytes ? format_size(*node.most_charged_bytes) : "n/a"});
+    if (const std::optional<Limit>& limit = node.limit) {
+      row.insert(row.end(), {format_size(limit->bytes), name_of(limit->kind), format_size(limit->most_used_bytes),
+                             format_share(limit->most_used_bytes, limit->bytes)});
+    } else {
+      row.insert(row.end(), {"n/a", "", "n/a", ""});
+    }
+  }
+  add_left_out(table, nodes.size() - table.rows.size());
   return table;
 }
 

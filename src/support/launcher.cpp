@@ -106,11 +106,12 @@ std::string output_directory(const std::string& directory) {
   return error ? path : absolute.string();
 }
 
-void make_directory(const std::string& path) {
+void make_directory(const std::string& path, const std::string& purpose) {
   std::error_code error;
   std::filesystem::create_directories(path, error);
   if (!error && access(path.c_str(), W_OK | X_OK) != 0) error.assign(errno, std::generic_category());
-  if (error) throw Error(path + ": cannot write there: " + error.message() + "; choose another output directory");
+  if (error)
+    throw Error(path + ": cannot write there: " + error.message() + "; choose another " + purpose + " directory");
 }
 
 }  // namespace layermem

@@ -34,6 +34,6 @@ std::string run_id(const std::optional<Launcher>& launcher);
 std::string output_directory(const std::string& directory);
 
 /// Creates it with its parents. Throws Error if that fails or if it is not writable.
-void make_directory(const std::string& path);
+void make_directory(const std::string& path, const std::string& purpose = "output");
 
 }  // namespace layermem

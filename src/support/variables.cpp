@@ -13,6 +13,17 @@
 #include <vector>
 
 namespace layermem {
+namespace {
+
+std::uint64_t count_variable(const std::string& name, std::uint64_t count, std::uint64_t most) {
+  const std::string text = environment(name.c_str());
+  if (!text.empty() && (!absl::SimpleAtoi(text, &count) || count < 16 || count > most)) {
+    throw Error(name + ": '" + text + "' is not a whole number from 16 to " + std::to_string(most));
+  }
+  return count;
+}
+
+}  // namespace
 
 Bytes min_block_variable() {
   const std::string text = environment("LAYERMEM_MIN_BLOCK");
@@ -55,18 +66,15 @@ std::string format_tags(const std::map<std::string, std::string>& tags) {
 }
 
 std::uint64_t journal_events_variable() {
-  const std::string text = environment("LAYERMEM_JOURNAL_EVENTS");
-  std::uint64_t events = 1U << 18U;
-  if (!text.empty() && (!absl::SimpleAtoi(text, &events) || events < 16 || events > most_journal_events)) {
-    throw Error("LAYERMEM_JOURNAL_EVENTS: '" + text + "' is not a whole number from 16 to " +
-                std::to_string(most_journal_events));
-  }
-  return std::bit_ceil(events);
+  return std::bit_ceil(count_variable("LAYERMEM_JOURNAL_EVENTS", 1U << 18U, most_journal_events));
 }
+
+std::uint64_t most_blocks_variable() { return count_variable("LAYERMEM_MAX_BLOCKS", default_most_blocks, 1U << 30U); }
 
 void check_variables() {
   min_block_variable();
   journal_events_variable();
+  most_blocks_variable();
   for (const char* name : {"LAYERMEM_CUDA", "LAYERMEM_CUPTI", "LAYERMEM_NVTX"}) environment_switch(name);
 }
 

@@ -58,7 +58,7 @@ template <Scalar T>
 T from_varint(std::uint64_t value) {
   if constexpr (std::is_signed_v<T>) return static_cast<T>(protozero::decode_zigzag64(value));
   if constexpr (std::is_enum_v<T>) {
-    if (!is_known(static_cast<T>(value))) throw Error("an unknown role, phase or state");
+    if (!is_known(static_cast<T>(value))) throw Error("an unknown role, phase, state or limit");
   }
   return static_cast<T>(value);
 }
@@ -132,12 +132,17 @@ void get(protozero::pbf_reader& reader, T& value) {
 }
 
 template <class T>
-std::string encode(const T& message) {
-  std::string bytes;
+void encode_onto(std::string& bytes, const T& message) {
   protozero::pbf_writer writer(bytes);
   std::uint32_t tag = 0;
   // One list of fields serves reading and writing; nothing is changed here.
   std::apply([&](const auto&... field) { (put(writer, ++tag, field, false), ...); }, fields(const_cast<T&>(message)));
+}
+
+template <class T>
+std::string encode(const T& message) {
+  std::string bytes;
+  encode_onto(bytes, message);
   return bytes;
 }
 

@@ -29,6 +29,10 @@ def run(*command, status=0, env=None, **options):
     return result
 
 
+def preloaded():
+    return {"LD_PRELOAD": str(BUILD / "lib/liblayermem_malloc.so")}
+
+
 def mpirun(ranks):
     return ["mpirun", "--oversubscribe", "--bind-to", "none", "-n", ranks]
 

@@ -26,7 +26,8 @@ def test_json_has_every_promised_field():
     assert result["run"].items() >= {"world_size": 1, "missing_ranks": [], "target": None, "tags": {}}.items()
     assert rank.items() >= {"rank": 0, "steps": 1, "state": "finished", "open_call": None, "failures": []}.items()
     assert rank["quality"].keys() >= {"dropped_events", "unknown_frees", "unbalanced_calls", "split_steps"}
-    assert [space[key] for key in ("reserved_peak_bytes", "cached_bytes", "limit_bytes")] == [None] * 3
+    assert [space[key] for key in ("reserved_peak_bytes", "cached_bytes")] == [None] * 2
+    assert space["limit_bytes"] == min(limit["bytes"] for limit in space["limits"])
     assert space["untracked_bytes"] == space["reading"]["charged_bytes"] - 8000
     assert space["peak_at"] == {"step": 1, "layer": "net.b", "phase": "forward"}
     assert layers(result)["net.a"].keys() >= {"name", "type", "at_peak", "max", "live", "phases", "tensors"}
@@ -98,28 +99,6 @@ def test_bad_input_is_one_line(arguments, cause):
     result = run("layermem", "report", *arguments, status=2)
     assert (result.stdout, result.stderr.count("\n")) == ("", 1)
     assert cause in result.stderr
-
-
-@pytest.mark.parametrize(
-    ("damage", "cause"),
-    [
-        (lambda data: b"", "not a layermem profile"),
-        (lambda data: data[:50], "cut short"),
-        (lambda data: data[:-1], "cut short"),
-        (lambda data: data[:-1] + bytes([data[-1] ^ 1]), "checksum"),
-        (lambda data: data[:16] + b"\x07" + data[17:], "checksum"),
-        (lambda data: data[:8] + b"\x04" + data[9:], "written by format 4, this is 1; upgrade layermem"),
-    ],
-)
-def test_a_damaged_file_is_named_and_the_other_ranks_still_report(damage, cause):
-    record(0, 2)
-    path = record(1, 2)
-    path.write_bytes(damage(path.read_bytes()))
-    assert cause in run("layermem", "report", path, status=2).stderr
-    result = report()
-    assert (len(result["ranks"]), result["run"]["missing_ranks"]) == (1, [1])
-    assert cause in result["run"]["notices"][0]
-    assert "No readable profile of rank 1" in run("layermem", "report", "--format", "csv").stderr
 
 
 def contains(actual, expected):

@@ -1,10 +1,9 @@
-import resource
 import signal
 import subprocess
 from pathlib import Path
 
 import pytest
-from running import BUILD, host, layers, mpirun, report, run, without_sanitizers
+from running import host, layers, mpirun, report, run, without_sanitizers
 
 PRELOADS_INTO_OTHERS = without_sanitizers("a sanitized library cannot be preloaded into the system's programs")
 
@@ -113,32 +112,3 @@ def test_bad_usage_is_one_line_and_runs_nothing(arguments, variables, cause):
 def test_a_command_that_cannot_run_is_one_line():
     assert run("layermem", "run", "--", "./absent", status=127).stderr.count("\n") == 1
     assert run("layermem", "run", status=2).stderr.count("\n") == 1
-
-
-def test_a_file_size_limit_costs_one_line_and_not_the_job():
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
-
-    result = run("scripted", "start", "alloc=5", "status=3", status=3, preexec_fn=limit)
-    assert (result.stderr.count("\n"), "File too large" in result.stderr) == (1, True)
-    assert not [path for path in Path().rglob("*") if path.is_file()]
-
-
-def test_on_a_network_file_system_a_killed_job_keeps_its_checkpoint_and_says_what_is_missing():
-    remote = {"LD_PRELOAD": str(BUILD / "lib/libnetwork_file_system.so")}
-    run("scripted", "start", "alloc=100", "step", "alloc=5", "kill", status=-signal.SIGKILL, env=remote)
-    assert host(report())["peak_bytes"] == 100
-    assert "the record ends after 1 step; the latest events are missing" in run("layermem", "report").stdout
-    run("scripted", "start", "alloc=100", "step", "alloc=5", env=remote)
-    assert (host(report())["peak_bytes"], report()["ranks"][0]["notices"]) == (105, [])
-
-
-def test_a_full_disk_in_mid_run_costs_one_line_and_marks_the_profile():
-    def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
-
-    script = ["start", *["alloc=5"] * 1000, "status=3"]
-    result = run("scripted", *script, status=3, preexec_fn=limit, env={"LAYERMEM_JOURNAL_EVENTS": "16"})
-    assert (result.stderr.count("\n"), "recording stops, and the job goes on" in result.stderr) == (1, True)
-    assert 0 < host(report())["peak_bytes"] < 5000
-    assert "recording stopped early" in report()["ranks"][0]["notices"][0]

@@ -1,4 +1,5 @@
-/* Does what its arguments say, in order: start, stop, step, kill, wait, enter=LAYER, exit, alloc=BYTES, status=N. */
+/* Does what its arguments say, in order: start, stop, step, kill, quit, wait, enter=LAYER, exit, alloc=BYTES, status=N.
+ */
 #include <layermem/layermem.h>
 
 #include <signal.h>
@@ -16,6 +17,7 @@ int main(int argc, char** argv) {
     if (strcmp(word, "step") == 0) layermem_end_step();
     if (strcmp(word, "exit") == 0) layermem_exit(call);
     if (strcmp(word, "kill") == 0) raise(SIGKILL);
+    if (strcmp(word, "quit") == 0) _exit(0);
     if (strncmp(word, "enter=", 6) == 0) call = layermem_enter(layermem_layer(word + 6, "Scripted"), LAYERMEM_FORWARD);
     if (strncmp(word, "alloc=", 6) == 0) layermem_on_alloc(LAYERMEM_HOST, word, strtoull(word + 6, NULL, 10));
     if (strncmp(word, "status=", 7) == 0) return (int)strtol(word + 7, NULL, 10);

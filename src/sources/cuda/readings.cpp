@@ -47,28 +47,32 @@ bool has_primary_context(CUdevice device) {
   return driver().primary_state(device, &flags, &active) == CUDA_SUCCESS && active != 0;
 }
 
+struct Memory {
+  std::size_t free = 0, total = 0;
+};
+
 /// Of the current context's device. cudart answers if the program has loaded it. If that is linked statically, or would
 /// overwrite an error that the program has yet to look at, the driver gives the same figure.
-std::optional<std::size_t> charged_bytes(bool is_primary) {
+std::optional<Memory> read_memory(bool is_primary) {
   static const Runtime runtime;
-  std::size_t free = 0, total = 0;
+  Memory memory;
   if (is_primary && runtime.memory && runtime.peek_error && runtime.take_error && runtime.peek_error() == cudaSuccess) {
-    if (runtime.memory(&free, &total) == cudaSuccess) return total - free;
+    if (runtime.memory(&memory.free, &memory.total) == cudaSuccess) return memory;
     runtime.take_error();
   }
-  return driver().memory(&free, &total) == CUDA_SUCCESS ? std::optional(total - free) : std::nullopt;
+  return driver().memory(&memory.free, &memory.total) == CUDA_SUCCESS ? std::optional(memory) : std::nullopt;
 }
 
-std::optional<std::size_t> charged_bytes_in_primary_context(CUdevice device) {
-  std::optional<std::size_t> bytes;
+std::optional<Memory> read_memory_in_primary_context(CUdevice device) {
+  std::optional<Memory> memory;
   CUcontext context = nullptr;
-  if (driver().retain_primary(&context, device) != CUDA_SUCCESS) return bytes;
+  if (driver().retain_primary(&context, device) != CUDA_SUCCESS) return memory;
   if (driver().push(context) == CUDA_SUCCESS) {
-    bytes = charged_bytes(true);
+    memory = read_memory(true);
     driver().pop(&context);
   }
   driver().release_primary(device);
-  return bytes;
+  return memory;
 }
 
 /// What stream-ordered frees have left in the device's pools. Nothing if the program has not used any.
@@ -112,13 +116,16 @@ bool read_device(CUdevice device) {
   // In any other mode, a call that CUDA deems unsafe would ruin a capture that is under way, on any thread.
   CUstreamCaptureMode mode = CU_STREAM_CAPTURE_MODE_RELAXED;
   if (driver().exchange_capture_mode(&mode) != CUDA_SUCCESS) return false;
-  const std::optional<std::size_t> charged =
-      has_primary_context(device) ? charged_bytes_in_primary_context(device) : charged_bytes(false);
+  const std::optional<Memory> memory =
+      has_primary_context(device) ? read_memory_in_primary_context(device) : read_memory(false);
   const std::optional<std::size_t> cached = cached_in_pools(device);
   driver().exchange_capture_mode(&mode);
-  if (charged && cached) layermem_on_pooled_charge(LAYERMEM_CUDA(device), *charged, *cached);
-  if (charged && !cached) layermem_on_charge(LAYERMEM_CUDA(device), *charged);
-  return charged.has_value();
+  if (!memory) return false;
+  const std::size_t charged = memory->total - memory->free;
+  layermem_on_capacity(LAYERMEM_CUDA(device), memory->total);
+  cached ? layermem_on_pooled_charge(LAYERMEM_CUDA(device), charged, *cached)
+         : layermem_on_charge(LAYERMEM_CUDA(device), charged);
+  return true;
 }
 
 }  // namespace layermem::gpu

@@ -163,12 +163,23 @@ void check_usable_size() {
   if (allocates.dli_fbase != measures.dli_fbase) next.usable_size = nullptr;
 }
 
+/// glibc keeps exit handlers in blocks of 32, and layermem's libraries have filled part of one. With a fresh block, the
+/// program needs its next no sooner than it would without them.
+void renew_exit_handlers() {
+  static constinit decltype(next.calloc) real_calloc = nullptr;
+  real_calloc = next.calloc;
+  next.calloc = [](std::size_t count, std::size_t size) { return (next.calloc = real_calloc)(count, size); };
+  for (int i = 0; i < 32 && next.calloc != real_calloc; ++i) std::atexit([] {});
+  next.calloc = real_calloc;
+}
+
 [[gnu::constructor]] void switch_on() {
   if (is_switched_off()) return;
   layermem_pause();
   if (is_reached()) {
     check_usable_size();
     prepare_mappings();
+    renew_exit_handlers();
     const std::size_t least = layermem_min_block();
     layermem_add_source(LAYERMEM_HOST, "malloc", least);
     min_block = least;

@@ -1,0 +1,40 @@
+// Tells steady growth from warm-up, a cache that levels off, and sizes that go up and down.
+// docs/memory-failures.md states the rules.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <optional>
+#include <tuple>
+#include <vector>
+
+namespace layermem::ledger {
+
+/// The last step that ended with `bytes` or fewer, and how many rises led there.
+struct Floor {
+  std::uint64_t step = 0;
+  Bytes bytes = 0;
+  std::uint64_t rises = 0;
+};
+inline auto fields(Floor& v) { return std::tie(v.step, v.bytes, v.rises); }
+
+/// What one figure has been at the ends of steps, in bounded room.
+struct Trend {
+  std::vector<Floor> floors;  // rising in all three members, and below `now`
+  Bytes now = 0;
+  std::uint64_t rises = 0;
+  Bytes fall = 0, deepest_fall = 0, second_fall = 0;     // `fall` is since the last rise
+  std::uint64_t fall_steps = 0, deepest_fall_steps = 0;  // how long what fell had taken to build up
+
+  /// Steps that change nothing may be left out.
+  void add(std::uint64_t step, Bytes bytes);
+  /// The steady growth that is still going on after `step`. It names no layer.
+  [[nodiscard]] std::optional<Leak> growth(std::uint64_t step) const;
+  /// Whether `add` could have made it.
+  [[nodiscard]] bool is_sound(std::uint64_t step) const;
+};
+inline auto fields(Trend& v) {
+  return std::tie(v.floors, v.now, v.rises, v.fall, v.deepest_fall, v.second_fall, v.fall_steps, v.deepest_fall_steps);
+}
+
+}  // namespace layermem::ledger

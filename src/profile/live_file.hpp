@@ -1,0 +1,55 @@
+// One file of a running process. At every instant it is whole on disk, so the process may be killed at any.
+#pragma once
+
+#include "journal/event.hpp"
+#include "profile/file.hpp"
+#include "profile/format.hpp"
+
+#include <span>
+
+namespace layermem::profile {
+
+/// Functions throw Error.
+class LiveFile {
+ public:
+  /// It has no name yet. A helper's is not even in the directory, where the file system allows that.
+  LiveFile(const std::string& directory, const Identity& identity, mode_t mode);
+  LiveFile(const LiveFile&) = delete;
+  LiveFile& operator=(const LiveFile&) = delete;
+  ~LiveFile();
+
+  /// Before the first write. Returns nothing where a mapping would not be safe.
+  std::span<journal::Event> map_journal(std::uint64_t events);
+
+  [[nodiscard]] const Header& header() const { return header_; }
+  /// Empty while it has no name.
+  [[nodiscard]] const std::string& path() const { return path_; }
+  [[nodiscard]] bool is_deleted() const { return !path_.empty() && file_.is_deleted(); }
+
+  /// Replaces any file of that name.
+  void rename(const std::string& path);
+  void set_identity(const Identity& identity);
+  void mark_stopped_early();
+  /// When this returns, the journal before `position` is no longer needed.
+  void write_checkpoint(const std::string& bytes, std::uint64_t position);
+  std::string read_checkpoint();
+  /// In a mapped file this neither allocates nor fails.
+  void write_vitals(Vitals vitals);
+  /// For a forked child, which must not hold the lock that says that the parent is running.
+  void let_go() { file_.close(); }
+
+ private:
+  const File& file();
+
+  Header header_;
+  std::string temporary_, path_;
+  File file_;
+  std::span<std::byte> mapping_;
+};
+
+/// Writes a profile that has no journal, and only then gives it the name `path`.
+void replace_file(const std::string& path, Header header, const std::string& checkpoint);
+
+std::string host_name();
+
+}  // namespace layermem::profile

@@ -1,0 +1,97 @@
+#include "profile/outcome.hpp"
+
+#include "profile/live_file.hpp"
+#include "profile/sections.hpp"
+#include "support/limits.hpp"
+
+#include <unistd.h>
+
+namespace layermem::profile {
+namespace {
+
+void take_local_journal(Profile& profile) try {
+  const std::string path(profile.vitals ? path_in(profile.vitals->journal) : "");
+  if (path.empty() || profile.header.journal_events != 0) return;
+  Profile local = read_file(path);
+  const Identity &ours = profile.header.identity, &theirs = local.header.identity;
+  if (ours.pid != theirs.pid || ours.started_ns != theirs.started_ns ||
+      local.checkpoint.figures.steps < profile.checkpoint.figures.steps) {
+    return;
+  }
+  local.local_journal = path;
+  profile = std::move(local);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is on another node, or gone; `decide` says so
+}
+
+void take_vitals(const Vitals& vitals, SpaceFigures& host) {
+  const auto bytes = [](std::uint64_t count) { return static_cast<Bytes>(std::min(count, std::uint64_t{1} << 48U)); };
+  if (vitals.resident == 0) return;
+  host.last_charged_bytes = bytes(vitals.resident);
+  host.most_charged_bytes =
+      std::max({host.most_charged_bytes.value_or(0), bytes(vitals.most_resident), bytes(vitals.resident)});
+  for (const Gauge& gauge : vitals.gauges) {
+    if (gauge.bytes == 0 || gauge.kind >= static_cast<std::uint32_t>(LimitKind::device)) continue;
+    update(host.limits, {static_cast<LimitKind>(gauge.kind), gauge.id, bytes(gauge.bytes), bytes(gauge.used)});
+  }
+}
+
+}  // namespace
+
+Profile read_profile(const std::filesystem::path& path) {
+  Profile profile = read_file(path);
+  take_local_journal(profile);
+  RankFigures& figures = profile.checkpoint.figures;
+  figures.rank = profile.header.identity.rank;
+  figures.world_size = profile.header.identity.world_size;
+  if (figures.state != State::running || !profile.vitals || !profile.damage.empty()) return profile;
+  take_vitals(*profile.vitals, figures.spaces.front());
+  if (!figures.ending) figures.ending = Ending{.time_ns = profile.vitals->alive_ns};
+  return profile;
+}
+
+void decide(Profile& profile) {
+  RankFigures& figures = profile.checkpoint.figures;
+  if (!profile.local_journal.empty() && !profile.is_running) {
+    figures.adapter_notices.push_back("the journal's tail is only in " + profile.local_journal + " on " + figures.host +
+                                      ", and is lost with it; copy that file over the profile to keep it");
+  }
+  if (figures.state == State::running) {
+    if (!profile.is_running) figures.state = State::died;
+    if (profile.header.stopped_early != 0) {
+      if (figures.ending && !figures.ending->witnessed) figures.ending.reset();
+      figures.notices.emplace_back("recording stopped early because of a failure; the job may have gone on");
+    } else if (!profile.damage.empty()) {
+      figures.notices.emplace_back("the rest of its profile is damaged");
+    } else if (profile.header.journal_events == 0 && !profile.is_running) {
+      figures.notices.emplace_back(
+          "the latest events are missing, because the journal's tail was lost with its process or its node");
+    }
+  }
+  decide(figures);
+  // Format 1 does not say whether a program went on after a failure.
+  if (profile.header.version == 1 && figures.state == State::out_of_memory) figures.state = State::died;
+}
+
+void decide(RankFigures& figures) {
+  const Ending ending = figures.ending.value_or(Ending{});
+  if (figures.state == State::died && ending.exit_status == 0) figures.state = State::finished;  // through _exit
+  const bool ended_well = figures.state == State::finished && ending.exit_status.value_or(0) == 0 && !ending.signal;
+  for (Failure& failure : figures.failures) {
+    failure.recovered |= ended_well || failure.at.step <= figures.steps;
+  }
+  const bool failed = !figures.failures.empty() && !figures.failures.back().recovered;
+  if (figures.state != State::running && (failed || ending.killed_for_memory)) figures.state = State::out_of_memory;
+  if (is_dead(figures.state) && failed) figures.open_call = figures.failures.back().at;
+  if (figures.open_call && !figures.open_call->phase) figures.open_call.reset();
+  if (!is_dead(figures.state)) figures.ending.reset();
+}
+
+void seal(const std::filesystem::path& path, Profile profile) {
+  const std::string local_journal = std::exchange(profile.local_journal, {});
+  decide(profile);
+  profile.checkpoint.progress.reset();
+  replace_file(path, {.identity = profile.header.identity}, encode_sections(std::move(profile.checkpoint)));
+  if (!local_journal.empty()) unlink(local_journal.c_str());
+}
+
+}  // namespace layermem::profile

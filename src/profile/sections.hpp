@@ -1,0 +1,16 @@
+// A checkpoint's bytes. Each of its sections ends in a hash of its own, so that damage costs only the sections it hits.
+#pragma once
+
+#include "ledger/ledger.hpp"
+
+namespace layermem::profile {
+
+std::string encode_sections(ledger::Checkpoint checkpoint);
+
+/// The sections before the first damaged one. Empty if that is the figures.
+std::string_view sound_sections(std::string_view bytes);
+
+/// Throws Error if `bytes` is malformed, or its figures are none that a ledger could have made.
+ledger::Checkpoint decode_sections(std::string_view bytes);
+
+}  // namespace layermem::profile

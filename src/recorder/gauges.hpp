@@ -1,0 +1,34 @@
+// What the operating system charges this process, and its limits.
+#pragma once
+
+#include "journal/event.hpp"
+#include "profile/format.hpp"
+#include "support/cgroup.hpp"
+
+#include <absl/container/inlined_vector.h>
+
+namespace layermem::recorder {
+
+/// Only the constructor allocates.
+class Gauges {
+ public:
+  Gauges();
+
+  /// The limits that processes share take far longer to read. Unless `thorough`, that is done only once a second, or
+  /// when the process's size has moved.
+  const profile::Vitals& read(bool thorough);
+
+  using Events = absl::InlinedVector<journal::Event, profile::most_gauges + 2>;
+  /// The limits that have changed since the last call; with `charge`, the process's own figure too.
+  Events news(bool charge);
+
+ private:
+  void read_shared();
+
+  std::vector<Cgroup> limited_;  // each with a lower limit than the one before
+  profile::Vitals vitals_, told_;
+  std::int64_t shared_read_ns_ = 0;
+  std::uint64_t resident_then_ = 0;
+};
+
+}  // namespace layermem::recorder

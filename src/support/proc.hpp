@@ -1,0 +1,32 @@
+// Reads the kernel's small files. Nothing here allocates, so it works when memory has run out.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+namespace layermem {
+
+class KernelFile {
+ public:
+  /// Empty if it cannot be read. Only the start of a long file is kept.
+  explicit KernelFile(std::string_view path, std::string_view rest_of_path = {});
+
+  /// Words are counted from 0. Nothing if that word is no number.
+  [[nodiscard]] std::optional<std::uint64_t> number_at(int word) const;
+  /// The number on the line whose first word is `key`.
+  [[nodiscard]] std::optional<std::uint64_t> number_of(std::string_view key) const;
+
+ private:
+  std::array<char, 2048> text_{};
+  std::size_t size_ = 0;
+};
+
+/// How many processes of a cgroup the kernel has killed for memory.
+std::optional<std::uint64_t> memory_kills_in(std::string_view cgroup);
+
+/// Since 1970.
+std::int64_t now_ns();
+
+}  // namespace layermem

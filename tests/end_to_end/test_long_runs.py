@@ -1,0 +1,87 @@
+import os
+import pty
+import subprocess
+from pathlib import Path
+
+from running import KIB, MIB, host, layers, report, run, without_sanitizers
+
+pytestmark = without_sanitizers("the sanitizer's malloc keeps what is freed")
+PROFILER = ["layermem", "run", "--malloc", "--"]
+
+
+def waiting(*arguments):
+    job = subprocess.Popen(
+        [*PROFILER, "training", *arguments],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+    assert job.stdout.readline() == "waiting\n"
+    return job
+
+
+def test_a_leak_is_warned_of_once_while_the_job_runs():
+    with waiting("steps=200", "leak_kib=64", "leak_from=10", "wait_in=60") as job:
+        warning = job.stderr.readline()
+        rest = job.communicate("\n")[1]
+    assert "head (activation) has grown by 64.0 KiB a step since step 10" in warning
+    assert "leak" not in rest
+
+
+def test_growth_that_no_source_sees_is_no_layers():
+    run(*PROFILER, "training", "steps=40", "raw_kib=1024")
+    (leak,) = [finding for finding in report()["findings"] if finding["kind"] == "leak"]
+    assert (leak["layer"], leak["role"], "Untracked" in leak["message"]) == (None, None, True)
+    assert abs(leak["bytes_per_step"] - MIB) < 64 * KIB
+
+
+def test_over_100000_steps_memory_and_file_stay_flat_and_the_peaks_table_is_kept():
+    def sizes(steps):
+        with waiting(f"steps={steps}", f"wait_in={steps}") as job:
+            path = Path(max(Path().rglob("*.lmem"), key=os.path.getmtime))
+            status = Path(f"/proc/{path.stem.rsplit('-', 1)[1]}/status").read_text()
+            running = path.stat().st_size
+            assert "leak" not in job.communicate("\n")[1]
+        return int(status.split("RssAnon:")[1].split()[0]) * KIB, running, path.stat().st_size
+
+    early, late = sizes(40_000), sizes(100_000)
+    assert (late[0] - early[0] < 256 * KIB, late[1] - early[1] < 64 * KIB, late[2] < 32 * KIB) == (True, True, True)
+    result = report()
+    assert (result["ranks"][0]["steps"], host(result)["peak_at"]["step"]) == (100_000, 2)
+    assert layers(result)["conv"]["at_peak"] == {"weight": 4 * MIB, "activation": 2 * MIB}
+
+
+def test_a_job_at_full_speed_can_be_read_at_any_moment():
+    command = [*PROFILER, "training", "steps=999999999", "wait_in=1"]
+    variables = {**os.environ, "LAYERMEM_JOURNAL_EVENTS": "64"}
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=variables) as job:
+        try:
+            job.stdout.readline()
+            job.stdin.write(b"\n")
+            job.stdin.flush()
+            results = [report() for _ in range(40)]
+        finally:
+            job.terminate()
+    steps = [result["ranks"][0]["steps"] for result in results]
+    assert (steps == sorted(steps), steps[-1] > steps[0]) == (True, True)
+    assert {(result["ranks"][0]["state"], *result["run"]["notices"]) for result in results} == {("running",)}
+
+
+def test_watch_follows_a_job_to_its_end():
+    with waiting("wait_in=4") as job:
+        with subprocess.Popen(["layermem", "report", "--watch"], stdout=subprocess.PIPE, text=True) as watch:
+            first = [watch.stdout.readline() for _ in range(8)]
+            job.communicate("\n")
+            rest = watch.stdout.read()
+    assert ("still running, in step 4, forward of head" in first[2], "Held now" in "".join(first)) == (True, True)
+    assert (rest.endswith(run("layermem", "report").stdout), watch.returncode, "\x1b" in rest) == (True, 0, False)
+
+
+def test_on_a_terminal_watch_draws_over_its_last_frame():
+    run(*PROFILER, "training")
+    ours, theirs = pty.openpty()
+    subprocess.run(["layermem", "report", "--watch"], stdout=theirs, env={**os.environ, "TERM": "xterm"}, check=True)
+    assert os.read(ours, 64).startswith(b"\x1b[2J\x1b[Htraining")
+    os.close(ours)
+    os.close(theirs)

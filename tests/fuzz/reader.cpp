@@ -1,0 +1,62 @@
+// A libFuzzer target for everything between a profile's bytes and a report.
+#include "analysis/load.hpp"
+#include "profile/format.hpp"
+#include "render/formats.hpp"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <cstring>
+
+namespace {
+
+using namespace layermem;
+
+/// Makes the checksums right, which no mutation would, so that what lies behind them is reached.
+void mend(std::string& bytes) {
+  profile::Header header;
+  if (bytes.size() < sizeof header) return;
+  std::memcpy(&header, bytes.data(), sizeof header);
+  journal::Event event;
+  for (std::uint64_t slot = 0, at = profile::journal_offset;
+       slot < header.journal_events && at + sizeof event <= bytes.size(); ++slot, at += sizeof event) {
+    std::memcpy(&event, &bytes[at], sizeof event);
+    event.stamp = std::bit_cast<journal::Stamp>(journal::sealed(event, event.stamp.seal & journal::lap_bits));
+    std::memcpy(&bytes[at], &event, sizeof event);
+  }
+  if (profile::Vitals vitals; bytes.size() >= profile::first_checkpoint_offset &&
+                              header.checkpoint_offset >= profile::first_checkpoint_offset) {
+    std::memcpy(&vitals, &bytes[sizeof header], sizeof vitals);
+    vitals.journal = {};  // no other file is opened
+    vitals.hash = hash(vitals);
+    std::memcpy(&bytes[sizeof header], &vitals, sizeof vitals);
+  }
+  if (header.checkpoint_offset <= bytes.size()) {
+    header.checkpoint_hash =
+        profile::hash(std::string_view(bytes).substr(header.checkpoint_offset, header.checkpoint_bytes));
+  }
+  header.header_hash = hash(header);
+  std::memcpy(bytes.data(), &header, sizeof header);
+}
+
+void read_and_render(const std::string& bytes) try {
+  static const int file = memfd_create("profile", 0);
+  if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) != std::ssize(bytes)) std::abort();
+  const auto depth = static_cast<int>(profile::hash(bytes) % 2);
+  const analysis::Merged merged = analysis::load("/proc/self/fd/" + std::to_string(file), {.depth = depth});
+  for (const char* format : {"text", "json", "csv", "markdown", "notebook", "lbann", "death"})
+    render::render(merged, format);
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right; any other exception is a fault
+}
+
+}  // namespace
+
+// NOLINTNEXTLINE(readability-identifier-naming)
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
+  std::string bytes(reinterpret_cast<const char*>(data), size);
+  read_and_render(bytes);
+  mend(bytes);
+  read_and_render(bytes);
+  return 0;
+}

@@ -1,0 +1,61 @@
+// Writes profiles with every kind of event into a directory, for the fuzzer to start from.
+#include <layermem/source.h>
+#include <layermem/layermem.hpp>
+
+#include <cstdlib>
+#include <filesystem>
+
+namespace {
+
+using namespace layermem;
+
+const void* at(std::uintptr_t address) {
+  return reinterpret_cast<const void*>(address << 16U);
+}  // NOLINT(performance-no-int-to-ptr)
+
+void step(std::uintptr_t number) {
+  const Layer conv("net.conv", "Conv3d");
+  const Call call(conv, number % 2 == 0 ? Phase::forward : Phase::backward);
+  layermem_on_system_alloc(host, at(number), 9000);
+  layermem_on_alloc(host, at(number), 8192);
+  declare(at(number), 64, conv, Role::weight);
+  describe(conv, {.name = "in",
+                  .address = at(number),
+                  .global_shape = {8, 8},
+                  .local_shape = {4, 8},
+                  .stored_shape = {6, 8},
+                  .shard_counts = {2, 1},
+                  .shard_index = {0, 0}});
+  layermem_on_segment_alloc(cuda(0), at(number), 4096);
+  layermem_on_alloc(cuda(0), at(number), 512);
+  layermem_on_capacity(cuda(0), 1U << 20U);
+  layermem_on_pooled_charge(cuda(0), 1U << 18U, 100);
+  layermem_on_failure(cuda(0), 4000);
+  layermem_on_free(cuda(0), at(number - 1));
+  layermem_on_segment_free(cuda(0), at(number - 1), 4096);
+  layermem_on_system_move(host, at(number), at(number + 100));
+  layermem_on_system_unmap(host, at(number + 100), 4096);
+  layermem_on_allocator_figure(cuda(0), "retries", number);
+  mark("step_end");
+}
+
+}  // namespace
+
+int main(int /*argc*/, char** argv) {
+  const std::filesystem::path seeds = argv[1];
+  const auto keep = [&](const std::string& name) {
+    std::string path(4096, '\0');
+    path.resize(layermem_profile_path(path.data(), path.size()));
+    std::filesystem::copy_file(path, seeds / name, std::filesystem::copy_options::overwrite_existing);
+  };
+  setenv("LAYERMEM_JOURNAL_EVENTS", "64", 1);
+  layermem_start((seeds / "scratch").c_str());
+  for (std::uintptr_t number = 1; number <= 6; ++number) {
+    step(number);
+    keep("step-" + std::to_string(number));
+    end_step();
+  }
+  layermem_stop();
+  keep("finished");
+  std::filesystem::remove_all(seeds / "scratch");
+}

@@ -1,0 +1,58 @@
+// At and beyond the limits of docs/api.md.
+#include "recording.hpp"
+
+namespace layermem::test {
+namespace {
+
+using testing::ElementsAre, testing::HasSubstr;
+using Limits = WithDirectory;
+
+TEST_F(Limits, AHundredThousandLayersKeepTheirOwnBytes) {
+  start();
+  for (std::uint64_t i = 1; i <= 100'000; ++i) {
+    const Call call(Layer("layer" + std::to_string(i)), Phase::forward);
+    layermem_on_alloc(host, at(i * MiB), i);
+  }
+  end_step();
+  const RankFigures rank = finish();
+  EXPECT_EQ(rank.spaces[0].peak_bytes, Bytes{100'000} * 100'001 / 2);
+  EXPECT_EQ(total(layer_of(rank, "layer99999").at_peak), 99'999);
+  EXPECT_EQ(rank.quality.dropped_events, 0);
+}
+
+TEST_F(Limits, PastTheBlockLimitOnlyLargeBlocksAreFollowed) {
+  setenv("LAYERMEM_MAX_BLOCKS", "32", 1);
+  start(64);
+  unsetenv("LAYERMEM_MAX_BLOCKS");
+  testing::internal::CaptureStderr();
+  for (std::uint64_t i = 1; i <= 100; ++i) layermem_on_alloc(host, at(i * 16), 10);
+  for (std::uint64_t i = 1; i <= 3; ++i) layermem_on_alloc(host, at(i * MiB), MiB);
+  const Bytes from_file = Report::load(directory).ranks().at(0).spaces[0].peak_bytes;
+  const RankFigures rank = finish();
+  const std::string said = testing::internal::GetCapturedStderr();
+  EXPECT_EQ(std::tuple(rank.spaces[0].peak_bytes, from_file), std::tuple(320 + 2 * MiB, 320 + 2 * MiB));
+  EXPECT_EQ(rank.quality.dropped_events, 69);
+  EXPECT_THAT(rank.adapter_notices, ElementsAre(HasSubstr("more than 32 blocks")));
+  EXPECT_EQ(std::ranges::count(said, '\n'), 1);
+}
+
+TEST_F(Limits, PastTheNestingLimitBytesGoToTheInnermostCallThatFits) {
+  start();
+  const Layer outer("outer"), inner("inner");
+  for (int depth = 0; depth < 65'535; ++depth) layermem_enter(outer.id(), LAYERMEM_FORWARD);
+  layermem_enter(inner.id(), LAYERMEM_FORWARD);
+  layermem_on_alloc(host, at(16), 10);
+  const RankFigures rank = finish();
+  EXPECT_EQ(total(layer_of(rank, "outer").live), 10);
+  EXPECT_THAT(rank.adapter_notices, ElementsAre(HasSubstr("65,535 calls")));
+}
+
+TEST_F(Limits, ANameThatIsCutHasANotice) {
+  const std::string name(5000, 'x');
+  EXPECT_NE(Layer(name + "1").id(), Layer(name + "2").id());
+  start();
+  EXPECT_THAT(finish().adapter_notices, ElementsAre(HasSubstr("more than 1,024 bytes")));
+}
+
+}  // namespace
+}  // namespace layermem::test
