@@ -60,6 +60,7 @@ void Observers::end_of_step() {
 void load_cuda_source() {
   static constinit std::atomic<bool> tried = false;
   if (tried.load(std::memory_order_relaxed) || tried.exchange(true)) return;
+  clear_loader_error();  // the job's, whose free is to be recorded
   void* attach = nullptr;
   bool wanted = false;
   guarded([&] {

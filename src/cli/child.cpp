@@ -74,6 +74,22 @@ Exit run_child(const std::vector<std::string>& command, const std::function<void
   return wait_and_forward(child, signals, wait);
 }
 
+void run_detached(const std::function<void()>& work) {
+  const pid_t child = fork();
+  if (child > 0) {
+    waitpid(child, nullptr, 0);
+    return;
+  }
+  if (child == 0) setsid();
+  std::signal(SIGPIPE, SIG_IGN);  // the launcher may have stopped reading
+  try {
+    work();
+  } catch (const std::exception& error) {
+    warn(error.what());
+  }
+  if (child == 0) _exit(0);
+}
+
 int end_like(int wait_status) {
   if (WIFEXITED(wait_status)) return WEXITSTATUS(wait_status);
   const int signal = WTERMSIG(wait_status);

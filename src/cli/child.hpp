@@ -20,6 +20,10 @@ struct Exit {
 /// does. `wait`, if given, must return once the descriptor that it is given can be read.
 Exit run_child(const std::vector<std::string>& command, const std::function<void(int)>& wait = {});
 
+/// Waits for `work`, which runs in a session of its own. It is finished even if a launcher kills this process's group
+/// meanwhile, as mpirun does once its first rank has gone.
+void run_detached(const std::function<void()>& work);
+
 /// Returns the exit status in `wait_status`, or dies of its signal.
 int end_like(int wait_status);
 

@@ -69,7 +69,7 @@ std::string shown(const fs::path& path) {
 }
 
 /// Under a launcher every rank has its own `run`, so those that the launcher tore down say only one line.
-void explain_death(const fs::path& path, const Exit& exit, bool under_launcher) try {
+void explain_death(const fs::path& path, const Exit& exit, bool under_launcher) {
   ReportOptions options{.top = 8, .color = wants_color(STDERR_FILENO) && !under_launcher, .brief = true};
   const Report report = Report::load(path, options);
   const bool ran_out = std::ranges::count(report.ranks(), State::out_of_memory, &RankFigures::state) != 0;
@@ -79,8 +79,6 @@ void explain_death(const fs::path& path, const Exit& exit, bool under_launcher) 
       exit.signalled_ns != 0 || (WIFSIGNALED(exit.status) && WTERMSIG(exit.status) == SIGTERM);
   if (under_launcher && was_asked_to_end && !ran_out) return warn(report.warnings().front());
   std::fputs(("\n" + text + "\n").c_str(), stderr);
-} catch (const std::exception& error) {
-  warn(error.what());
 }
 
 }  // namespace
@@ -102,10 +100,10 @@ int run(const RunArguments& arguments) {
 
   Witness witness(directory, !launcher);
   const Exit exit = run_child(arguments.command, [&](int descriptor) { witness.watch_until(descriptor); });
-  std::signal(SIGPIPE, SIG_IGN);  // a launcher that is tearing the job down may have stopped reading
-  if (const std::vector<fs::path> dead = witness.seal_profiles(exit); !dead.empty()) {
-    explain_death(launcher ? dead.front() : directory, exit, launcher.has_value());
-  }
+  run_detached([&] {
+    const std::vector<fs::path> dead = witness.seal_profiles(exit);
+    if (!dead.empty()) explain_death(launcher ? dead.front() : directory, exit, launcher.has_value());
+  });
   // If the directory has been deleted, the program has said so.
   if (std::error_code error; (!launcher || launcher->rank == 0) && fs::exists(directory, error)) {
     if (fs::is_empty(directory, error)) {

@@ -1,9 +1,12 @@
 #include "recorder/openmp.hpp"
 
+#include "support/libraries.hpp"
+
 #include <dlfcn.h>
 #include <link.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace layermem::recorder {
@@ -45,6 +48,12 @@ void add_runtime(int (*thread_number)()) {
 void find_openmp_runtimes() {
   Search search;
   dl_iterate_phdr(visit_library, &search);
+  if (!search.paths.empty()) {
+    // dlopen would free the loader's last error message, which is the job's block, unseen.
+    const std::uint32_t inside = std::exchange(this_thread.inside, 0);
+    clear_loader_error();
+    this_thread.inside = inside;
+  }
   for (const std::string& path : search.paths) {
     // The handle is kept, so that the function stays loaded.
     void* library = dlopen(path.c_str(), RTLD_LAZY | RTLD_NOLOAD);

@@ -50,7 +50,8 @@ Finding finding_of(const Standing& standing, const Leak& leak, const std::option
                   leak};
   if (outlook) {
     finding.steps_left = outlook->steps;
-    absl::StrAppendFormat(&finding.message, " About %s left until %s.", counted(outlook->steps, "step"),
+    absl::StrAppendFormat(&finding.message, " %s left until %s.",
+                          outlook->steps == 0 ? "No step is" : "About " + counted(outlook->steps, "step"),
                           describe(outlook->limit));
   }
   return finding;
