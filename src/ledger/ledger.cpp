@@ -299,7 +299,7 @@ bool Ledger::take_note(const Event& event) try {
     }
     case journal::NoteKind::source: {
       const auto source = wire::decode<journal::SourceNote>(bytes);
-      tally_.add_source(source.space, source.name, source.min_block);
+      tally_.add_source(source.space, source.name, std::min<Bytes>(source.min_block, largest_block));
       if (source.framework) first_framework_in(source.space);
       return true;
     }

@@ -10,7 +10,7 @@ namespace {
 constexpr std::uint32_t hash_field = 15;
 
 /// Sums of a few such figures cannot overflow, nor can ten times that.
-constexpr Bytes most_bytes = Bytes{1} << 54U;
+constexpr Bytes most_bytes = Bytes{1} << 57U;
 
 /// Whether every signed number in `value` is at most `most_bytes` from zero.
 template <class T>

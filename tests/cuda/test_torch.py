@@ -133,7 +133,16 @@ def test_retries_are_counted_and_a_refusal_is_named(machine, option):
     last = profile.rank["failures"][-1]
     assert (last["layer"], last["space"]) == ("refused", "cuda:0")
     assert 0 <= last["bytes"] - facts["refused"] < 512
+    assert (last["cause"], last["limit"]["kind"], profile.rank["state"]) == ("full", "device", "finished")
+    assert profile.gpu["limit_bytes"] == facts["capacity"]
     assert option == "--cupti" or len(profile.rank["failures"]) == 1
+
+
+def test_a_tensor_in_the_middle_of_a_segment_fragments_the_device(machine):
+    profile, facts, _ = play(machine, "fragments")
+    last = profile.rank["failures"][-1]
+    assert (last["cause"], last["largest_hole_bytes"]) == ("fragmented", facts["hole"])
+    assert [(pin["layer"], pin["bytes"]) for pin in last["pinned_by"]] == [("pin", 16 * MIB)]
 
 
 def test_cuda_malloc_async_gets_a_notice_and_no_zeros(machine):

@@ -1,5 +1,6 @@
 """Decides where steps end."""
 
+import sys
 import weakref
 from collections.abc import Callable
 
@@ -49,7 +50,9 @@ class Steps:
             self._first_part = known
 
     def finish(self) -> None:
-        if self._first_part is not None and not self.by_hand:
+        # A step that an error cut short has not ended; if it had, a failed allocation would count as recovered from.
+        failed = sys.exc_info()[0] is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
+        if self._first_part is not None and not self.by_hand and not failed:
             self.end()
 
     def _is_inference(self, known: Known) -> bool:

@@ -48,8 +48,8 @@ Finding finding_of(const Standing& standing, const Leak& leak, const std::option
                   absl::StrFormat("%s has grown by %s a step since step %d, %s in all.", what,
                                   format_size(leak.bytes_per_step), leak.first_step, format_size(leak.bytes)),
                   leak};
-  if (outlook) {
-    finding.steps_left = outlook->steps;
+  if (outlook) finding.steps_left = outlook->steps;
+  if (outlook && &leak == &standing.leaks.front()) {  // it holds for them all
     absl::StrAppendFormat(&finding.message, " %s left until %s.",
                           outlook->steps == 0 ? "No step is" : "About " + counted(outlook->steps, "step"),
                           describe(outlook->limit));

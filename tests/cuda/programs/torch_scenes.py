@@ -122,7 +122,20 @@ def full():
         block(free * 7 // 10)
     with layermem.region("refused"), contextlib.suppress(torch.OutOfMemoryError):
         block(free * 2)
-    facts["refused"] = free * 2
+    facts["refused"], facts["capacity"] = free * 2, torch.cuda.mem_get_info()[1]
+
+
+def fragments():
+    unit = torch.cuda.mem_get_info()[0] // 10 >> 21 << 21
+    block(8 * unit)
+    front = block(5 * unit)
+    with layermem.region("pin"):
+        pin = block(16 << 20)
+    del front
+    with contextlib.suppress(torch.OutOfMemoryError):
+        block(6 * unit)
+    del pin
+    facts["hole"] = 5 * unit
 
 
 globals()[sys.argv[1]]()
