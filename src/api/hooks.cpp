@@ -84,10 +84,7 @@ layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
 
 void layermem_exit(layermem_call call) {
   if (call == unrecorded_call) return;
-  if (is_recording()) {
-    record({call, 0, {this_thread.id, Kind::exit}});
-    pulse_if_due();
-  }
+  if (is_recording()) record({call, 0, {this_thread.id, Kind::exit}});
   if (observers.any() && this_thread.inside == 0) observers.exit(call);
 }
 
