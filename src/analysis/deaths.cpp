@@ -14,10 +14,13 @@ std::int64_t time_of(const RankFigures& rank) { return rank.ending ? rank.ending
 
 bool is_known_dead(const RankFigures& rank) { return is_dead(rank.state) && (rank.ending || rank.notices.empty()); }
 
+bool exited_with_error(const RankFigures& rank) { return rank.state == State::finished && rank.ending; }
+
 std::vector<const RankFigures*> deaths_in_order(const Merged& merged) {
   std::vector<const RankFigures*> dead;
+  if (std::ranges::none_of(merged.ranks, is_known_dead)) return dead;
   for (const RankFigures& rank : merged.ranks) {
-    if (is_known_dead(rank)) dead.push_back(&rank);
+    if (is_known_dead(rank) || exited_with_error(rank)) dead.push_back(&rank);
   }
   std::ranges::stable_sort(dead, {}, [](const RankFigures* rank) { return time_of(*rank); });
   return dead;
@@ -47,8 +50,8 @@ bool says_more(const RankFigures& a, const RankFigures& b) {
   const auto key = [](const RankFigures& rank) {
     Bytes live = 0;
     for (const SpaceFigures& space : rank.spaces) live = std::max(live, space.live_bytes);
-    return std::tuple(!is_dead(rank.state), rank.state != State::out_of_memory, !limit_that_may_have_killed(rank),
-                      time_of(rank), -live, rank.rank);
+    return std::tuple(rank.state == State::running, rank.state != State::out_of_memory,
+                      !limit_that_may_have_killed(rank), time_of(rank), -live, rank.rank);
   };
   return key(a) < key(b);
 }

@@ -8,7 +8,10 @@ namespace layermem::analysis {
 /// Not a rank whose record merely ends, as after a full disk.
 bool is_known_dead(const RankFigures& rank);
 
-/// By the times of their endings.
+/// It has stopped recording in good order, and exited with a status other than 0.
+bool exited_with_error(const RankFigures& rank);
+
+/// By the times of their endings. Where any rank died, one that exited with an error may be why, and is listed too.
 std::vector<const RankFigures*> deaths_in_order(const Merged& merged);
 
 /// The failure that a rank did not recover from.

@@ -126,7 +126,8 @@ Merged merged_from(RankFigures rank, const ReportOptions& options) {
     }
   }
   for (Failure& failure : rank.failures) failure.holders = listed_holders(std::move(failure.holders), options.depth);
-  if (is_known_dead(rank) || (options.now && rank.state == State::running)) merged.focus = rank;
+  if (is_known_dead(rank) || exited_with_error(rank) || (options.now && rank.state == State::running))
+    merged.focus = rank;
   if (options.brief) shorten(rank);
   merged.ranks.push_back(std::move(rank));
   return merged;

@@ -66,7 +66,7 @@ void layermem::api::watch_exit_status() {
   static constinit std::atomic<bool> watching = false;
   if (watching.load(std::memory_order_relaxed) || watching.exchange(true)) return;
   const auto handler = [](int status, void* /*unused*/) {
-    if ((status & 0xff) != 0) guarded([&] { Recorder::instance().exit_with(status & 0xff); });
+    if ((status & 0xff) != 0) if_memory_allows([&] { Recorder::instance().exit_with(status & 0xff); });
   };
   guarded([&] { on_exit(handler, nullptr); });
 }

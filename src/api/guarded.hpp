@@ -18,6 +18,17 @@ void guarded(Work&& work) noexcept {
   }
 }
 
+/// For work that the recording can do without, when the job has taken all memory.
+template <class Work>
+void if_memory_allows(Work&& work) noexcept {
+  guarded([&] {
+    try {
+      work();
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
+    }
+  });
+}
+
 /// As snprintf would.
 inline std::size_t copy_out(std::string_view text, char* buffer, std::size_t size) {
   if (buffer != nullptr && size != 0) buffer[text.copy(buffer, size - 1)] = '\0';

@@ -63,7 +63,7 @@ void load_cuda_source() {
   clear_loader_error();  // the job's, whose free is to be recorded
   void* attach = nullptr;
   bool wanted = false;
-  guarded([&] {
+  if_memory_allows([&] {
     if (!environment_switch("LAYERMEM_CUDA").value_or(true)) return;
     wanted =
         environment_switch("LAYERMEM_CUPTI").value_or(false) || environment_switch("LAYERMEM_NVTX").value_or(false);

@@ -68,16 +68,21 @@ std::string shown(const fs::path& path) {
   return error || relative.empty() || relative.starts_with("..") ? path.string() : relative;
 }
 
-/// Under a launcher every rank has its own `run`, so those that the launcher tore down say only one line.
+/// Under a launcher every rank has its own `run`, so those that the launcher tore down say only one line. So does
+/// a script that went on after its program died.
 void explain_death(const fs::path& path, const Exit& exit, bool under_launcher) {
   ReportOptions options{.top = 8, .color = wants_color(STDERR_FILENO) && !under_launcher, .brief = true};
   const Report report = Report::load(path, options);
   const bool ran_out = std::ranges::count(report.ranks(), State::out_of_memory, &RankFigures::state) != 0;
   const std::string text = report.render("death");
-  if (text.empty() || (exit.status == 0 && !ran_out)) return;
+  if (text.empty()) return;
   const bool was_asked_to_end =
       exit.signalled_ns != 0 || (WIFSIGNALED(exit.status) && WTERMSIG(exit.status) == SIGTERM);
-  if (under_launcher && was_asked_to_end && !ran_out) return warn(report.warnings().front());
+  if (const std::vector<std::string> lines = report.warnings();
+      !ran_out && (exit.status == 0 || (under_launcher && was_asked_to_end))) {
+    if (!lines.empty()) warn(lines.front());
+    return;
+  }
   std::fputs(("\n" + text + "\n").c_str(), stderr);
 }
 
@@ -109,7 +114,8 @@ int run(const RunArguments& arguments) {
     if (fs::is_empty(directory, error)) {
       if (!launcher) fs::remove(directory, error);
       warn(
-          "nothing was recorded: the program must be linked to layermem, be dynamically linked and run with "
+          "nothing was recorded. Unless a line above says why, the program must be linked to layermem, be dynamically "
+          "linked and run with "
           "--malloc, use a GPU, or import torch and be run by the command that pip installs");
     } else {
       warn("to see the profile: layermem report " + shown(directory));

@@ -105,8 +105,8 @@ std::vector<fs::path> Witness::seal_profiles(const Exit& exit) {
     try {
       const profile::Header header = profile::read_header(path);
       const profile::Identity& identity = header.identity;
-      const bool is_child = identity.pid == child, is_finished = header.checkpoint_offset == sizeof header;
-      if (identity.started_ns < started_ns_ || (is_finished && exit.status == 0) ||
+      const bool is_child = identity.pid == child;
+      if (identity.started_ns < started_ns_ || (is_settled(header) && exit.status == 0) ||
           !(is_child || outside_launcher_ || std::ranges::count(identity.ancestors, child) != 0)) {
         continue;
       }
@@ -136,9 +136,10 @@ std::vector<fs::path> Witness::seal_profiles(const Exit& exit) {
       std::optional<Bytes>& most = figures.spaces.front().most_charged_bytes;
       most = std::max(most.value_or(0), exit.most_resident_bytes);
     }
-    const bool is_settled = profile.header.checkpoint_offset == sizeof profile.header;
-    if (is_settled && figures.failures.empty()) continue;
-    if (figures.state != State::finished || !figures.failures.empty()) dead.push_back(path);
+    const bool went_well = figures.state == State::finished && ending.exit_status.value_or(0) == 0 &&
+                           (!ending.signal || figures.failures.empty());
+    if (went_well && is_settled(profile.header)) continue;
+    if (!went_well) dead.push_back(path);
     try {
       profile::seal(path, std::move(profile));
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file still reads, without the ending

@@ -29,6 +29,7 @@ struct Change {
     charge,   // the system charges `bytes`; `block` indexes what else was read then
     mark,     // `block` indexes the names of marks
     limit,    // `block` indexes the readings of limits
+    retry,    // the thread whose request failed enters a call
   };
 
   Bytes bytes = 0;

@@ -42,7 +42,7 @@ void explain(Failure& failure, const SpaceFigures& space) {
   // On the host it is these two that refuse a request. The others kill, once its pages are touched.
   const auto refuses = [&](const Limit& limit) {
     return (limit.kind == LimitKind::address_space || limit.kind == LimitKind::data) &&
-           limit.room_bytes() < failure.bytes;
+           !has_room_for(limit, failure.bytes);
   };
   const auto refusing = std::ranges::find_if(space.limits, refuses);
   failure.limit = refusing != space.limits.end() ? *refusing : nearest(space.limits);

@@ -32,16 +32,19 @@ void Trends::end_step(std::uint64_t step, const SpaceFigures& space, std::option
 }
 
 std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) const {
+  const Bytes least = std::clamp(space.peak_bytes / 1000, 4 * kib, mib);
   std::vector<Leak> leaks;
-  Bytes tracked = 0;
+  Bytes tracked = 0, in_small_leaks = 0;
   for (const auto& [account, trend] : held) {
     std::optional<Leak> leak = trend.growth(steps);
-    if (!leak || leak->bytes < std::clamp(space.peak_bytes / 1000, 4 * kib, mib)) continue;
+    if (!leak) continue;
     leak->layer = space.layers[account.first].name;
     leak->role = account.second;
     tracked += leak->bytes;
+    in_small_leaks += leak->bytes < least ? leak->bytes : 0;
     leaks.push_back(std::move(*leak));
   }
+  if (in_small_leaks < least) std::erase_if(leaks, [&](const Leak& leak) { return leak.bytes < least; });
   // Blocks that leak take their allocator's overhead with them.
   if (const std::optional<Leak> leak = untracked ? untracked->growth(steps) : std::nullopt;
       leak && leak->bytes >= std::max({least_untracked_growth, tracked / 4, untracked->now / 50}) &&

@@ -59,7 +59,8 @@ Ledger::Ledger(Checkpoint checkpoint)
       kept_(std::move(checkpoint.steps)),
       note_(std::move(progress_of(checkpoint).note)),
       split_(progress_of(checkpoint).split),
-      spaces_with_framework_(std::move(progress_of(checkpoint).spaces_with_framework)) {
+      spaces_with_framework_(std::move(progress_of(checkpoint).spaces_with_framework)),
+      failing_thread_(progress_of(checkpoint).failing_thread) {
   if (books_.calls().slots().size() != tally_.store().calls.size()) throw Error("two different lists of calls");
 }
 
@@ -90,7 +91,7 @@ Checkpoint Ledger::checkpoint() {
   keep_latest_step();
   Checkpoint checkpoint{figures(), kept_, std::nullopt};
   if (checkpoint.figures.state != State::finished) {
-    checkpoint.progress = {books_.store(), tally_.store(), note_, split_, spaces_with_framework_};
+    checkpoint.progress = {books_.store(), tally_.store(), note_, split_, spaces_with_framework_, failing_thread_};
   }
   return checkpoint;
 }
@@ -174,6 +175,10 @@ bool Ledger::take(const Event& event, journal::Events later) {
       books_.declare(space, range, subject, Role{detail});
       return true;
     case Kind::enter: {
+      if (failing_thread_ == subject || failing_thread_ == 0) {
+        failing_thread_.reset();
+        books_.changes().add({.kind = Change::retry});
+      }
       // A call of an unknown layer or phase is still opened, so that its exit is balanced.
       const bool known = event.bytes < tally_.layer_count() && is_known(Phase{detail});
       const bool opened = books_.enter(subject, event.address, known ? static_cast<LayerId>(event.bytes) : 0,
@@ -219,7 +224,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::note:
       return take_note(event);
     case Kind::stop:
-      books_.end_all_threads();
+      if (!tally_.rank().ending) books_.end_all_threads();  // an exit with an error keeps the call that it came from
       tally_.rank().state = State::finished;
       return true;
     case Kind::nothing:
@@ -263,6 +268,7 @@ void Ledger::take_failure(const Event& event, Bytes bytes, journal::Events later
                         .space = space,
                         .call = owner_of(event),
                         .kind = Change::failure});
+  failing_thread_ = event.stamp.subject;
   const Hole hole = books_.largest_hole(space);
   Failure& failure = asides_.failures.emplace_back();
   failure.largest_hole_bytes = hole.bytes;

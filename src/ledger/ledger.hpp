@@ -18,8 +18,11 @@ struct Progress {
   std::string note;  // the start of a note whose end has not come
   bool split = false;
   std::vector<SpaceId> spaces_with_framework;
+  std::optional<ThreadId> failing_thread;
 };
-inline auto fields(Progress& v) { return std::tie(v.books, v.tally, v.note, v.split, v.spaces_with_framework); }
+inline auto fields(Progress& v) {
+  return std::tie(v.books, v.tally, v.note, v.split, v.spaces_with_framework, v.failing_thread);
+}
 
 /// A ledger as a profile stores it.
 struct Checkpoint {
@@ -80,6 +83,7 @@ class Ledger {
   Asides asides_;
   bool split_ = false;  // whether a part of this step has been settled
   std::vector<SpaceId> spaces_with_framework_;
+  std::optional<ThreadId> failing_thread_;  // until it enters a call; 0 if it works for another
   // The changes of the last part stay until the next begins, so the latest step is packed only if somebody asks.
   bool closed_ = true;
   bool latest_is_unpacked_ = false;

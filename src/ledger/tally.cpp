@@ -42,6 +42,7 @@ Tally::Tally(RankFigures figures, StoredTally stored) {
   parents_ = std::move(stored.parents);
   calls_ = std::move(stored.calls);
   open_ = std::move(stored.open);
+  granted_ = stored.granted;
   for (std::size_t i = 0; i < stored.spaces.size(); ++i) {
     places_[stored.spaces[i].id] = static_cast<std::uint16_t>(i + 1);
     spaces_.emplace_back(std::move(figures.spaces[i]), std::move(stored.spaces[i]), parents_);
@@ -59,7 +60,7 @@ RankFigures Tally::figures() const {
 }
 
 StoredTally Tally::store() const {
-  StoredTally stored{parents_, calls_, open_, {}};
+  StoredTally stored{parents_, calls_, open_, {}, granted_};
   for (const SpaceTally& space : spaces_) stored.spaces.push_back(space.progress());
   return stored;
 }
@@ -129,6 +130,9 @@ std::uint64_t Tally::apply(std::span<const Change> changes, const Asides& asides
         break;
       case Change::limit:
         update(space_at(change.space).figures().limits, asides.limits.at(change.block));
+        break;
+      case Change::retry:
+        recover();
         break;
       case Change::enter:
         enter(change);
@@ -221,7 +225,6 @@ void Tally::set_moment(Moment& moment, CallSlot slot) const {
 }
 
 void Tally::enter(const Change& change) {
-  if (is_failing()) recover();
   const auto phase = static_cast<Phase>(change.bytes);
   if (change.call >= calls_.size()) calls_.resize(change.call + 1);
   calls_[change.call] = {change.layer, phase, static_cast<CallSlot>(change.block)};
@@ -256,6 +259,7 @@ void Tally::fail(const Change& change, const Asides& asides) {
   if (is_failing() && scene(failures.back()) == scene(failure)) failures.pop_back();
   if (failures.size() >= most_failures) failures.erase(failures.begin());
   failures.push_back(std::move(failure));
+  granted_ = 0;
 }
 
 /// A program that is unwinding only exits calls. One that enters another, or ends its step, has gone on.
@@ -263,10 +267,14 @@ void Tally::recover() {
   for (Failure& failure : rank_.failures) failure.recovered = true;
 }
 
-/// So has one that gets the same size at a second try.
+/// So has one that gets the same size at a second try, a large part of it instead, or more than an error message takes.
 void Tally::recover_if_granted(const Change& change) {
+  constexpr Bytes mib = 1 << 20;
   const Failure& last = rank_.failures.back();
-  if (change.bytes == last.bytes && last.space == space_at(change.space).figures().name) recover();
+  if (change.bytes <= 0 || last.space != space_at(change.space).figures().name) return;
+  granted_ += change.bytes;
+  if (change.bytes == last.bytes || change.bytes >= std::max(last.bytes / 16, 4 * mib) || granted_ >= 32 * mib)
+    recover();
 }
 
 }  // namespace layermem::ledger

@@ -22,8 +22,9 @@ struct StoredTally {
   std::vector<TalliedCall> calls;  // by slot
   std::vector<CallSlot> open;      // oldest first
   std::vector<SpaceProgress> spaces;
+  Bytes granted = 0;
 };
-inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces); }
+inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces, v.granted); }
 
 /// What does not fit into the changes that index it. Kept steps have none of it.
 struct Asides {
@@ -87,6 +88,7 @@ class Tally {
   std::vector<CallSlot> open_;
   std::vector<SpaceTally> spaces_;           // the host first
   std::array<std::uint16_t, 256> places_{};  // 1 + where each space is in spaces_
+  Bytes granted_ = 0;                        // since the last failure, in its space
 };
 
 }  // namespace layermem::ledger

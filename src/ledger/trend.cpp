@@ -39,11 +39,11 @@ double floor_at(Floors floors, double step) {
   return real(after->bytes) - slope(after[-1], *after) * (real(after->step) - step);
 }
 
-bool rises_equally(Floors window) {
+bool rises_equally(Floors window, double tolerance) {
   const double mean = slope(window.front(), window.back());
   return window.back().rises - window.front().rises == window.back().step - window.front().step &&
          std::ranges::adjacent_find(window, [&](const Floor& a, const Floor& b) {
-           return std::abs(slope(a, b) - mean) > mean / 10;
+           return std::abs(slope(a, b) - mean) > mean * tolerance;
          }) == window.end();
 }
 
@@ -57,10 +57,11 @@ bool is_steady(Floors floors, std::size_t first) {
     if (i > 0 && at[i] - at[i - 1] < growth / 12) return false;
   }
   // Any smooth curve is straight in a short stretch. So after other growth it must be longer, and straighter.
-  const bool quiet_before = at[0] - floor_at(floors, real(begin.step) - steps) < growth / 4;
   const std::uint64_t earlier = begin.rises - floors.front().rises, rises = end.rises - begin.rises;
-  if (!quiet_before && earlier > rises) return false;
-  return at[4] - at[2] >= (at[2] - at[0]) * (quiet_before || earlier * 8 <= rises ? 0.6 : 0.8);
+  const double just_before = at[0] - floor_at(floors, real(begin.step) - steps);
+  const double pace = (at[4] - at[2]) / (at[2] - at[0]);
+  if (just_before < growth / (rises >= 2 * least_rises ? 2 : 4)) return pace >= 0.6;
+  return earlier <= rises ? pace >= 0.87 : earlier <= 4 * rises && rises_equally(floors.subspan(first), 0.02);
 }
 
 /// Between floors, so that growth in every tenth step gives a tenth. A single first rise may hold other bytes, and
@@ -75,7 +76,18 @@ Bytes rate_of(Floors window, bool falls) {
 
 }  // namespace
 
+void Trend::note_interruption(std::uint64_t step, Bytes bytes) {
+  if (interrupted && bytes - interrupted->base < interrupted->leak.bytes / 4) interrupted.reset();  // given back
+  if (floors.size() < 2 || rises < least_rises) return;
+  const bool jumps = real(bytes - now) > 8 * real(now - floors.front().bytes) / real(rises - floors.front().rises);
+  if (bytes >= now && !jumps) return;
+  const std::optional<Leak> leak = unbroken_growth(step - 1);
+  if (!leak || step - leak->first_step < least_rises || bytes - now + leak->bytes < leak->bytes / 4) return;
+  interrupted = {*leak, step - 1, (jumps ? bytes - leak->bytes_per_step : now) - leak->bytes};
+}
+
 void Trend::add(std::uint64_t step, Bytes bytes) {
+  note_interruption(step, bytes);
   if (bytes > now) {
     if (fall > deepest_fall) deepest_fall_steps = fall_steps;
     second_fall = std::max(second_fall, std::min(fall, deepest_fall));
@@ -100,7 +112,27 @@ void Trend::add(std::uint64_t step, Bytes bytes) {
 }
 
 std::optional<Leak> Trend::growth(std::uint64_t step) const {
-  if (floors.empty() || rises - floors.front().rises < least_equal_rises) return std::nullopt;
+  const std::optional<Leak> unbroken = unbroken_growth(step), resumed = resumed_growth(step);
+  return resumed && (!unbroken || resumed->first_step < unbroken->first_step) ? resumed : unbroken;
+}
+
+/// It holds for a short while whatever follows, and then as long as the figure keeps up with it.
+std::optional<Leak> Trend::resumed_growth(std::uint64_t step) const {
+  if (!interrupted) return std::nullopt;
+  Leak leak = interrupted->leak;
+  const std::uint64_t before = interrupted->step + 1 - leak.first_step, since = step - interrupted->step;
+  const double expected = real(leak.bytes) + real(leak.bytes_per_step) * real(since);
+  if (since <= 1 + before / 10) return leak;
+  if (since > before || real(now - interrupted->base) < 0.9 * expected) return std::nullopt;
+  leak.bytes = std::min(now - interrupted->base, static_cast<Bytes>(expected));
+  return leak;
+}
+
+std::optional<Leak> Trend::unbroken_growth(std::uint64_t step) const {
+  if (floors.empty() || rises - floors.front().rises < least_equal_rises ||
+      now - floors.front().bytes < 2 * std::max(fall, second_fall)) {
+    return std::nullopt;
+  }
   std::vector<Floor> all = floors;
   const Floor end = all.emplace_back(Floor{floors.back().step + 1, now, rises});
   const std::uint64_t idle = step - end.step;
@@ -113,7 +145,7 @@ std::optional<Leak> Trend::growth(std::uint64_t step) const {
     // A jump or a plateau comes before the growth.
     const double lead = slope(begin, window[1]) / slope(window[1], end);
     if (lead <= 0.5 || lead >= 2) continue;
-    if (count < least_rises && !(count >= least_equal_rises && idle == 0 && rises_equally(window))) continue;
+    if (count < least_rises && !(count >= least_equal_rises && idle == 0 && rises_equally(window, 0.1))) continue;
     if (idle > std::max(2 * steps / count, steps / 10)) continue;
     // One fall, long ago and quickly built, was warm-up. Any other may come again.
     const Bytes swing = std::max(fall, steps / 4 >= deepest_fall_steps ? second_fall : deepest_fall);
@@ -128,6 +160,7 @@ bool Trend::is_sound(std::uint64_t step) const {
   for (auto floor = floors.rbegin(); floor != floors.rend(); after = *floor++) {
     if (floor->step >= after.step || floor->bytes >= after.bytes || floor->rises >= after.rises) return false;
   }
+  if (interrupted && (interrupted->leak.bytes_per_step <= 0 || interrupted->leak.bytes <= 0)) return false;
   return floors.size() <= most_floors && rises <= step;
 }
 

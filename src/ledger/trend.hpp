@@ -2,7 +2,7 @@
 // docs/memory-failures.md states the rules.
 #pragma once
 
-#include <layermem/figures.hpp>
+#include "support/figure_fields.hpp"
 
 #include <optional>
 #include <tuple>
@@ -18,6 +18,14 @@ struct Floor {
 };
 inline auto fields(Floor& v) { return std::tie(v.step, v.bytes, v.rises); }
 
+/// Growth as it stood before a fall or a jump, which says nothing against it.
+struct Interrupted {
+  Leak leak;
+  std::uint64_t step = 0;  // the last before that
+  Bytes base = 0;          // where it began, plus the jump
+};
+inline auto fields(Interrupted& v) { return std::tie(v.leak, v.step, v.base); }
+
 /// What one figure has been at the ends of steps, in bounded room.
 struct Trend {
   std::vector<Floor> floors;  // rising in all three members, and below `now`
@@ -25,6 +33,7 @@ struct Trend {
   std::uint64_t rises = 0;
   Bytes fall = 0, deepest_fall = 0, second_fall = 0;     // `fall` is since the last rise
   std::uint64_t fall_steps = 0, deepest_fall_steps = 0;  // how long what fell had taken to build up
+  std::optional<Interrupted> interrupted{};
 
   /// Steps that change nothing may be left out.
   void add(std::uint64_t step, Bytes bytes);
@@ -32,9 +41,15 @@ struct Trend {
   [[nodiscard]] std::optional<Leak> growth(std::uint64_t step) const;
   /// Whether `add` could have made it.
   [[nodiscard]] bool is_sound(std::uint64_t step) const;
+
+ private:
+  void note_interruption(std::uint64_t step, Bytes bytes);
+  [[nodiscard]] std::optional<Leak> unbroken_growth(std::uint64_t step) const;
+  [[nodiscard]] std::optional<Leak> resumed_growth(std::uint64_t step) const;
 };
 inline auto fields(Trend& v) {
-  return std::tie(v.floors, v.now, v.rises, v.fall, v.deepest_fall, v.second_fall, v.fall_steps, v.deepest_fall_steps);
+  return std::tie(v.floors, v.now, v.rises, v.fall, v.deepest_fall, v.second_fall, v.fall_steps, v.deepest_fall_steps,
+                  v.interrupted);
 }
 
 }  // namespace layermem::ledger

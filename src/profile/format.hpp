@@ -49,6 +49,9 @@ constexpr std::uint64_t end_of_journal(const Header& header) {
   return journal_offset + header.journal_events * sizeof(journal::Event);
 }
 
+/// Whether the file is the one that replaces a running process's.
+constexpr bool is_settled(const Header& header) { return header.checkpoint_offset == sizeof header; }
+
 /// A limit, and what counts against it. With 0 bytes there is none.
 struct Gauge {
   std::uint64_t bytes = 0, used = 0;

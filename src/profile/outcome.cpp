@@ -9,18 +9,24 @@
 namespace layermem::profile {
 namespace {
 
-void take_local_journal(Profile& profile) try {
+void take_local_journal(Profile& profile) {
   const std::string path(profile.vitals ? path_in(profile.vitals->journal) : "");
   if (path.empty() || profile.header.journal_events != 0) return;
-  Profile local = read_file(path);
-  const Identity &ours = profile.header.identity, &theirs = local.header.identity;
-  if (ours.pid != theirs.pid || ours.started_ns != theirs.started_ns ||
-      local.checkpoint.figures.steps < profile.checkpoint.figures.steps) {
-    return;
+  std::string damage;
+  try {
+    Profile local = read_file(path);
+    const Identity &ours = profile.header.identity, &theirs = local.header.identity;
+    if (ours.pid != theirs.pid || ours.started_ns != theirs.started_ns) return;
+    if (local.checkpoint.figures.steps >= profile.checkpoint.figures.steps) {
+      local.local_journal = path;
+      profile = std::move(local);
+    } else {
+      damage = local.damage;
+    }
+  } catch (const Error& error) {
+    if (access(path.c_str(), F_OK) == 0) damage = error.what();  // else it is on another node, or gone
   }
-  local.local_journal = path;
-  profile = std::move(local);
-} catch (const Error&) {  // NOLINT(bugprone-empty-catch): it is on another node, or gone; `decide` says so
+  if (!damage.empty()) profile.checkpoint.figures.adapter_notices.push_back(damage);
 }
 
 void take_vitals(const Vitals& vitals, SpaceFigures& host) {
@@ -40,6 +46,9 @@ void take_vitals(const Vitals& vitals, SpaceFigures& host) {
 Profile read_profile(const std::filesystem::path& path) {
   Profile profile = read_file(path);
   take_local_journal(profile);
+  if (!profile.is_running && !is_settled(profile.header) && is_settled(read_header(path))) {
+    profile = read_file(path);  // its process, or `run`, has just replaced it
+  }
   RankFigures& figures = profile.checkpoint.figures;
   figures.rank = profile.header.identity.rank;
   figures.world_size = profile.header.identity.world_size;
@@ -75,6 +84,8 @@ void decide(Profile& profile) {
 void decide(RankFigures& figures) {
   const Ending ending = figures.ending.value_or(Ending{});
   if (figures.state == State::died && ending.exit_status == 0) figures.state = State::finished;  // through _exit
+  if (figures.state == State::finished && ending.exit_status.value_or(0) != 0 && figures.open_call)
+    figures.state = State::died;
   const bool ended_well = figures.state == State::finished && ending.exit_status.value_or(0) == 0 && !ending.signal;
   for (Failure& failure : figures.failures) {
     failure.recovered |= ended_well || failure.at.step <= figures.steps;
@@ -83,7 +94,8 @@ void decide(RankFigures& figures) {
   if (figures.state != State::running && (failed || ending.killed_for_memory)) figures.state = State::out_of_memory;
   if (is_dead(figures.state) && failed) figures.open_call = figures.failures.back().at;
   if (figures.open_call && !figures.open_call->phase) figures.open_call.reset();
-  if (!is_dead(figures.state)) figures.ending.reset();
+  if (!is_dead(figures.state) && (figures.state == State::running || ending.exit_status.value_or(0) == 0))
+    figures.ending.reset();
 }
 
 void seal(const std::filesystem::path& path, Profile profile) {

@@ -99,8 +99,11 @@ void Writer::set_vitals(const Vitals& vitals) {
   if (!memory_) primary().write_vitals(vitals_);
 }
 
-void Writer::check_not_deleted() const {
+void Writer::check_not_deleted() {
   if (file_.is_deleted()) throw Error(path() + ": the profile has been deleted");
+  if (local_ && local_->is_deleted() && !std::exchange(warned_, true)) {
+    warn(local_->path() + ": the journal has been deleted; if the job dies, its latest events are lost");
+  }
 }
 
 void Writer::finish(ledger::Checkpoint checkpoint) {

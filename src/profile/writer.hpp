@@ -30,7 +30,7 @@ class Writer {
   ledger::Checkpoint read();
   /// Neither allocates nor fails.
   void set_vitals(const Vitals& vitals);
-  void check_not_deleted() const;
+  void check_not_deleted();
   /// Replaces the file by one without a journal.
   void finish(ledger::Checkpoint checkpoint);
   void mark_stopped_early();
@@ -54,6 +54,7 @@ class Writer {
   std::unique_ptr<void, Unmap> memory_{nullptr, {0}};
   std::span<journal::Event> journal_;
   Vitals vitals_;
+  bool warned_ = false;
 };
 
 }  // namespace layermem::profile

@@ -111,10 +111,14 @@ bool Recorder::gave_up() {
 void Recorder::participate() {
   if (!gate.awaits_participation.exchange(false)) return;
   with_session([](Session& session) {
-    profile::Identity identity = session.file().identity();
-    identity.origin = profile::Origin::participant;
-    identity.ancestors = ancestors();
-    session.file().set_identity(identity);
+    try {
+      profile::Identity identity = session.file().identity();
+      identity.origin = profile::Origin::participant;
+      identity.ancestors = ancestors();
+      session.file().set_identity(identity);
+    } catch (const std::bad_alloc&) {
+      gate.awaits_participation = true;
+    }
   });
 }
 
@@ -187,7 +191,7 @@ void Recorder::exit_with(int status) {
 
   // The program has stopped the recording on its way out.
   const std::scoped_lock lock(settling_);
-  if (!last_figures_ || last_figures_->failures.empty()) return;
+  if (!last_figures_) return;
   profile::Profile stopped = profile::read_profile(last_path_);
   if (std::cmp_not_equal(stopped.header.identity.pid, getpid())) return;  // a forked child
   stopped.checkpoint.figures.ending = Ending{.time_ns = now, .witnessed = true, .exit_status = status};
@@ -213,8 +217,7 @@ void Recorder::give_up_locked(const char* cause) noexcept {
     last_path_ = session->file().path();
     warn(std::string(cause) + "; recording stops, and the job goes on");
   } catch (const std::bad_alloc&) {
-    constexpr std::string_view line = "layermem: no memory is left; recording stops, and the job goes on\n";
-    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, line.data(), line.size());
+    say("layermem: no memory is left; recording stops, and the job goes on\n");
   }
 }
 

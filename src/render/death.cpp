@@ -88,24 +88,21 @@ std::string verdict_on_pools(const Failure& failure, Bytes cached) {
 }
 
 std::string verdict_on(const Failure& failure) {
+  const std::optional<Limit>& limit = failure.limit;
+  if (limit && failure.bytes > limit->bytes) return StrFormat("The request alone is above %s.", describe(*limit));
+  const bool had_room = limit && has_room_for(*limit, failure.bytes);
   std::string verdict;
   if (failure.cached_bytes) {
     verdict = verdict_on_pools(failure, *failure.cached_bytes);
   } else if (failure.cause == Cause::full) {
-    verdict = StrFormat("Memory was full: %s was in use.", format_size(failure.live_bytes));
+    verdict = StrFormat("%s was full, with %s in use.", had_room ? "Its allocator" : "Memory",
+                        format_size(failure.live_bytes));
   }
-  if (const std::optional<Limit>& limit = failure.limit) {
-    const std::string room = format_size(limit->room_bytes());
-    if (failure.bytes > limit->bytes) {
-      verdict += StrFormat(" The request alone is above %s.", describe(*limit));
-    } else if (failure.bytes > limit->room_bytes()) {
-      verdict += StrFormat(" There was %s of room under %s.", room, describe(*limit));
-    } else if (!failure.cached_bytes) {
-      verdict +=
-          StrFormat(" There was %s of room under %s, so the allocator met another limit.", room, describe(*limit));
-    }
-  }
-  return verdict;
+  if (!limit || (had_room && failure.cached_bytes)) return verdict;
+  verdict += StrFormat(" There was %s of room under %s", format_size(limit->room_bytes()), describe(*limit));
+  const Bytes untracked = limit->used_bytes - failure.live_bytes - failure.cached_bytes.value_or(0);
+  const bool matters = !had_room && untracked > limit->bytes / 10;
+  return verdict + (matters ? ", of which untracked memory took " + format_size(untracked) + "." : ".");
 }
 
 void add_failure(Page& page, std::vector<Line> lines, int rank, const Failure& failure, const ReportOptions& options) {
@@ -120,7 +117,11 @@ void add_holdings(Page& page, std::vector<Line> lines, const RankFigures& rank, 
     lines.push_back(
         {Line::plain, "It was probably killed for memory: it was about to reach " + describe(*limit) + "."});
   }
-  const char* when = !is_dead(rank.state) ? "now" : rank.notices.empty() ? "at death" : "at the last record";
+  if (!rank.failures.empty()) lines.push_back({Line::plain, "Earlier it " + describe(rank.failures.back()) + "."});
+  const char* when = rank.state == State::running    ? "now"
+                     : rank.state == State::finished ? "at the end"
+                     : rank.notices.empty()          ? "at death"
+                                                     : "at the last record";
   std::vector<Table> tables;
   for (const SpaceFigures& space : rank.spaces) {
     std::vector<std::string> captions = latest_levels_of(space);
@@ -142,9 +143,8 @@ void add_holdings(Page& page, std::vector<Line> lines, const RankFigures& rank, 
 std::string where(const RankFigures& rank) { return describe(rank.open_call.value_or(Moment{rank.steps + 1, "", {}})); }
 
 const char* verb_of(State state) {
-  return state == State::out_of_memory ? "ran out of memory in"
-         : state == State::died        ? "died in"
-                                       : "still running, in";
+  constexpr std::array verbs{"still running, in", "gave up in", "died in", "ran out of memory in"};
+  return verbs.at(static_cast<std::size_t>(state));
 }
 
 std::string describe(const Failure& failure) {
@@ -163,10 +163,12 @@ Page death_of(const analysis::Merged& merged) {
   Page page;
   if (!merged.focus) return page;
   const RankFigures& rank = *merged.focus;
+  const std::vector<const RankFigures*> dead = analysis::deaths_in_order(merged);
+  if (rank.state == State::finished && dead.empty() && rank.failures.empty()) return page;
   const std::string how = how_it_ended(rank);
   std::vector<Line> lines{
-      {Line::strong, StrFormat("Rank %d on %s %s%s %s%s%s.", rank.rank, rank.host, is_dead(rank.state) ? "" : "is ",
-                               verb_of(rank.state),
+      {Line::strong, StrFormat("Rank %d on %s %s%s %s%s%s.", rank.rank, rank.host,
+                               rank.state == State::running ? "is " : "", verb_of(rank.state),
                                rank.notices.empty() ? where(rank) : StrFormat("step %d or later", rank.steps + 1),
                                how.empty() ? "" : ": ", how)}};
   if (const Failure* failure = analysis::fatal_failure(rank)) {
@@ -174,9 +176,7 @@ Page death_of(const analysis::Merged& merged) {
   } else {
     add_holdings(page, std::move(lines), rank, merged.options);
   }
-  if (const auto dead = analysis::deaths_in_order(merged); dead.size() > 1) {
-    page.emplace_back(deaths_table(dead, merged.options));
-  }
+  if (dead.size() > 1) page.emplace_back(deaths_table(dead, merged.options));
   return page;
 }
 

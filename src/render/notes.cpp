@@ -98,8 +98,10 @@ std::string ranks_named(const std::vector<int>& ranks) {
 std::vector<std::string> warnings_of(const analysis::Merged& merged) {
   Grouped unfinished;
   std::vector<const RankFigures*> ranks = analysis::deaths_in_order(merged);
+  const bool has_deaths = !ranks.empty();
   for (const RankFigures& rank : merged.ranks) {
-    if (!analysis::is_known_dead(rank) && (rank.state != State::finished || !rank.notices.empty()))
+    if (!analysis::is_known_dead(rank) && !(analysis::exited_with_error(rank) && has_deaths) &&
+        (rank.state != State::finished || !rank.notices.empty()))
       ranks.push_back(&rank);
   }
   for (const RankFigures* each : ranks) {
@@ -146,9 +148,9 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
   Grouped notices, failures;
   for (const RankFigures& rank : merged.ranks) {
     for (const std::string& notice : rank.adapter_notices) notices.add(notice, rank.rank);
-    const Failure* shown = merged.focus && merged.focus->rank == rank.rank ? analysis::fatal_failure(rank) : nullptr;
+    const bool leads = merged.focus && merged.focus->rank == rank.rank;  // then its last is on the page already
     for (auto failure = rank.failures.rbegin(); failure != rank.failures.rend(); ++failure) {
-      if (&*failure != shown) failures.add(describe(*failure), rank.rank);
+      if (!leads || failure != rank.failures.rbegin()) failures.add(describe(*failure), rank.rank);
     }
   }
   for (const std::string& line : notices.lines()) notes.emplace_back("notice", line);

@@ -130,8 +130,8 @@ Page page_of(const Merged& merged) {
 }
 
 Page short_page_of(const Merged& merged) {
-  if (!merged.focus || !is_dead(merged.focus->state) || merged.spaces.empty()) return {};
   Page page = death_of(merged);
+  if (page.empty() || !merged.focus || merged.focus->state == State::running || merged.spaces.empty()) return {};
   page.emplace(page.begin(), head_of(merged, *merged.spaces_by_peak().front(), true));
   add_findings(page, merged, analysis::find_leaks(merged));
   return page;

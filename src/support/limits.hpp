@@ -22,6 +22,9 @@ inline std::string describe(const Limit& limit) {
   return names.at(static_cast<std::size_t>(limit.kind)) + format_size(limit.bytes);
 }
 
+/// An allocator asks the system for a little more than it needs.
+inline bool has_room_for(const Limit& limit, Bytes bytes) { return limit.room_bytes() - (Bytes{2} << 20U) >= bytes; }
+
 inline bool is_same(const Limit& a, const Limit& b) { return a.kind == b.kind && a.id == b.id; }
 
 /// Whether other processes of the node count against it too.

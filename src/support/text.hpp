@@ -24,5 +24,7 @@ std::string counted(std::size_t count, std::string_view noun);
 
 /// Writes `layermem: message` as one line to standard error.
 void warn(std::string_view message);
+/// Writes `line` as it is, and allocates nothing.
+void say(std::string_view line);
 
 }  // namespace layermem

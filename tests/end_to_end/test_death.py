@@ -1,5 +1,6 @@
 import contextlib
 import os
+import re
 import resource
 import signal
 import subprocess
@@ -126,6 +127,21 @@ def test_with_no_witness_deaths_are_ordered_by_the_last_sign_of_life_and_missing
         time.sleep(0.02)
     assert (report()["run"]["dead_ranks"], report()["run"]["missing_ranks"]) == ([3, 0, 2], [1, 4])
     assert "No readable profile of ranks 1, 4." in run("layermem", "report", "--format", "death").stdout
+
+
+@pytest.mark.parametrize(("script", "state"), [(["enter=conv"], "died"), (["enter=conv", "exit", "stop"], "finished")])
+def test_a_rank_that_exits_with_an_error_leads_the_deaths_that_follow(script, state):
+    run("scripted", "start", "alloc=5", *script, "status=3", status=3, env={"RANK": "1", "WORLD_SIZE": "2"})
+    run("scripted", "start", "kill", status=-9, env={"RANK": "0", "WORLD_SIZE": "2"})
+    result = report()
+    rank = result["ranks"][1]
+    assert (result["run"]["dead_ranks"], rank["state"], rank["ending"]["exit_status"]) == ([1, 0], state, 3)
+    assert re.search(r"Rank 1 on .*: exited with status 3\.", run("layermem", "report").stdout)
+
+
+def test_a_script_that_goes_on_after_a_death_gets_one_line():
+    said = run("layermem", "run", "--", "sh", "-c", "scripted enter=conv kill; true").stderr
+    assert ("layermem: Rank 0: died in step 1, forward of conv." in said, "Held" in said) == (True, False)
 
 
 def test_a_program_that_ends_well_without_its_exit_handlers_has_finished():

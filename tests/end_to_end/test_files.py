@@ -51,6 +51,19 @@ def test_a_finished_job_leaves_no_journal_and_a_bad_place_for_it_costs_one_line(
     assert (said.count("\n"), "LAYERMEM_JOURNAL_DIR" in said, host(report())["live_bytes"]) == (1, True, 123)
 
 
+def test_a_local_journal_that_is_deleted_or_damaged_is_named(monkeypatch):
+    monkeypatch.setenv("LAYERMEM_JOURNAL_DIR", "local")
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(["training", "wait_in=3"], text=True, **pipes) as job:
+        job.stdout.readline()
+        shutil.rmtree("local")
+        said = job.communicate("\n")[1]
+    assert (said.count("\n"), "journal has been deleted" in said, report()["ranks"][0]["steps"]) == (1, True, 10)
+    run("scripted", *SCRIPT, "kill", status=-9)
+    files("local")[0].write_bytes(files("local")[0].read_bytes()[:20000])
+    assert (host(report())["live_bytes"], "cut short" in report()["ranks"][0]["notices"][-1]) == (120, True)
+
+
 def test_a_node_with_no_local_file_system_keeps_the_settled_steps():
     run("scripted", *SCRIPT, "kill", status=-signal.SIGKILL, env=network("/"))
     assert (host(report())["peak_bytes"], "tail was lost" in report()["ranks"][0]["notices"][0]) == (120, True)

@@ -29,6 +29,14 @@ def test_a_leak_is_warned_of_once_while_the_job_runs():
     assert "leak" not in rest
 
 
+def test_a_warning_into_a_closed_pipe_does_not_kill_the_job():
+    reading, writing = os.pipe()
+    os.close(reading)
+    job = subprocess.run([*PROFILER, "training", "steps=40", "leak_kib=64"], stdout=subprocess.PIPE, stderr=writing)
+    os.close(writing)
+    assert (job.returncode, job.stdout) == (0, b"done\n")
+
+
 def test_growth_that_no_source_sees_is_no_layers():
     run(*PROFILER, "training", "steps=40", "raw_kib=1024")
     (leak,) = [finding for finding in report()["findings"] if finding["kind"] == "leak"]

@@ -94,6 +94,24 @@ TEST_F(Failures, AProgramHasRecoveredOnceItGoesOnAndNotWhileItUnwinds) {
   EXPECT_TRUE(last().recovered);
 }
 
+TEST_F(Failures, AnotherThreadsCallIsNoRecoveryButASmallerRequestOrMuchMoreWorkIs) {
+  fail(800 * MiB);
+  cut();
+  thread = 2;
+  hold("loader", MiB, MiB);
+  EXPECT_FALSE(last().recovered);
+  thread = 1;
+  alloc(pool, 400 * MiB);
+  EXPECT_TRUE(last().recovered);
+  fail(pool << 10U);
+  for (int i = 0; i < 32; ++i) {
+    EXPECT_FALSE(last().recovered);
+    alloc(4 * MiB, MiB);
+    free(4 * MiB);
+  }
+  EXPECT_TRUE(last().recovered);
+}
+
 TEST_F(Failures, TwoLevelsReportOneFailureAndTheLatest16AreKept) {
   fail(MiB);
   fail(MiB);

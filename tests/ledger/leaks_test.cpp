@@ -57,6 +57,19 @@ TEST(Growth, IsFoundUnderVaryingBatchesAndEpochs) {
   EXPECT_NEAR(rate_and_start(1020, [](auto step) { return 1000 * step + step % 50 * 3000; }).first, 1000, 150);
 }
 
+TEST(Growth, OutlastsOneIrregularStepAndMayChangeItsPace) {
+  using Pair = std::pair<Bytes, std::uint64_t>;
+  for (const std::int64_t steps : {90, 91, 100, 130, 179}) {
+    SCOPED_TRACE(steps);
+    EXPECT_EQ(rate_and_start(steps, [](auto step) { return MiB * (step + (step == 90 ? 8 : 64)); }).first, MiB);
+    EXPECT_EQ(rate_and_start(steps, [](auto step) { return MiB * (step + (step >= 90 ? 300 : 0)); }), Pair(MiB, 1));
+  }
+  EXPECT_EQ(rate_and_start(100, [](auto step) { return MiB * (step + std::min<Bytes>(step, 60)); }).first / MiB, 1);
+  EXPECT_TRUE(growth_of(100, [](auto step) { return std::llround(1e6 * std::pow(1.05, step)); }));
+  EXPECT_FALSE(growth_of(70, [](auto step) { return MiB * (step <= 50 ? step : 300 + step % 2); }));
+  EXPECT_FALSE(growth_of(70, [](auto step) { return MiB * (step <= 50 ? step : 45 + step % 5); }));
+}
+
 TEST(Growth, WarmUpAndCachesThatLevelOffAreNone) {
   EXPECT_FALSE(growth_of(3, [](auto step) { return MiB * step; }));
   for (const std::int64_t full : {2, 5, 10, 40, 500}) {
@@ -119,6 +132,15 @@ TEST_F(Leaks, AreByLayerAndRoleAndSurviveCheckpoints) {
   ASSERT_EQ(leaks().size(), 2);
   EXPECT_EQ(row(leaks()[0]), std::tuple("head", Role::activation_gradient, MiB, 12, 19 * MiB));
   EXPECT_EQ(row(leaks()[1]), std::tuple("head", Role::activation, 3 * KiB, 1, 90 * KiB));
+}
+
+TEST_F(Leaks, SmallOnesCountTogether) {
+  keep("weights", Phase::setup, 15 * MiB);
+  for (int step = 1; step <= 10; ++step) {
+    for (int layer = 0; layer < 100; ++layer) keep("layer" + std::to_string(layer), Phase::forward, 100);
+    end_step();
+  }
+  EXPECT_EQ(leaks().size(), 100);
 }
 
 TEST_F(Leaks, UntrackedGrowthIsWhatTheBlocksDoNotExplain) {
