@@ -7,7 +7,7 @@ add_executable(unit_tests
   callbacks/pmr_test.cpp callbacks/training_test.cpp
   ledger/address_table_test.cpp ledger/failures_test.cpp ledger/history_test.cpp ledger/leaks_test.cpp
   ledger/naive_model.cpp ledger/random_test.cpp ledger/rules_test.cpp ledger/sources_test.cpp
-  profile/run_test.cpp
+  profile/reader_test.cpp profile/run_test.cpp
   recorder/api_test.cpp recorder/kill_test.cpp recorder/limits_test.cpp recorder/observers_test.cpp
   recorder/threads_test.cpp
   render/text_test.cpp

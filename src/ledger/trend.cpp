@@ -123,7 +123,7 @@ std::optional<Leak> Trend::resumed_growth(std::uint64_t step) const {
   const std::uint64_t before = interrupted->step + 1 - leak.first_step, since = step - interrupted->step;
   const double expected = real(leak.bytes) + real(leak.bytes_per_step) * real(since);
   if (since <= 1 + before / 10) return leak;
-  if (since > before || real(now - interrupted->base) < 0.9 * expected) return std::nullopt;
+  if (since > 3 * before || real(now - interrupted->base) < 0.9 * expected) return std::nullopt;
   leak.bytes = std::min(now - interrupted->base, static_cast<Bytes>(expected));
   return leak;
 }

@@ -1,5 +1,6 @@
 #include "profile/reader.hpp"
 
+#include "profile/check.hpp"
 #include "profile/file.hpp"
 #include "profile/sections.hpp"
 #include "support/launcher.hpp"
@@ -137,6 +138,7 @@ void replay(Profile& profile, const std::string& bytes, const Tail& tail) {
   ledger::Ledger ledger(std::move(profile.checkpoint));
   ledger.settle({tail.events.data(), 0, tail.events.size()}, ledger::Ledger::Cut::end);
   profile.checkpoint = ledger.checkpoint();
+  check(profile.checkpoint);
 }
 
 }  // namespace

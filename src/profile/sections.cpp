@@ -1,60 +1,12 @@
 #include "profile/sections.hpp"
 
+#include "profile/check.hpp"
 #include "profile/format.hpp"
-
-#include <algorithm>
 
 namespace layermem::profile {
 namespace {
 
 constexpr std::uint32_t hash_field = 15;
-
-/// Sums of a few such figures cannot overflow, nor can ten times that.
-constexpr Bytes most_bytes = Bytes{1} << 57U;
-
-/// Whether every signed number in `value` is at most `most_bytes` from zero.
-template <class T>
-bool is_bounded(const T& value) {
-  if constexpr (std::is_same_v<T, Bytes>) {
-    return -most_bytes <= value && value <= most_bytes;
-  } else if constexpr (wire::Scalar<T> || std::is_same_v<T, std::string> || std::is_same_v<T, Ending> ||
-                       std::is_same_v<T, std::map<std::string, Bytes>>) {
-    return true;  // times, and an allocator's own figures, are never added up
-  } else if constexpr (std::is_same_v<T, ledger::StoredPiece>) {
-    return is_bounded(value.piece.bytes);
-  } else if constexpr (std::is_same_v<T, TensorFigures>) {
-    return is_bounded(std::array{value.bytes, value.halo_bytes, value.duplicate_bytes});
-  } else if constexpr (std::is_same_v<T, Failure>) {
-    Failure rest = value;
-    rest.bytes = 0;  // anything may be asked for
-    return value.bytes >= 0 &&
-           std::apply([](const auto&... field) { return (is_bounded(field) && ...); }, fields(rest));
-  } else if constexpr (wire::is_a<T, std::optional>) {
-    return !value || is_bounded(*value);
-  } else if constexpr (std::ranges::range<T>) {
-    return std::ranges::all_of(value, [](const auto& item) { return is_bounded(item); });
-  } else {
-    using wire::fields;
-    return std::apply([](const auto&... field) { return (is_bounded(field) && ...); }, fields(const_cast<T&>(value)));
-  }
-}
-
-/// Whether `parts` sum to `whole`, none of them negative. `bytes_of` gives a part's bytes by role.
-template <class Parts, class BytesOf>
-bool adds_up(const Parts& parts, BytesOf bytes_of, Bytes whole) {
-  for (const auto& part : parts) {
-    for (const Bytes bytes : std::invoke(bytes_of, part).values) {
-      if (bytes < 0 || bytes > whole) return false;
-      whole -= bytes;
-    }
-  }
-  return whole == 0;
-}
-
-bool adds_up(const SpaceFigures& space) {
-  return adds_up(space.layers, &LayerFigures::at_peak, space.peak_bytes) &&
-         adds_up(space.layers, &LayerFigures::live, space.live_bytes);
-}
 
 }  // namespace
 
@@ -91,11 +43,7 @@ std::string_view sound_sections(std::string_view bytes) {
 
 ledger::Checkpoint decode_sections(std::string_view bytes) {
   auto checkpoint = wire::decode<ledger::Checkpoint>(bytes);
-  const std::vector<SpaceFigures>& spaces = checkpoint.figures.spaces;
-  if (!is_bounded(checkpoint)) throw Error("a figure that is too large");
-  if (spaces.empty() || spaces.size() > 256 || !std::ranges::all_of(spaces, [](const auto& s) { return adds_up(s); })) {
-    throw Error("figures that do not add up");
-  }
+  check(checkpoint);
   return checkpoint;
 }
 

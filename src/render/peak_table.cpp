@@ -118,7 +118,7 @@ Table table_of(const std::string& title, const std::vector<Holder>& holders, Byt
 
   std::vector<Bytes> owed_rows(holders.size()), owed_roles(shown.size()), sums(shown.size());
   const std::vector<Bytes> row_tenths = apportion(totals, unit.tenths(peak), unit, owed_rows);
-  const Bytes longest = totals.empty() ? 1 : std::ranges::max(totals);
+  const Bytes longest = totals.empty() ? 1 : std::max<Bytes>(1, std::ranges::max(totals));
   for (std::size_t i = 0; i < holders.size(); ++i) {
     std::vector<Bytes> amounts(shown.size());
     std::ranges::transform(shown, amounts.begin(), [&](Role role) { return holders[i].bytes[role]; });

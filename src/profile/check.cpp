@@ -1,0 +1,85 @@
+#include "profile/check.hpp"
+
+#include <algorithm>
+
+namespace layermem::profile {
+namespace {
+
+/// Sums of a few such figures cannot overflow, nor can ten times that.
+constexpr Bytes most_bytes = Bytes{1} << 57U;
+
+/// Whether every signed number in `value` is at most `most_bytes` from zero.
+template <class T>
+bool is_bounded(const T& value) {
+  if constexpr (std::is_same_v<T, Bytes>) {
+    return -most_bytes <= value && value <= most_bytes;
+  } else if constexpr (wire::Scalar<T> || std::is_same_v<T, std::string> || std::is_same_v<T, Ending> ||
+                       std::is_same_v<T, std::map<std::string, Bytes>>) {
+    return true;  // times, and an allocator's own figures, are never added up
+  } else if constexpr (std::is_same_v<T, ledger::StoredPiece>) {
+    return is_bounded(value.piece.bytes);
+  } else if constexpr (std::is_same_v<T, TensorFigures>) {
+    return is_bounded(std::array{value.bytes, value.halo_bytes, value.duplicate_bytes});
+  } else if constexpr (std::is_same_v<T, Failure>) {
+    Failure rest = value;
+    rest.bytes = 0;  // anything may be asked for
+    return value.bytes >= 0 &&
+           std::apply([](const auto&... field) { return (is_bounded(field) && ...); }, fields(rest));
+  } else if constexpr (wire::is_a<T, std::optional>) {
+    return !value || is_bounded(*value);
+  } else if constexpr (std::ranges::range<T>) {
+    return std::ranges::all_of(value, [](const auto& item) { return is_bounded(item); });
+  } else {
+    using wire::fields;
+    return std::apply([](const auto&... field) { return (is_bounded(field) && ...); }, fields(const_cast<T&>(value)));
+  }
+}
+
+/// Whether `parts` sum to `whole`, none of them negative. `bytes_of` gives a part's bytes by role.
+template <class Parts, class BytesOf>
+bool adds_up(const Parts& parts, BytesOf bytes_of, Bytes whole) {
+  for (const auto& part : parts) {
+    for (const Bytes bytes : std::invoke(bytes_of, part).values) {
+      if (bytes < 0 || bytes > whole) return false;
+      whole -= bytes;
+    }
+  }
+  return whole == 0;
+}
+
+/// Whether the figures that reports sum over a space are not negative, and leave room for that.
+bool can_be_summed(const SpaceFigures& space) {
+  Bytes room = 8 * most_bytes;
+  const auto fits = [&](Bytes bytes) { return bytes >= 0 && (room -= bytes) >= 0; };
+  const auto layer_fits = [&](const LayerFigures& layer) {
+    return fits(layer.max_bytes) && std::ranges::all_of(layer.max.values, fits) &&
+           std::ranges::all_of(layer.tensors, fits, &TensorFigures::bytes);
+  };
+  return std::ranges::all_of(space.layers, layer_fits) && std::ranges::all_of(space.leaks, fits, &Leak::bytes_per_step);
+}
+
+bool is_sound(const SpaceFigures& space) {
+  return adds_up(space.layers, &LayerFigures::at_peak, space.peak_bytes) &&
+         adds_up(space.layers, &LayerFigures::live, space.live_bytes) && can_be_summed(space);
+}
+
+/// Format 1 lists no holders.
+bool holders_add_up(const Failure& failure) {
+  if (failure.holders.empty() && failure.other_holders == 0) return total(failure.held_by_others) == 0;
+  std::vector<Holding> all = failure.holders;
+  all.push_back({"", "", failure.held_by_others});
+  return adds_up(all, &Holding::bytes, failure.live_bytes);
+}
+
+}  // namespace
+
+void check(const ledger::Checkpoint& checkpoint) {
+  const RankFigures& figures = checkpoint.figures;
+  if (!is_bounded(checkpoint)) throw Error("a figure that is too large");
+  if (figures.spaces.empty() || figures.spaces.size() > 256 || !std::ranges::all_of(figures.spaces, is_sound) ||
+      !std::ranges::all_of(figures.failures, holders_add_up)) {
+    throw Error("figures that do not add up");
+  }
+}
+
+}  // namespace layermem::profile
