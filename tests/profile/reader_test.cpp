@@ -1,9 +1,13 @@
 // Files whose checksums are right, and whose contents are not.
 #include "profile/reader.hpp"
 
+#include "ledger/script.hpp"
+#include "profile/check.hpp"
 #include "profile/live_file.hpp"
 #include "profile/sections.hpp"
 #include "recording.hpp"
+
+#include <random>
 
 namespace layermem::profile {
 namespace {
@@ -38,8 +42,33 @@ TEST_F(Reader, RefusesFiguresThatNoLedgerCouldHaveMade) {
   changed.figures.spaces[0].peak_bytes = INT64_MAX;
   expect_refusal({}, changed, "too large");
   changed = sound;
-  changed.figures.failures.push_back({.live_bytes = 5, .holders = {{"conv", "", {{-100, 105}}}}});
+  Failure& failure = changed.figures.failures.emplace_back();
+  failure.live_bytes = 5;
+  failure.holders.emplace_back().bytes = {{-100, 105}};
   expect_refusal({}, changed, "do not add up");
+}
+
+TEST_F(Reader, AcceptsWhateverAProgramsMistakesMake) {
+  using journal::Kind;
+  constexpr std::array kinds{Kind::alloc,        Kind::free,          Kind::system_alloc, Kind::system_free,
+                             Kind::system_unmap, Kind::segment_alloc, Kind::segment_free, Kind::declare,
+                             Kind::enter,        Kind::exit,          Kind::end_step,     Kind::failure,
+                             Kind::system_move};
+  for (unsigned seed = 0; seed < 500; ++seed) {
+    std::mt19937 random(seed);
+    test::Script script;
+    script.layer("a.b");
+    for (int i = 0; i < 300; ++i) {
+      const Kind kind = kinds.at(random() % kinds.size());
+      const std::uint64_t address = 4096 * (1 + random() % 12),
+                          bytes = kind == Kind::enter ? random() % 3 : 4096 * (random() % 6);
+      script.add({address,
+                  bytes,
+                  {static_cast<std::uint32_t>(random() % 3), kind, 0, static_cast<std::uint8_t>(random() % 5)}});
+      if (random() % 100 == 0) script.cut();
+    }
+    EXPECT_NO_THROW(check(script.checkpoint())) << seed;
+  }
 }
 
 }  // namespace
