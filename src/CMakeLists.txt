@@ -30,8 +30,8 @@ target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 add_library(layermem_pipeline STATIC
   journal/ring.cpp
   ledger/books.cpp ledger/books_overlap.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp
-  ledger/failures.cpp ledger/kept_step.cpp ledger/leaks.cpp ledger/ledger.cpp ledger/pieces.cpp ledger/space_tally.cpp
-  ledger/tally.cpp ledger/trend.cpp
+  ledger/failures.cpp ledger/kept_step.cpp ledger/leaks.cpp ledger/ledger.cpp ledger/ledger_asides.cpp
+  ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp ledger/trend.cpp
   profile/check.cpp profile/file.cpp profile/format.cpp profile/live_file.cpp profile/outcome.cpp profile/reader.cpp
   profile/run.cpp profile/sections.cpp profile/writer.cpp
   analysis/deaths.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp analysis/nodes.cpp analysis/shards.cpp

@@ -106,8 +106,8 @@ std::vector<fs::path> Witness::seal_profiles(const Exit& exit) {
       const profile::Header header = profile::read_header(path);
       const profile::Identity& identity = header.identity;
       const bool is_child = identity.pid == child;
-      if (identity.started_ns < started_ns_ || (is_settled(header) && exit.status == 0) ||
-          !(is_child || outside_launcher_ || std::ranges::count(identity.ancestors, child) != 0)) {
+      const bool is_ours = is_child || outside_launcher_ || std::ranges::count(identity.ancestors, child) != 0;
+      if (identity.started_ns < started_ns_ || (is_settled(header) && exit.status == 0) || !is_ours) {
         continue;
       }
       profile::Profile profile = profile::read_profile(path);

@@ -12,12 +12,9 @@ using journal::Event;
 using journal::Kind;
 
 constexpr std::uint64_t lookahead = 16;  // events, which is about one cache miss
-constexpr std::uint64_t largest_block = std::uint64_t{1} << 48U;
-constexpr std::size_t most_note_bytes = 1U << 16U, most_tags = 1024, most_notices = 64;
+constexpr std::size_t most_note_bytes = 1U << 16U;
 /// With more blocks than this, a kept step starts from each layer's sums, so that a profile's size stays bounded.
 constexpr std::size_t most_kept_blocks = 100'000;
-
-bool is_sound(Address address, std::uint64_t bytes) { return bytes <= largest_block && address + bytes >= address; }
 
 bool has_end_of_step(journal::Events events) {
   if (events[events.end - 1].stamp.kind == Kind::end_step) return true;  // as always in a running job
@@ -236,95 +233,6 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::dropped:
       break;
   }
-  return false;
-}
-
-void Ledger::take_charge(const Event& event, Bytes bytes) {
-  const SpaceId space = event.stamp.space;
-  books_.changes().add({.bytes = bytes, .block = asides_.charges.size(), .space = space, .kind = Change::charge});
-  auto& [reading, anonymous] = asides_.charges.emplace_back();
-  const journal::ChargeDetail detail{event.stamp.detail};
-  const auto part = static_cast<Bytes>(std::min(event.address, event.bytes));
-  if (detail == journal::ChargeDetail::cached_by_driver) reading.driver_cached_bytes = part;
-  if (detail == journal::ChargeDetail::anonymous) anonymous = part;
-  // The host has too many system blocks to sum in each step.
-  if (space != LAYERMEM_HOST && std::ranges::count(spaces_with_framework_, space) != 0 &&
-      tally_.source_count(space) > 1) {
-    reading.outside_framework_bytes = books_.outside_framework(space);
-  }
-}
-
-/// Explaining a failure visits every layer and every pooled block, so those that later ones will push out are skipped.
-void Ledger::take_failure(const Event& event, Bytes bytes, journal::Events later) {
-  if (failures_to_come_ != 0) {
-    --failures_to_come_;
-  } else {
-    for (; later.begin < later.end; ++later.begin) failures_to_come_ += later[later.begin].stamp.kind == Kind::failure;
-  }
-  if (failures_to_come_ >= 4 * most_failures) return;
-  const SpaceId space = event.stamp.space;
-  books_.changes().add({.bytes = bytes,
-                        .block = asides_.failures.size(),
-                        .space = space,
-                        .call = owner_of(event),
-                        .kind = Change::failure});
-  failing_thread_ = event.stamp.subject;
-  const Hole hole = books_.largest_hole(space);
-  Failure& failure = asides_.failures.emplace_back();
-  failure.largest_hole_bytes = hole.bytes;
-  for (const Piece& pin : hole.pins) failure.pins.push_back({tally_.layer_name(pin.layer), pin.role, pin.bytes});
-}
-
-bool Ledger::add_notice(std::string text) {
-  std::vector<std::string>& notices = tally_.rank().adapter_notices;
-  if (std::ranges::count(notices, text) != 0) return true;
-  if (notices.size() >= most_notices) return false;
-  notices.push_back(std::move(text));
-  return true;
-}
-
-void Ledger::narrow(bool& once, const std::string& why) {
-  once = true;
-  add_notice(narrowed_ = why);
-}
-
-bool Ledger::take_note(const Event& event) try {
-  std::string bytes = std::exchange(note_, {});
-  if (event.bytes > bytes.size() || bytes.size() - event.bytes >= journal::text_bytes) return false;
-  bytes.resize(event.bytes);
-
-  switch (journal::NoteKind{event.stamp.detail}) {
-    case journal::NoteKind::layer:
-      return tally_.define(wire::decode<journal::LayerNote>(bytes));
-    case journal::NoteKind::tag: {
-      const auto tag = wire::decode<journal::TagNote>(bytes);
-      auto& tags = tally_.rank().tags;
-      if (tags.size() == most_tags && !tags.contains(tag.key)) return false;
-      tags[tag.key] = tag.value;
-      return true;
-    }
-    case journal::NoteKind::source: {
-      const auto source = wire::decode<journal::SourceNote>(bytes);
-      tally_.add_source(source.space, source.name, std::min<Bytes>(source.min_block, largest_block));
-      if (source.framework) first_framework_in(source.space);
-      return true;
-    }
-    case journal::NoteKind::tensor: {
-      const auto [space, layer, address, tensor] = wire::decode<journal::TensorNote>(bytes);
-      return is_sound(address, tensor.bytes) &&
-             tally_.describe(space, layer, tensor, books_.owner_of(space, Range::of(address, tensor.bytes)));
-    }
-    case journal::NoteKind::mark:
-      asides_.marks.push_back(wire::decode<journal::MarkNote>(bytes).name);
-      books_.changes().add({.block = asides_.marks.size() - 1, .kind = Change::mark});
-      return true;
-    case journal::NoteKind::figure:
-      return tally_.raise(wire::decode<journal::FigureNote>(bytes));
-    case journal::NoteKind::notice:
-      return add_notice(wire::decode<journal::NoticeNote>(bytes).text);
-  }
-  return false;
-} catch (const Error&) {
   return false;
 }
 

@@ -11,6 +11,12 @@
 
 namespace layermem::ledger {
 
+inline constexpr std::uint64_t largest_block = std::uint64_t{1} << 48U;
+
+constexpr bool is_sound(Address address, std::uint64_t bytes) {
+  return bytes <= largest_block && address + bytes >= address;
+}
+
 /// What a ledger needs, beside its figures, to take more events.
 struct Progress {
   StoredBooks books;

@@ -145,7 +145,7 @@ std::optional<Leak> Trend::unbroken_growth(std::uint64_t step) const {
     // A jump or a plateau comes before the growth.
     const double lead = slope(begin, window[1]) / slope(window[1], end);
     if (lead <= 0.5 || lead >= 2) continue;
-    if (count < least_rises && !(count >= least_equal_rises && idle == 0 && rises_equally(window, 0.1))) continue;
+    if (count < least_rises && (count < least_equal_rises || idle != 0 || !rises_equally(window, 0.1))) continue;
     if (idle > std::max(2 * steps / count, steps / 10)) continue;
     // One fall, long ago and quickly built, was warm-up. Any other may come again.
     const Bytes swing = std::max(fall, steps / 4 >= deepest_fall_steps ? second_fall : deepest_fall);

@@ -72,6 +72,7 @@ Table deaths_table(const std::vector<const RankFigures*>& dead, const ReportOpti
 
 std::string verdict_on_pools(const Failure& failure, Bytes cached) {
   std::vector<std::string> pins;
+  pins.reserve(failure.pins.size());
   for (const Pin& pin : failure.pins) {
     pins.push_back(StrFormat("%s of %s (%s)", format_size(pin.bytes), pin.layer, name_of(pin.role)));
   }

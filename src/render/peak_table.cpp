@@ -147,15 +147,19 @@ Table peak_table(const analysis::SpaceAcross& space, const ReportOptions& option
 
 Table live_table(const std::string& title, const SpaceFigures& space, const ReportOptions& options) {
   std::vector<LayerFigures> layers;
-  for (const LayerFigures& layer : space.layers)
+  layers.reserve(space.layers.size());
+  for (const LayerFigures& layer : space.layers) {
     layers.push_back({.name = layer.name, .type = layer.type, .at_peak = layer.live});
+  }
   return table_of(title, holders_of(layers, space.live_bytes, options), space.live_bytes);
 }
 
 Table failure_table(int rank, const Failure& failure, const ReportOptions& options) {
   std::vector<LayerFigures> layers;
-  for (const Holding& holder : failure.holders)
+  layers.reserve(failure.holders.size());
+  for (const Holding& holder : failure.holders) {
     layers.push_back({.name = holder.layer, .type = holder.type, .at_peak = holder.bytes});
+  }
   std::vector<Holder> rows = holders_of(layers, failure.live_bytes, options);
   if (failure.other_holders != 0) {
     Holder others{"", "", failure.held_by_others, failure.other_holders};

@@ -77,11 +77,11 @@ def test_a_job_at_full_speed_can_be_read_at_any_moment():
 
 
 def test_watch_follows_a_job_to_its_end():
-    with waiting("wait_in=4") as job:
-        with subprocess.Popen(["layermem", "report", "--watch"], stdout=subprocess.PIPE, text=True) as watch:
-            first = [watch.stdout.readline() for _ in range(8)]
-            job.communicate("\n")
-            rest = watch.stdout.read()
+    command = ["layermem", "report", "--watch"]
+    with waiting("wait_in=4") as job, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+        first = [watch.stdout.readline() for _ in range(8)]
+        job.communicate("\n")
+        rest = watch.stdout.read()
     assert ("still running, in step 4, forward of head" in first[2], "Held now" in "".join(first)) == (True, True)
     assert (rest.endswith(run("layermem", "report").stdout), watch.returncode, "\x1b" in rest) == (True, 0, False)
 

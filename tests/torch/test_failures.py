@@ -28,14 +28,16 @@ with layermem.profile() if "with" in sys.argv else contextlib.nullcontext():
 """
 
 
-@pytest.mark.parametrize("way", [["run", "whole"], ["with", "whole"], ["run", "parts"], ["run", "inference"]])
+@pytest.mark.parametrize(
+    "way", [["run", "whole"], ["with", "whole"], ["run", "parts"], ["run", "inference"], ["run", "whole", "--malloc"]]
+)
 def test_an_error_that_ends_the_program_is_out_of_memory(way):
-    profiler = ["layermem", "run", "--"] if "run" in way else []
+    profiler = ["layermem", "run", *way[2:], "--"] if "run" in way else []
     said = run(*profiler, sys.executable, "-c", JOB, *way, status=1).stderr
     rank = Rank().figures
     (failure,) = rank["failures"]
     assert (rank["state"], rank["open_call"]["step"], failure["bytes"]) == ("out_of_memory", 3, 1 << 50)
-    assert failure["holders"][0]["live"]["weight"] == MIB
+    assert [holder["live"]["weight"] for holder in failure["holders"] if "weight" in holder["live"]] == [MIB]
     assert ("ran out of memory in step 3, forward of" in said) == bool(profiler)
 
 
