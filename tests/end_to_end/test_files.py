@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from running import BUILD, host, report, run
+from running import BUILD, host, report, run, without_sanitizers
 
 SCRIPT = ["start", "alloc=100", "step", "alloc=20", "step", "enter=conv", "alloc=3"]
 LOCAL = {"LAYERMEM_JOURNAL_DIR": "local"}
@@ -94,6 +94,7 @@ def test_a_file_that_cannot_grow_in_mid_run_costs_one_line_and_marks_the_profile
     )
 
 
+@without_sanitizers("the sanitizer keeps what is freed, which is rightly warned of as growth")
 @pytest.mark.parametrize(("steps", "whole"), [(20, True), (9000, False)])
 def test_a_disk_that_really_fills_costs_one_line_and_not_the_job(steps, whole):
     private = ["unshare", "--map-root-user", "--mount"]
