@@ -64,14 +64,14 @@ void Session::make_room() {
   if (!ring_.is_full()) return;
   pulse(false);
   const std::uint64_t head = ring_.head();
-  const journal::Events events = ring_.read(settled_, head);
+  const auto kind_before = [&](std::uint64_t end) { return ring_.read(end - 1, end)[end - 1].stamp.kind; };
   // Without a ledger, ends of steps were passed over.
   for (std::uint64_t end = ledger_ ? settled_ : head; end > settled_; --end) {
-    if (events[end - 1].stamp.kind == journal::Kind::end_step) settle(end);
+    if (kind_before(end) == journal::Kind::end_step) settle(end);
   }
   if (settled_ == checkpointed_) {
     // A system block's next event may say that it is a pool's or a framework's, so the two are not parted.
-    settle(events[head - 1].stamp.kind == journal::Kind::system_alloc ? head - 1 : head);
+    settle(kind_before(head) == journal::Kind::system_alloc ? head - 1 : head);
   }
   checkpoint(may_publish());
 }
