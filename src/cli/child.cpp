@@ -81,7 +81,6 @@ void run_detached(const std::function<void()>& work) {
     return;
   }
   if (child == 0) setsid();
-  std::signal(SIGPIPE, SIG_IGN);  // the launcher may have stopped reading
   try {
     work();
   } catch (const std::exception& error) {

@@ -12,7 +12,6 @@
 
 #include <algorithm>
 #include <csignal>
-#include <cstdio>
 #include <cstdlib>
 
 namespace layermem::cli {
@@ -83,7 +82,7 @@ void explain_death(const fs::path& path, const Exit& exit, bool under_launcher) 
     if (!lines.empty()) warn(lines.front());
     return;
   }
-  std::fputs(("\n" + text + "\n").c_str(), stderr);
+  say("\n" + text + "\n");
 }
 
 }  // namespace
@@ -115,8 +114,7 @@ int run(const RunArguments& arguments) {
       if (!launcher) fs::remove(directory, error);
       warn(
           "nothing was recorded. Unless a line above says why, the program must be linked to layermem, be dynamically "
-          "linked and run with "
-          "--malloc, use a GPU, or import torch and be run by the command that pip installs");
+          "linked and run with --malloc, use a GPU, or import torch and be run by the command that pip installs");
     } else {
       warn("to see the profile: layermem report " + shown(directory));
     }

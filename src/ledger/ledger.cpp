@@ -129,7 +129,7 @@ std::uint64_t Ledger::take_blocks(journal::Events events) {
       break;
     } else if (!books_.has_room(table, event.bytes)) [[unlikely]] {
       ++books_.quality().dropped_events;
-      if (!had_too_many_blocks_) narrow(had_too_many_blocks_, too_many_blocks(books_.most_blocks()));
+      if (!std::exchange(had_too_many_blocks_, true)) narrow(too_many_blocks(books_.most_blocks()));
     } else if (event.address != 0 && is_sound(event.address, event.bytes)) [[likely]] {
       books_.allocate(table, {event.address, event.address + event.bytes}, owner_of(event));
     } else {
@@ -180,9 +180,8 @@ bool Ledger::take(const Event& event, journal::Events later) {
       const bool known = event.bytes < tally_.layer_count() && is_known(Phase{detail});
       const bool opened = books_.enter(subject, event.address, known ? static_cast<LayerId>(event.bytes) : 0,
                                        known ? Phase{detail} : Phase::setup);
-      if (!opened && !had_too_many_calls_) {
-        narrow(had_too_many_calls_,
-               "65,535 calls were open at once; deeper ones are charged to the innermost of those");
+      if (!opened && !std::exchange(had_too_many_calls_, true)) {
+        narrow("65,535 calls were open at once; deeper ones are charged to the innermost of those");
       }
       return known && opened;
     }

@@ -73,7 +73,7 @@ class Ledger {
   void take_charge(const journal::Event& event, Bytes bytes);
   void take_failure(const journal::Event& event, Bytes bytes, journal::Events later);
   bool add_notice(std::string text);
-  void narrow(bool& once, const std::string& why);
+  void narrow(const std::string& why);
   bool first_framework_in(SpaceId space);
   void begin_part();
   void close_part();

@@ -59,10 +59,7 @@ bool Ledger::add_notice(std::string text) {
   return true;
 }
 
-void Ledger::narrow(bool& once, const std::string& why) {
-  once = true;
-  add_notice(narrowed_ = why);
-}
+void Ledger::narrow(const std::string& why) { add_notice(narrowed_ = why); }
 
 bool Ledger::take_note(const Event& event) try {
   std::string bytes = std::exchange(note_, {});

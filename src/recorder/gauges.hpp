@@ -18,6 +18,8 @@ class Gauges {
   /// when the process's size has moved.
   const profile::Vitals& read(bool thorough);
 
+  [[nodiscard]] const profile::Vitals& last() const { return vitals_; }
+
   using Events = absl::InlinedVector<journal::Event, profile::most_gauges + 2>;
   /// The limits that have changed since the last call; with `charge`, the process's own figure too.
   Events news(bool charge);

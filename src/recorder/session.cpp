@@ -33,7 +33,7 @@ Session::Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger led
                  const std::string& directory, const profile::Identity& identity, std::uint64_t journal_events)
     : ring_(ring),
       ledger_(std::move(ledger)),
-      file_(directory, identity, journal_events, first_checkpoint(std::move(notes)), position, gauges_.read(false)),
+      file_(directory, identity, journal_events, first_checkpoint(std::move(notes)), position, gauges_.last()),
       checkpointed_(position),
       settled_(position) {
   ring_.open(file_.journal(), position);
@@ -57,6 +57,10 @@ void Session::settle(std::uint64_t end) {
   if (end <= settled_) return;
   ledger().settle(ring_.read(settled_, end), Cut::journal_full);
   settled_ = end;
+  warn_of_narrowing();
+}
+
+void Session::warn_of_narrowing() {
   if (!ledger().narrowed().empty() && !std::exchange(warned_of_narrowing_, true)) warn(ledger().narrowed());
 }
 
@@ -138,7 +142,7 @@ RankFigures Session::figures() {
 
 std::optional<RankFigures> Session::finish(std::uint64_t end) try {
   ledger().settle(ring_.read(settled_, end), Cut::end);
-  if (!ledger().narrowed().empty() && !warned_of_narrowing_) warn(ledger().narrowed());
+  warn_of_narrowing();
   warn_of_leaks(true);
   ledger::Checkpoint checkpoint = ledger().checkpoint();
   RankFigures figures = identified(checkpoint.figures);

@@ -41,6 +41,7 @@ class Session {
   void settle(std::uint64_t end);
   bool may_publish();
   void checkpoint(bool publish);
+  void warn_of_narrowing();
   void warn_of_leaks(bool at_stop);
   [[nodiscard]] RankFigures identified(RankFigures figures) const;
 

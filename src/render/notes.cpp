@@ -14,6 +14,20 @@ namespace {
 
 constexpr std::size_t most_lines_of_a_kind = 5;
 
+/// `rank 3`, or `ranks 0-2, 5`.
+std::string ranks_named(const std::vector<int>& ranks) {
+  constexpr std::size_t most_runs = 12;
+  std::vector<std::string> runs;
+  std::size_t i = 0;
+  for (; i < ranks.size() && runs.size() < most_runs; ++i) {
+    const int first = ranks[i];
+    while (i + 1 < ranks.size() && ranks[i + 1] == ranks[i] + 1) ++i;
+    runs.push_back(first == ranks[i] ? std::to_string(first) : absl::StrFormat("%d-%d", first, ranks[i]));
+  }
+  return (ranks.size() == 1 ? "rank " : "ranks ") + absl::StrJoin(runs, ", ") +
+         (i < ranks.size() ? absl::StrFormat(" and %d more", ranks.size() - i) : "");
+}
+
 std::vector<std::string> first_few(std::vector<std::string> lines) {
   if (const std::size_t count = lines.size(); count > most_lines_of_a_kind) {
     lines.resize(most_lines_of_a_kind);
@@ -81,19 +95,6 @@ std::vector<std::string> shared_weights(const analysis::SpaceAcross& space) {
 }
 
 }  // namespace
-
-std::string ranks_named(const std::vector<int>& ranks) {
-  constexpr std::size_t most_runs = 12;
-  std::vector<std::string> runs;
-  std::size_t i = 0;
-  for (; i < ranks.size() && runs.size() < most_runs; ++i) {
-    const int first = ranks[i];
-    while (i + 1 < ranks.size() && ranks[i + 1] == ranks[i] + 1) ++i;
-    runs.push_back(first == ranks[i] ? std::to_string(first) : absl::StrFormat("%d-%d", first, ranks[i]));
-  }
-  return (ranks.size() == 1 ? "rank " : "ranks ") + absl::StrJoin(runs, ", ") +
-         (i < ranks.size() ? absl::StrFormat(" and %d more", ranks.size() - i) : "");
-}
 
 std::vector<std::string> warnings_of(const analysis::Merged& merged) {
   Grouped unfinished;

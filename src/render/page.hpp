@@ -51,8 +51,6 @@ std::string where(const RankFigures& rank);
 /// The words before `where`, for a rank that has not finished.
 const char* verb_of(State state);
 std::string describe(const Failure& failure);
-/// `rank 3`, or `ranks 0-2, 5`.
-std::string ranks_named(const std::vector<int>& ranks);
 
 /// `step 2, backward of conv2`.
 std::string describe(const Moment& moment);

@@ -29,6 +29,13 @@ def run(*command, status=0, env=None, **options):
     return result
 
 
+def waiting(*command):
+    """Starts `training` with wait_in, and returns once it waits for a line."""
+    job = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+    assert job.stdout.readline() == "waiting\n"
+    return job
+
+
 def preloaded():
     return {"LD_PRELOAD": str(BUILD / "lib/liblayermem_malloc.so")}
 

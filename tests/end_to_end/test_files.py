@@ -8,7 +8,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from running import BUILD, host, report, run, without_sanitizers
+from running import BUILD, host, report, run, waiting, without_sanitizers
 
 SCRIPT = ["start", "alloc=100", "step", "alloc=20", "step", "enter=conv", "alloc=3"]
 LOCAL = {"LAYERMEM_JOURNAL_DIR": "local"}
@@ -53,9 +53,7 @@ def test_a_finished_job_leaves_no_journal_and_a_bad_place_for_it_costs_one_line(
 
 def test_a_local_journal_that_is_deleted_or_damaged_is_named(monkeypatch):
     monkeypatch.setenv("LAYERMEM_JOURNAL_DIR", "local")
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(["training", "wait_in=3"], text=True, **pipes) as job:
-        job.stdout.readline()
+    with waiting("training", "wait_in=3") as job:
         shutil.rmtree("local")
         said = job.communicate("\n")[1]
     assert (said.count("\n"), "journal has been deleted" in said, report()["ranks"][0]["steps"]) == (1, True, 10)
@@ -115,9 +113,7 @@ def test_a_disk_that_really_fills_costs_one_line_and_not_the_job(steps, whole):
 def test_a_directory_deleted_in_mid_run_costs_one_line_and_not_the_job(variables, monkeypatch):
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
-    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
-    with subprocess.Popen(["layermem", "run", "--", "training", "wait_in=3"], text=True, **pipes) as job:
-        job.stdout.readline()
+    with waiting("layermem", "run", "--", "training", "wait_in=3") as job:
         shutil.rmtree("layermem-out")
         output, said = job.communicate("\n")
     assert (job.returncode, output, said.count("\n"), "has been deleted" in said) == (0, "done\n", 1, True)

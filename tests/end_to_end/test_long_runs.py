@@ -3,26 +3,14 @@ import pty
 import subprocess
 from pathlib import Path
 
-from running import KIB, MIB, host, layers, report, run, without_sanitizers
+from running import KIB, MIB, host, layers, report, run, waiting, without_sanitizers
 
 pytestmark = without_sanitizers("the sanitizer's malloc keeps what is freed")
 PROFILER = ["layermem", "run", "--malloc", "--"]
 
 
-def waiting(*arguments):
-    job = subprocess.Popen(
-        [*PROFILER, "training", *arguments],
-        stdin=subprocess.PIPE,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-    )
-    assert job.stdout.readline() == "waiting\n"
-    return job
-
-
 def test_a_leak_is_warned_of_once_while_the_job_runs():
-    with waiting("steps=200", "leak_kib=64", "leak_from=10", "wait_in=60") as job:
+    with waiting(*PROFILER, "training", "steps=200", "leak_kib=64", "leak_from=10", "wait_in=60") as job:
         warning = job.stderr.readline()
         rest = job.communicate("\n")[1]
     assert "head (activation) has grown by 64.0 KiB a step since step 10" in warning
@@ -46,7 +34,7 @@ def test_growth_that_no_source_sees_is_no_layers():
 
 def test_over_100000_steps_memory_and_file_stay_flat_and_the_peaks_table_is_kept():
     def sizes(steps):
-        with waiting(f"steps={steps}", f"wait_in={steps}") as job:
+        with waiting(*PROFILER, "training", f"steps={steps}", f"wait_in={steps}") as job:
             path = Path(max(Path().rglob("*.lmem"), key=os.path.getmtime))
             status = Path(f"/proc/{path.stem.rsplit('-', 1)[1]}/status").read_text()
             running = path.stat().st_size
@@ -78,7 +66,10 @@ def test_a_job_at_full_speed_can_be_read_at_any_moment():
 
 def test_watch_follows_a_job_to_its_end():
     command = ["layermem", "report", "--watch"]
-    with waiting("wait_in=4") as job, subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch:
+    with (
+        waiting(*PROFILER, "training", "wait_in=4") as job,
+        subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as watch,
+    ):
         first = [watch.stdout.readline() for _ in range(8)]
         job.communicate("\n")
         rest = watch.stdout.read()
