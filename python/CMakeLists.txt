@@ -2,7 +2,7 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 
 Python_add_library(_core MODULE USE_SABI 3.10 WITH_SOABI
-  extension/intercept.cpp extension/module.cpp extension/objects.cpp extension/report.cpp)
+  extension/intercept.cpp extension/module.cpp extension/objects.cpp extension/records.cpp extension/report.cpp)
 target_link_libraries(_core PRIVATE layermem ${CMAKE_DL_LIBS})
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)
 install(TARGETS _core DESTINATION .)

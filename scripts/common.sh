@@ -7,7 +7,8 @@ cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
 build_packages=(g++ cmake ninja-build libabsl-dev libcli11-dev nlohmann-json3-dev libprotozero-dev libxxhash-dev
   libopenmpi-dev openmpi-bin libdnnl-dev)
 # shellcheck disable=SC2034  # for the scripts that source this
-test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest pkg-config valgrind libjemalloc2)
+test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest pkg-config valgrind libjemalloc2
+  librocksdb-dev)
 
 say() { echo "${0##*/}: $*" >&2; }
 
@@ -72,8 +73,13 @@ pytorch_environment() {
   python_environment "${requirements[@]}"
 }
 
-# Without a toolkit that has cuDNN, NVIDIA's packages beside PyTorch serve as one.
+# Without a toolkit that has cuDNN, NVIDIA's packages beside PyTorch serve as one. Neither need have NVML's header.
 find_cuda() {
+  if [[ -z ${NVML_HOME:-} && ! -e ${CUDA_HOME:-/usr/local/cuda}/include/nvml.h ]]; then
+    python_environment nvidia-nvml-dev==13.0.87
+    NVML_HOME=$(echo "$environment"/lib/python3*/site-packages)
+    export NVML_HOME
+  fi
   [[ -n ${CUDA_HOME:-} || -e /usr/local/cuda/include/cudnn.h ]] && return
   python_environment nvidia-cuda-cupti==13.0.85 # PyTorch's own CUPTI cannot name its callbacks without a driver
   STAND_IN_REAL_CUPTI=$(echo "$environment"/lib/python3*/site-packages/nvidia/cu13/lib/libcupti.so.13)

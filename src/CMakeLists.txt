@@ -5,7 +5,7 @@ find_package(CLI11 2 REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-set(public_headers include callbacks/pmr callbacks/training)
+set(public_headers include callbacks/pmr callbacks/rocksdb callbacks/training)
 list(TRANSFORM public_headers PREPEND ${PROJECT_SOURCE_DIR}/)
 
 # A shared library `layermem::<name>` that exports only what its version script lists.
@@ -22,7 +22,8 @@ function(add_public_library target name exports)
 endfunction()
 
 add_library(layermem_support STATIC
-  support/cgroup.cpp support/launcher.cpp support/proc.cpp support/sizes.cpp support/text.cpp support/variables.cpp)
+  support/cgroup.cpp support/launcher.cpp support/proc.cpp support/sizes.cpp support/target.cpp support/text.cpp
+  support/variables.cpp)
 target_include_directories(layermem_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 
@@ -31,26 +32,31 @@ add_library(layermem_pipeline STATIC
   journal/ring.cpp
   ledger/books.cpp ledger/books_overlap.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp
   ledger/failures.cpp ledger/kept_step.cpp ledger/leaks.cpp ledger/ledger.cpp ledger/ledger_asides.cpp
-  ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp ledger/trend.cpp
+  ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp ledger/tally_windows.cpp ledger/trend.cpp
+  ledger/window_tally.cpp
   profile/check.cpp profile/file.cpp profile/format.cpp profile/live_file.cpp profile/outcome.cpp profile/reader.cpp
   profile/run.cpp profile/sections.cpp profile/writer.cpp
-  analysis/deaths.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp analysis/nodes.cpp analysis/shards.cpp
+  analysis/deaths.cpp analysis/energy.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp analysis/nodes.cpp
+  analysis/shards.cpp analysis/windows.cpp
   analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
-  analysis/findings/leak.cpp analysis/findings/workspace.cpp
-  render/csv.cpp render/death.cpp render/formats.cpp render/json.cpp render/lbann.cpp render/levels.cpp
-  render/markdown.cpp render/notebook.cpp render/notes.cpp render/page.cpp render/peak_table.cpp render/tables.cpp
-  render/text.cpp)
+  analysis/findings/leak.cpp analysis/findings/pressure.cpp analysis/findings/workspace.cpp
+  render/csv.cpp render/death.cpp render/formats.cpp render/json.cpp render/json_windows.cpp render/keys.cpp
+  render/lbann.cpp render/levels.cpp render/markdown.cpp render/notebook.cpp render/notes.cpp render/page.cpp
+  render/peak_table.cpp render/tables.cpp render/text.cpp render/window_tables.cpp)
 target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_pipeline
   PUBLIC layermem_support absl::btree absl::flat_hash_map absl::inlined_vector Threads::Threads
   PRIVATE absl::cleanup nlohmann_json::nlohmann_json)
 
 add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
-  api/control.cpp api/hooks.cpp api/notes.cpp api/observers.cpp api/report.cpp
+  api/control.cpp api/hooks.cpp api/json_logger.cpp api/loggers.cpp api/monitor.cpp api/notes.cpp api/observers.cpp
+  api/report.cpp
+  monitors/gpu.cpp monitors/monitors.cpp monitors/nvml.cpp monitors/process.cpp monitors/rapl.cpp
   recorder/gauges.cpp recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp recorder/registry.cpp
   recorder/session.cpp)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
+set_source_files_properties(recorder/process.cpp PROPERTIES COMPILE_DEFINITIONS LAYERMEM_VERSION="${PROJECT_VERSION}")
 target_compile_features(layermem INTERFACE cxx_std_17)
 target_link_libraries(layermem PRIVATE layermem_pipeline ${CMAKE_DL_LIBS})
 

@@ -3,17 +3,22 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(GoogleTest)
 
 add_executable(unit_tests
-  analysis/merge_test.cpp analysis/nodes_test.cpp
+  analysis/merge_test.cpp analysis/nodes_test.cpp analysis/windows_test.cpp
   callbacks/pmr_test.cpp callbacks/training_test.cpp
   ledger/address_table_test.cpp ledger/failures_test.cpp ledger/history_test.cpp ledger/leaks_test.cpp
   ledger/naive_model.cpp ledger/random_test.cpp ledger/rules_test.cpp ledger/sources_test.cpp
+  ledger/windows_test.cpp
   profile/reader_test.cpp profile/run_test.cpp
-  recorder/api_test.cpp recorder/kill_test.cpp recorder/limits_test.cpp recorder/observers_test.cpp
-  recorder/threads_test.cpp
+  recorder/api_test.cpp recorder/kill_test.cpp recorder/limits_test.cpp recorder/monitor_test.cpp
+  recorder/observers_test.cpp recorder/threads_test.cpp
   render/text_test.cpp
-  support/cgroup_test.cpp support/sizes_test.cpp)
+  support/cgroup_test.cpp support/sizes_test.cpp support/target_test.cpp)
 target_include_directories(unit_tests PRIVATE .)
 target_link_libraries(unit_tests PRIVATE layermem layermem_pipeline GTest::gmock_main)
+if(TARGET rocksdb_library)
+  target_sources(unit_tests PRIVATE callbacks/rocksdb_test.cpp)
+  target_link_libraries(unit_tests PRIVATE rocksdb_library)
+endif()
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
 # The programs that tests/end_to_end runs.

@@ -35,6 +35,22 @@ inline const LayerFigures& layer_of(const RankFigures& rank, const std::string& 
   return named(named(rank.spaces, space).layers, name);
 }
 
+inline const WindowFigures& window_of(const RankFigures& rank, const std::string& name) {
+  return named(rank.windows, name);
+}
+
+/// The first of that name, on `device` if one is given.
+inline std::size_t place_of(const RankFigures& rank, const std::string& metric, const std::string& device = "") {
+  const auto is_it = [&](const MetricFigures& each) {
+    return each.name == metric && (device.empty() || each.device == device);
+  };
+  return std::ranges::find_if(rank.metrics, is_it) - rank.metrics.begin();
+}
+
+inline Statistic statistic_of(const RankFigures& rank, const std::string& window, const std::string& metric) {
+  return window_of(rank, window).all.of(place_of(rank, metric));
+}
+
 inline void expect_sums_agree(const SpaceFigures& space) {
   Bytes at_peak = 0, live = 0;
   for (const LayerFigures& layer : space.layers) {

@@ -33,6 +33,7 @@ class Hooks {
   virtual void on_optimize_end() {}
 
   virtual void on_batch_end() {}
+  virtual void on_epoch_begin() {}
   virtual void on_epoch_end() {}
 };
 

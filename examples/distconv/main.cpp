@@ -18,6 +18,7 @@ void train(const Options& options) {
   {
     const std::unique_ptr<Hooks> hooks = options.profile ? std::make_unique<Profiler>() : std::make_unique<Hooks>();
     model.setup(*hooks);
+    hooks->on_epoch_begin();
     for (int step = 1; step <= options.steps; ++step) {
       const float loss = model.step(*hooks);
       if (prints) std::printf("step %d  loss %.9g\n", step, loss);

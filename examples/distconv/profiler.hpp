@@ -40,6 +40,7 @@ class Profiler : public Hooks {
   void on_optimize_end(const Layer& l) override { callback_.on_optimize_end(l.name); }
   void on_optimize_end() override { callback_.on_optimize_end(); }
   void on_batch_end() override { callback_.on_batch_end(); }
+  void on_epoch_begin() override { callback_.on_epoch_begin(); }
   void on_epoch_end() override { callback_.on_epoch_end(); }
 
  private:

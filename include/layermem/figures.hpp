@@ -2,6 +2,7 @@
 #pragma once
 
 #include <layermem/layermem.h>
+#include <layermem/window_figures.hpp>
 
 #include <array>
 #include <cstddef>
@@ -251,6 +252,11 @@ struct RankFigures {
   std::vector<std::string>
       adapter_notices;           ///< From layermem_notice, and for each of layermem's limits that was reached.
   std::optional<Ending> ending;  ///< Of a dead rank.
+  std::vector<MetricFigures> metrics;
+  std::vector<WindowFigures> windows;           ///< `run`, `step`, and then the others as they first began.
+  std::map<std::string, std::string> hardware;  ///< The models of the `cpu` and of the `gpu` in use.
+  std::map<std::string, std::string> versions;
+  std::vector<std::string> command;
 };
 
 }  // namespace layermem

@@ -33,20 +33,29 @@ LAYERMEM_API void layermem_on_pooled_charge(layermem_space space, size_t bytes, 
 /* The most that a device can be charged. The host's limits are read by layermem. */
 LAYERMEM_API void layermem_on_capacity(layermem_space space, size_t bytes);
 
-/* A figure of an allocator's own, such as "retries". A recording keeps the highest value of each name. */
+/* A figure of an allocator's own, such as "rounding_bytes". A recording keeps the highest value of each name. The
+ * totals "retries" and "out_of_memory_events" also give each window's counts. */
 LAYERMEM_API void layermem_on_allocator_figure(layermem_space space, const char* name, size_t value);
+
+/* Says that the process has a context on a GPU. Its model names the target. Its UUID, as 8-4-4-4-12 digits, finds it in
+ * NVML. Either may be NULL. */
+LAYERMEM_API void layermem_add_device(layermem_space space, const char* model, const char* uuid);
+
+typedef LAYERMEM_ENUM{LAYERMEM_WINDOW_EDGE, LAYERMEM_STEP_END, LAYERMEM_STOP} layermem_edge;
 
 /* Functions that run on the job's threads while a recording is on. Any may be NULL. They may call every hook. */
 typedef struct layermem_observer {
   size_t size; /* sizeof(layermem_observer) */
   /* Once in each recording: as it starts, or as the observer is added. */
   void (*on_start)(void);
-  /* Before a step ends, before stop, and before a call whose phase differs from the last one's; but only 16 times in a
-   * step, never for `recompute`, and not while the process exits. */
+  /* Before a step ends, before stop, before a window begins or ends, and before a call whose phase differs from the
+   * last one's; but only 16 times in a step, never for `recompute`, and not while the process exits. */
   void (*on_boundary)(void);
   void (*on_enter)(layermem_call call, uint32_t layer, layermem_phase phase);
   /* Also after stop, for a call that was entered before it; and on whichever thread exits it. */
   void (*on_exit)(layermem_call call);
+  /* Before every edge of a window, which is the moment to measure; but not while the process exits. */
+  void (*on_edge)(layermem_edge edge);
 } layermem_observer;
 
 /* For the life of the process. Returns 0, or -1 if there are 16 already. */

@@ -1,9 +1,11 @@
 """Which layer holds what at the peak of a training run. See docs/pytorch.md."""
 
+from layermem import loggers
 from layermem._error import Error
+from layermem._monitor import count, gauge, timer, window
 from layermem._profile import Profile, profile
 from layermem._region import region
 from layermem._report import Report, load
 
-__all__ = ["Error", "Profile", "Report", "load", "profile", "region"]
+__all__ = ["Error", "Profile", "Report", "count", "gauge", "load", "loggers", "profile", "region", "timer", "window"]
 __version__ = "0.1.0"

@@ -1,11 +1,11 @@
-"""The C API of <layermem/layermem.h>, as far as the package uses it."""
+"""The C API of <layermem/layermem.h> and <layermem/monitor.h>, as far as the package uses it."""
 
 import ctypes
 import enum
 import functools
 import os
 from collections.abc import Mapping, Sequence
-from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +70,18 @@ def core() -> Functions:
         "describe": (None, c_uint32, POINTER(Tensor)),
         "notice": (None, c_char_p),
         "set_rank": (None, c_int, c_int),
+        "tag": (None, c_char_p, c_char_p),
+        "begin_window": (None, c_char_p),
+        "end_window": (None, c_char_p),
+        "gauge": (c_uint32, c_char_p, c_char_p, c_uint32),
+        "counter": (c_uint32, c_char_p, c_char_p, c_uint32),
+        "timer": (c_uint32, c_char_p, c_uint32),
+        "measure": (None, c_uint32, c_double),
+        "measure_energy": (None,),
+        "set_target": (None, c_char_p),
+        "set_version": (None, c_char_p, c_char_p),
+        "flush_logger": (None, c_uint32),
+        "log_json": (c_uint32, c_char_p, c_uint64),
     }
     return Functions(ctypes.PyDLL(str(LIBRARY)), "layermem_", signatures)
 

@@ -6,6 +6,12 @@ def load(path: bytes, rank: int, space: str, depth: int, top: int, sort: str, /)
     """A serialized report. An empty path is this process, and a negative rank is all."""
 
 def render(report: bytes, format: str, /) -> bytes: ...
+def add_logger(receiver: int, every: int, /) -> int:
+    """Returns the id for `layermem_flush_logger`."""
+
+def take_record() -> tuple[int, tuple[str, int, int, int, int, dict[str, float]]] | None:
+    """The oldest that is waiting: its receiver, and the members of a Record."""
+
 def find(*kinds: type) -> list[Any]:
     """The instances of these classes, among everything that the collector knows."""
 

@@ -2,10 +2,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from layermem import _api
+from layermem import _api, loggers
 from layermem._error import Error, warn
 from layermem._report import Options, Report, load, read
 
@@ -21,7 +21,24 @@ class Profile:
     __module__ = "layermem"
     _latest: ClassVar[Profile | None] = None
 
-    def __init__(self, model: Any = None, optimizer: Any = None, *, output: str | os.PathLike[str] | None = None):
+    def __init__(
+        self,
+        model: Any = None,
+        optimizer: Any = None,
+        *,
+        output: str | os.PathLike[str] | None = None,
+        energy: bool = False,
+        target: str | None = None,
+        tags: Mapping[str, object] | None = None,
+        log: loggers.Choice | Iterable[loggers.Choice] | None = None,
+        log_every: int = 1,
+    ):
+        if not hasattr(log_every, "__index__") or not 0 < log_every < 2**31:
+            raise Error(f"log_every: {log_every!r} is not a whole number of 1 or more")
+        if not isinstance(tags, Mapping | None):
+            raise Error(f"tags: {tags!r} is not a mapping, such as {{'batch': 8}}")
+        self._energy, self._target, self._tags = energy, target, dict(tags or {})
+        self._loggers, self._log_every = loggers.chosen(log), int(log_every)
         self._given = (model, optimizer)
         self._output = os.path.abspath(os.path.expanduser(output)) if output else None
         self._tracker: Tracker | None = None
@@ -49,10 +66,20 @@ class Profile:
         except BaseException:
             _api.core().stop()
             raise
+        self._set_up_monitors()
         self._given, self._path, Profile._latest = (None, None), _api.profile_path(), self
         if self._output and not self._path.startswith(self._output):
             warn(f"a recording is on already, so the profile goes to {os.path.dirname(self._path)}")
         return self
+
+    def _set_up_monitors(self) -> None:
+        if self._energy:
+            _api.core().measure_energy()
+        if self._target:
+            _api.core().set_target(_api.encode(str(self._target)))
+        for key, value in self._tags.items():
+            _api.core().tag(_api.encode(str(key)), _api.encode(str(value)))
+        loggers.attach(self._loggers, self._log_every)
 
     def stop(self) -> None:
         if self._tracker is not None and self._is_on():
@@ -85,13 +112,27 @@ class Profile:
         self.stop()
 
 
-def profile(model: Any = None, optimizer: Any = None, *, output: str | os.PathLike[str] | None = None) -> Profile:
+def profile(
+    model: Any = None,
+    optimizer: Any = None,
+    *,
+    output: str | os.PathLike[str] | None = None,
+    energy: bool = False,
+    target: str | None = None,
+    tags: Mapping[str, object] | None = None,
+    log: loggers.Choice | Iterable[loggers.Choice] | None = None,
+    log_every: int = 1,
+) -> Profile:
     """Records PyTorch inside a `with` statement.
 
     `model` and `optimizer` may each be one, several, or None; whatever is left out is found when it is used. `output`
-    is a directory, by default LAYERMEM_OUTPUT or ./layermem-out.
+    is a directory, by default LAYERMEM_OUTPUT or ./layermem-out. `energy`, `target` and `tags` are as for
+    `layermem run`, and hold for the process's later recordings too. `log` is "jsonl", "tensorboard", "wandb", one of
+    `layermem.loggers`, a function of a Record, or a list of those; each gets `log_every` steps as one record.
     """
-    return Profile(model, optimizer, output=output)
+    return Profile(
+        model, optimizer, output=output, energy=energy, target=target, tags=tags, log=log, log_every=log_every
+    )
 
 
 @contextlib.contextmanager

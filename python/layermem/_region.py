@@ -31,7 +31,7 @@ class region(contextlib.ContextDecorator):
         return region(self._name, self._phase)
 
     def __enter__(self) -> None:
-        if _is_being_compiled():
+        if is_being_compiled():
             return
         tracker = sys.modules.get("layermem._torch.tracker")
         calls = tracker.current.native if tracker is not None and tracker.current is not None else _api.core()
@@ -43,5 +43,5 @@ class region(contextlib.ContextDecorator):
             exit_call(call)
 
 
-def _is_being_compiled() -> bool:
+def is_being_compiled() -> bool:
     return "torch" in sys.modules and sys.modules["torch"].compiler.is_compiling()

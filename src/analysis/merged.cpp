@@ -3,6 +3,7 @@
 #include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
 #include "analysis/shards.hpp"
+#include "support/statistics.hpp"
 
 #include <absl/strings/ascii.h>
 
@@ -49,9 +50,18 @@ bool is_picked(const std::string& space, const std::string& typed) {
   return wanted.empty() || space == wanted || space.starts_with(wanted + ":");
 }
 
+void drop_metrics_of_other_spaces(RankFigures& rank, const std::string& typed) {
+  for (std::size_t place = rank.metrics.size(); place-- > 0;) {
+    const MetricFigures& metric = rank.metrics[place];
+    if (memory_metric(metric) && !is_picked(metric.device, typed)) erase_metric(place, rank.metrics, rank.windows);
+  }
+}
+
 void shorten(RankFigures& rank) {
   constexpr std::size_t holders_in_a_note = 3;
   rank.spaces = std::vector<SpaceFigures>();
+  rank.command = std::vector<std::string>();
+  for (WindowFigures& window : rank.windows) window = {std::move(window.name), std::move(window.all)};
   for (Failure& failure : rank.failures) {
     while (failure.holders.size() > holders_in_a_note) {
       ++failure.other_holders;
@@ -108,6 +118,7 @@ Merged merged_from(RankFigures rank, const ReportOptions& options) {
   if (options.rank && *options.rank != rank.rank) return merged;
 
   std::erase_if(rank.spaces, [&](const SpaceFigures& space) { return !is_picked(space.name, options.space); });
+  drop_metrics_of_other_spaces(rank, options.space);
   for (SpaceFigures& space : rank.spaces) {
     if (space.is_unwatched_device()) {
       std::erase_if(space.layers, [](const LayerFigures& layer) { return layer.tensors.empty(); });

@@ -5,7 +5,9 @@
 #include <layermem/source.h>
 
 #include "api/guarded.hpp"
+#include "api/loggers.hpp"
 #include "api/observers.hpp"
+#include "monitors/monitors.hpp"
 #include "support/text.hpp"
 #include "support/variables.hpp"
 
@@ -19,15 +21,18 @@ using recorder::Recorder;
 
 /// Returns what `work` does, or says what it threw and returns -1.
 template <class Work>
+int reporting_here(Work&& work) try {
+  return work();
+} catch (const std::exception& error) {
+  warn(error.what());
+  return -1;
+}
+
+/// The same as layermem's own work.
+template <class Work>
 int reporting(Work&& work) {
   int result = -1;
-  api::guarded([&] {
-    try {
-      result = work();
-    } catch (const std::exception& error) {
-      warn(error.what());
-    }
-  });
+  api::guarded([&] { result = reporting_here(work); });
   return result;
 }
 
@@ -40,54 +45,81 @@ void check_malloc_variable() {
   }
 }
 
-[[gnu::constructor]] void start_with_process() {
-  reporting([] {
-    if (environment_switch("LAYERMEM_RECORD").value_or(false)) Recorder::instance().start("", true);
+/// Returns what layermem_start does.
+int start(const char* directory, bool inherited) {
+  bool is_new = false, is_helper = false;
+  const int status = reporting([&] {
+    if (inherited && !environment_switch("LAYERMEM_RECORD").value_or(false)) return 0;
+    if (!inherited) check_malloc_variable();
+    is_new = Recorder::instance().start(directory == nullptr ? "" : directory, inherited);
+    if (!is_new) return 0;
+    is_helper = Recorder::instance().path().empty();
+    api::forget_loggers();
+    api::add_json_logger_if_wanted();
     return 0;
   });
+  if (!is_new || is_helper) return status;
+  monitors::forget();
+  monitors::start(false);
+  api::observers.start();
+  return status;
 }
 
-int stop() {
-  return reporting([] {
-    Recorder::instance().stop();
-    return Recorder::instance().gave_up() ? -1 : 0;
+[[gnu::constructor]] void start_with_process() { start(nullptr, true); }
+
+int stop(bool exiting) {
+  if (recorder::this_thread.inside == 0) monitors::stop();
+  const int status = reporting([] {
+    recorder::Ended ended;
+    const int written = reporting_here([&] {
+      Recorder::instance().stop(ended);
+      return Recorder::instance().gave_up() ? -1 : 0;
+    });
+    api::collect_records(ended, true);
+    return written;
   });
+  api::deliver_records(exiting);
+  return status;
 }
 
 /// No observer is called, because the libraries that they use may be gone.
 [[gnu::destructor]] void stop_with_process() {
-  if (recorder::gate.ring.is_open()) stop();
+  if (recorder::gate.ring.is_open()) stop(true);
+}
+
+/// The status tells a program that gave up after a failed allocation from one that recovered. The monitors stop here,
+/// while NVML is still whole.
+void on_process_exit(int status, void* /*unused*/) {
+  if (recorder::this_thread.inside == 0) monitors::stop();
+  if ((status & 0xff) != 0) api::if_memory_allows([&] { Recorder::instance().exit_with(status & 0xff); });
 }
 
 }  // namespace
 
 // Not from the library's constructor: a handler registered that early would run after its destructor.
-void layermem::api::watch_exit_status() {
+void layermem::api::attach() {
+  load_cuda_source();
   static constinit std::atomic<bool> watching = false;
-  if (watching.load(std::memory_order_relaxed) || watching.exchange(true)) return;
-  const auto handler = [](int status, void* /*unused*/) {
-    if ((status & 0xff) != 0) if_memory_allows([&] { Recorder::instance().exit_with(status & 0xff); });
-  };
-  guarded([&] { on_exit(handler, nullptr); });
+  if (!watching.load(std::memory_order_relaxed) && !watching.exchange(true))
+    guarded([] { on_exit(on_process_exit, nullptr); });
+  monitors::start(true);
+}
+
+void layermem::api::before_edge(layermem_edge edge) {
+  if (edge != LAYERMEM_STOP) attach();  // a launcher that has imported PyTorch stops too
+  observers.edge(edge);
+  if (edge != LAYERMEM_STOP) monitors::sample();
 }
 
 int layermem_start(const char* directory) {
-  bool is_new = false;
-  const int status = reporting([&] {
-    check_malloc_variable();
-    is_new = Recorder::instance().start(directory == nullptr ? "" : directory, false);
-    return 0;
-  });
-  if (is_new) api::observers.start();
-  if (status != 0) return status;
-  api::load_cuda_source();
-  api::watch_exit_status();
+  const int status = start(directory, false);
+  if (status == 0) api::attach();
   return status;
 }
 
 int layermem_stop(void) {
-  if (recorder::gate.ring.is_open() && recorder::this_thread.inside == 0) api::observers.end_of_step();
-  return stop();
+  if (api::is_recording()) api::before_edge(LAYERMEM_STOP);
+  return stop(false);
 }
 
 size_t layermem_profile_path(char* buffer, size_t size) {

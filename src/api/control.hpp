@@ -1,8 +1,13 @@
 #pragma once
 
+#include <layermem/source.h>
+
 namespace layermem::api {
 
-/// Once. The exit status tells a program that gave up after a failed allocation from one that recovered.
-void watch_exit_status();
+/// Starts what must wait until the program itself calls layermem, unless that is running.
+void attach();
+
+/// Lets observers and monitors measure.
+void before_edge(layermem_edge edge);
 
 }  // namespace layermem::api

@@ -4,6 +4,8 @@
 
 namespace layermem::api {
 
+inline bool is_recording() { return recorder::gate.ring.is_open() && recorder::this_thread.inside == 0; }
+
 /// Runs `work` as layermem's own. If it throws, the recording ends and the job goes on.
 /// It is not run by a signal handler that interrupted layermem; even a stop can be left out, as the file is always
 /// whole.
@@ -27,6 +29,11 @@ void if_memory_allows(Work&& work) noexcept {
     } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch)
     }
   });
+}
+
+template <class Write>
+void with_notes(Write&& write) {
+  guarded([&] { recorder::Recorder::instance().with_notes(write); });
 }
 
 /// As snprintf would.

@@ -4,13 +4,14 @@
 
 #include "api/control.hpp"
 #include "api/guarded.hpp"
+#include "api/loggers.hpp"
 #include "api/observers.hpp"
 #include "recorder/openmp.hpp"
 #include "recorder/recorder.hpp"
 
 namespace {
 
-using layermem::api::guarded, layermem::api::observers;
+using namespace layermem::api;
 using layermem::journal::Kind;
 using namespace layermem::recorder;
 
@@ -26,7 +27,6 @@ constexpr std::uint64_t early_calls = 4096;
 /// Touching a block of this size takes far longer than looking at the clock.
 constexpr size_t large_block = 1U << 18U;
 
-bool is_recording() { return gate.ring.is_open() && this_thread.inside == 0; }
 bool follows_memory() { return is_recording() && this_thread.pauses == 0; }
 
 /// Out of range, it becomes a value that the ledger rejects.
@@ -53,8 +53,7 @@ void end_thread(void* /*unused*/) {
     Recorder::instance().participate();
     find_openmp_runtimes();
   });
-  layermem::api::load_cuda_source();
-  layermem::api::watch_exit_status();
+  attach();
   if (this_thread.id != 0) return;
   static constinit std::atomic<std::uint32_t> threads = 0;
   while (this_thread.id == 0) this_thread.id = ++threads;
@@ -96,11 +95,14 @@ void layermem_exit_for_thread(layermem_call call) {
 
 void layermem_end_step(void) {
   if (!is_recording()) return;
-  observers.end_of_step();
+  before_edge(LAYERMEM_STEP_END);
   guarded([] {
-    Recorder::instance().end_step();
+    std::optional<Ended> ended;
+    Recorder::instance().end_step(has_loggers() ? &ended.emplace() : nullptr);
     find_openmp_runtimes();
+    if (ended) collect_records(*ended, false);
   });
+  deliver_records(false);
 }
 
 void layermem_on_alloc(layermem_space space, const void* address, size_t bytes) {

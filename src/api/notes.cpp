@@ -11,13 +11,9 @@
 namespace {
 
 using namespace layermem;
+using api::with_notes;
 using recorder::bounded;
 using recorder::Registry;
-
-template <class Write>
-void with_notes(Write&& write) {
-  api::guarded([&] { recorder::Recorder::instance().with_notes(write); });
-}
 
 /// `float32` and `float8_e4m3` name their bits. Returns 0 if `dtype` does not.
 std::size_t element_bytes_of(const std::string& dtype) {

@@ -38,23 +38,31 @@ void Observers::start() {
   notify(&layermem_observer::on_start);
 }
 
+void Observers::boundary() {
+  if (boundaries_ >= most_boundaries_of_a_step - 1) return;
+  ++boundaries_;
+  notify(&layermem_observer::on_boundary);
+}
+
 void Observers::enter(layermem_call call, std::uint32_t layer, layermem_phase phase) {
   // An adapter may find a recomputation only inside its framework's allocator, where an observer could deadlock.
   if (phase != LAYERMEM_RECOMPUTE && phase_.load(std::memory_order_relaxed) != phase) {
     phase_.store(phase, std::memory_order_relaxed);
-    if (boundaries_ < most_boundaries_of_a_step - 1) {
-      ++boundaries_;
-      notify(&layermem_observer::on_boundary);
-    }
+    boundary();
   }
   notify(&layermem_observer::on_enter, call, layer, phase);
 }
 
 void Observers::exit(layermem_call call) { notify(&layermem_observer::on_exit, call); }
 
-void Observers::end_of_step() {
-  boundaries_ = 0;
-  notify(&layermem_observer::on_boundary);
+void Observers::edge(layermem_edge edge) {
+  if (edge == LAYERMEM_WINDOW_EDGE) {
+    boundary();
+  } else {
+    boundaries_ = 0;
+    notify(&layermem_observer::on_boundary);
+  }
+  notify(&layermem_observer::on_edge, edge);
 }
 
 void load_cuda_source() {
@@ -88,9 +96,7 @@ int layermem_add_observer(const layermem_observer* observer) {
   layermem_observer whole{};
   std::memcpy(&whole, observer, std::min(observer->size, sizeof whole));
   bool added = false;
-  api::guarded([&] {
-    recorder::Recorder::instance().with_notes([&](auto&&... /*unused*/) { added = api::observers.add(whole); });
-  });
+  api::with_notes([&](auto&&... /*unused*/) { added = api::observers.add(whole); });
   if (added && whole.on_start != nullptr && recorder::gate.ring.is_open()) whole.on_start();
   return added ? 0 : -1;
 }

@@ -16,9 +16,10 @@ class Observers {
   void start();
   void enter(layermem_call call, std::uint32_t layer, layermem_phase phase);
   void exit(layermem_call call);
-  void end_of_step();
+  void edge(layermem_edge edge);
 
  private:
+  void boundary();
   template <class Member, class... Arguments>
   void notify(Member member, Arguments... arguments);
 

@@ -12,10 +12,11 @@ namespace layermem::cli {
 struct RunArguments {
   std::string output, target;
   bool malloc = false;
-  bool nvtx = false;
+  bool nvtx = false, energy = false;
+  std::optional<int> log_every;
   std::optional<bool> cupti;
   std::optional<std::string> min_block;
-  std::vector<std::string> tags, command;
+  std::vector<std::string> tags, loggers, command;
 };
 
 int run(const RunArguments& arguments);

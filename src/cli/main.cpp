@@ -39,7 +39,13 @@ CLI::App& add_run(CLI::App& app, cli::RunArguments& arguments) {
          "Follow the GPU driver's allocations (default: on, but not in PyTorch)")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   run.add_flag("--nvtx", arguments.nvtx, "Make an NVTX range of each layer's call, for Nsight");
-  run.add_option("--target", arguments.target, "A name for the hardware")->type_name("NAME");
+  run.add_flag("--energy", arguments.energy, "Measure the energy of GPUs, CPU packages and DRAM");
+  run.add_option("--log", arguments.loggers,
+                 "Log as the job runs: jsonl, or from PyTorch tensorboard or wandb; may be repeated")
+      ->type_name("LOGGER")
+      ->allow_extra_args(false);
+  add_count(run, "--log-every", arguments.log_every, "Steps in each record of a log (default: 1)");
+  run.add_option("--target", arguments.target, "A name for the hardware (default: its model)")->type_name("NAME");
   run.add_option("--tag", arguments.tags, "Label the run; may be repeated")
       ->type_name("KEY=VALUE")
       ->allow_extra_args(false);

@@ -7,6 +7,7 @@
 #include "support/text.hpp"
 #include "support/variables.hpp"
 
+#include <absl/strings/str_join.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -43,6 +44,11 @@ void export_options(const RunArguments& arguments) {
   set("LAYERMEM_MIN_BLOCK", std::to_string(min_block));
   if (arguments.cupti) set("LAYERMEM_CUPTI", *arguments.cupti ? "1" : "0");
   if (arguments.nvtx) set("LAYERMEM_NVTX", "1");
+  if (arguments.energy) set("LAYERMEM_ENERGY", "1");
+  const auto loggers = parse_loggers(absl::StrJoin(arguments.loggers, ","), "--log");
+  if (!loggers.empty()) set("LAYERMEM_LOG", absl::StrJoin(loggers, ","));
+  if (arguments.log_every == 0) throw Error("--log-every: a record needs at least 1 step");
+  if (arguments.log_every) set("LAYERMEM_LOG_EVERY", std::to_string(*arguments.log_every));
   check_variables();
 
   std::map<std::string, std::string> tags = tags_variable();

@@ -33,6 +33,9 @@ enum class Kind : std::uint8_t {
   limit,
   most_charged,
   exit_status,
+  measure,
+  begin_window,
+  end_window,
 };
 
 /// What a charge's `address` holds.

@@ -11,7 +11,19 @@
 
 namespace layermem::journal {
 
-enum class NoteKind : std::uint8_t { layer, tag, source, tensor, mark, notice, figure };
+enum class NoteKind : std::uint8_t {
+  layer,
+  tag,
+  source,
+  tensor,
+  mark,
+  notice,
+  figure,
+  metric,
+  window,
+  unavailable,
+  fact
+};
 
 struct LayerNote {
   static constexpr NoteKind kind = NoteKind::layer;
@@ -64,6 +76,37 @@ struct FigureNote {
   Bytes value = 0;
 };
 inline auto fields(FigureNote& v) { return std::tie(v.space, v.name, v.value); }
+
+struct MetricNote {
+  static constexpr NoteKind kind = NoteKind::metric;
+  std::uint32_t id = 0;
+  MetricFigures metric;
+};
+inline auto fields(MetricNote& v) { return std::tie(v.id, v.metric); }
+
+struct WindowNote {
+  static constexpr NoteKind kind = NoteKind::window;
+  std::uint32_t id = 0;
+  std::string name;
+};
+inline auto fields(WindowNote& v) { return std::tie(v.id, v.name); }
+
+struct UnavailableNote {
+  static constexpr NoteKind kind = NoteKind::unavailable;
+  std::uint32_t metric = 0;
+  std::string reason;  // none: it is discarded
+};
+inline auto fields(UnavailableNote& v) { return std::tie(v.metric, v.reason); }
+
+enum class Fact : std::uint8_t { target, hardware, version };
+constexpr bool is_known(Fact fact) { return fact <= Fact::version; }
+
+struct FactNote {
+  static constexpr NoteKind kind = NoteKind::fact;
+  Fact fact{};
+  std::string key, value;
+};
+inline auto fields(FactNote& v) { return std::tie(v.fact, v.key, v.value); }
 
 inline constexpr std::size_t text_bytes = 16;
 

@@ -27,9 +27,17 @@ struct Change {
     exit,     // `call` closes
     failure,  // `call` could not get `bytes`; `block` indexes what the pools looked like
     charge,   // the system charges `bytes`; `block` indexes what else was read then
-    mark,     // `block` indexes the names of marks
+    mark,     // `block` indexes its name
     limit,    // `block` indexes the readings of limits
     retry,    // the thread whose request failed enters a call
+    count,    // `layer` is a MemoryMetric, of which there is one more; or if `block` is 1, `bytes` by the allocator's
+              // count
+    // In these, `layer` is the id of a metric or a window.
+    measure,       // `bytes` has the bits of the value, and `block` is the time
+    unavailable,   // `block` indexes the reason
+    begin_window,  // as in the next two, `block` is the time, and `bytes` the most resident since the last edge
+    end_window,
+    stop,
   };
 
   Bytes bytes = 0;

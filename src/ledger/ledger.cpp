@@ -57,7 +57,8 @@ Ledger::Ledger(Checkpoint checkpoint)
       note_(std::move(progress_of(checkpoint).note)),
       split_(progress_of(checkpoint).split),
       spaces_with_framework_(std::move(progress_of(checkpoint).spaces_with_framework)),
-      failing_thread_(progress_of(checkpoint).failing_thread) {
+      failing_thread_(progress_of(checkpoint).failing_thread),
+      refused_(progress_of(checkpoint).refused) {
   if (books_.calls().slots().size() != tally_.store().calls.size()) throw Error("two different lists of calls");
 }
 
@@ -88,7 +89,8 @@ Checkpoint Ledger::checkpoint() {
   keep_latest_step();
   Checkpoint checkpoint{figures(), kept_, std::nullopt};
   if (checkpoint.figures.state != State::finished) {
-    checkpoint.progress = {books_.store(), tally_.store(), note_, split_, spaces_with_framework_, failing_thread_};
+    checkpoint.progress = {books_.store(),         tally_.store(),  note_,   split_,
+                           spaces_with_framework_, failing_thread_, refused_};
   }
   return checkpoint;
 }
@@ -174,6 +176,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::enter: {
       if (failing_thread_ == subject || failing_thread_ == 0) {
         failing_thread_.reset();
+        refused_.reset();
         books_.changes().add({.kind = Change::retry});
       }
       // A call of an unknown layer or phase is still opened, so that its exit is balanced.
@@ -192,7 +195,14 @@ bool Ledger::take(const Event& event, journal::Events later) {
       books_.end_thread(subject);
       return true;
     case Kind::end_step:
-      end_step();
+      end_step(event);
+      return true;
+    case Kind::measure:
+      return take_measure(event);
+    case Kind::begin_window:
+    case Kind::end_window:
+      if (!windows().has_window(subject)) return false;
+      books_.changes().add(edge_of(event, kind == Kind::begin_window ? Change::begin_window : Change::end_window));
       return true;
     case Kind::failure:
       take_failure(event, amount, later);
@@ -221,6 +231,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
       return take_note(event);
     case Kind::stop:
       if (!tally_.rank().ending) books_.end_all_threads();  // an exit with an error keeps the call that it came from
+      books_.changes().add(edge_of(event, Change::stop));
       tally_.rank().state = State::finished;
       return true;
     case Kind::nothing:
@@ -237,7 +248,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
 
 void Ledger::begin_part() {
   books_.changes().restart();
-  asides_.marks.clear();
+  asides_.texts.clear();
   asides_.charges.clear();
   asides_.limits.clear();
   asides_.failures.clear();
@@ -248,14 +259,15 @@ void Ledger::close_part() {
   start_of_part_ = tally_.calls_and_segments();
   books_.changes().seal();
   books_.changes().for_each_span(
-      [&](std::span<const Change> changes) { books_.quality().dropped_events += tally_.apply(changes, asides_); });
+      [&](std::span<const Change> changes) { tally_.apply(changes, asides_, books_.quality()); });
   closed_ = true;
 }
 
-void Ledger::end_step() {
+void Ledger::end_step(const Event& event) {
+  refused_.reset();
   books_.end_step();
   close_part();
-  tally_.end_step();
+  tally_.end_step(edge_of(event, Change::stop));
   const std::uint64_t step = tally_.rank().steps;
   latest_is_unpacked_ = !std::exchange(split_, false);
   if (step == 1 || has_peak(step)) keep_latest_step();

@@ -25,9 +25,10 @@ struct Progress {
   bool split = false;
   std::vector<SpaceId> spaces_with_framework;
   std::optional<ThreadId> failing_thread;
+  std::optional<Bytes> refused;
 };
 inline auto fields(Progress& v) {
-  return std::tie(v.books, v.tally, v.note, v.split, v.spaces_with_framework, v.failing_thread);
+  return std::tie(v.books, v.tally, v.note, v.split, v.spaces_with_framework, v.failing_thread, v.refused);
 }
 
 /// A ledger as a profile stores it.
@@ -40,7 +41,7 @@ inline auto fields(Checkpoint& v) { return std::tie(v.figures, v.steps, v.progre
 
 class Ledger {
  public:
-  /// `about` gives the figures that no event does: program, host and target.
+  /// `about` gives the figures that no event does, such as the program and the host.
   explicit Ledger(RankFigures about = {}, std::uint64_t most_blocks = default_most_blocks) : books_(most_blocks) {
     tally_.rank() = std::move(about);
   }
@@ -61,6 +62,7 @@ class Ledger {
   [[nodiscard]] RankFigures figures() const;
   [[nodiscard]] Checkpoint checkpoint();
   [[nodiscard]] const Tally& tally() const { return tally_; }
+  WindowTally& windows() { return tally_.windows(); }
   /// Why events are being left out; empty until they are.
   [[nodiscard]] const std::string& narrowed() const { return narrowed_; }
 
@@ -72,12 +74,15 @@ class Ledger {
   bool take_note(const journal::Event& event);
   void take_charge(const journal::Event& event, Bytes bytes);
   void take_failure(const journal::Event& event, Bytes bytes, journal::Events later);
+  bool take_fact(journal::FactNote fact);
+  bool take_measure(const journal::Event& event);
+  static Change edge_of(const journal::Event& event, Change::Kind kind);
   bool add_notice(std::string text);
   void narrow(const std::string& why);
   bool first_framework_in(SpaceId space);
   void begin_part();
   void close_part();
-  void end_step();
+  void end_step(const journal::Event& event);
   [[nodiscard]] bool has_peak(std::uint64_t step) const;
   void keep_step(std::uint64_t step);
   void keep_latest_step();
@@ -90,6 +95,7 @@ class Ledger {
   bool split_ = false;  // whether a part of this step has been settled
   std::vector<SpaceId> spaces_with_framework_;
   std::optional<ThreadId> failing_thread_;  // until it enters a call; 0 if it works for another
+  std::optional<Bytes> refused_;            // the size that failed last, until then or the end of the step
   // The changes of the last part stay until the next begins, so the latest step is packed only if somebody asks.
   bool closed_ = true;
   bool latest_is_unpacked_ = false;

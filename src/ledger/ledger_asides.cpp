@@ -1,8 +1,10 @@
-// The events that move no bytes: readings, failures and notes.
+// The events that move no bytes: readings, failures, windows and notes.
 #include "journal/note.hpp"
 #include "ledger/ledger.hpp"
 
 #include <algorithm>
+#include <bit>
+#include <cmath>
 #include <utility>
 
 namespace layermem::ledger {
@@ -11,7 +13,15 @@ namespace {
 using journal::Event;
 using journal::Kind;
 
-constexpr std::size_t most_tags = 1024, most_notices = 64;
+constexpr std::size_t most_tags = 1024, most_notices = 64, most_facts = 64;
+
+Change count_of(SpaceId space, MemoryMetric metric, std::optional<Bytes> total = {}) {
+  return {.bytes = total.value_or(0),
+          .block = total ? 1U : 0U,
+          .layer = static_cast<LayerId>(metric),
+          .space = space,
+          .kind = Change::count};
+}
 
 }  // namespace
 
@@ -32,23 +42,54 @@ void Ledger::take_charge(const Event& event, Bytes bytes) {
 
 /// Explaining a failure visits every layer and every pooled block, so those that later ones will push out are skipped.
 void Ledger::take_failure(const Event& event, Bytes bytes, journal::Events later) {
+  const SpaceId space = event.stamp.space;
+  // Each level of allocators reports the same failure.
+  if (std::exchange(refused_, bytes) != bytes) books_.changes().add(count_of(space, MemoryMetric::failures));
+  failing_thread_ = event.stamp.subject;
   if (failures_to_come_ != 0) {
     --failures_to_come_;
   } else {
     for (; later.begin < later.end; ++later.begin) failures_to_come_ += later[later.begin].stamp.kind == Kind::failure;
   }
   if (failures_to_come_ >= 4 * most_failures) return;
-  const SpaceId space = event.stamp.space;
   books_.changes().add({.bytes = bytes,
                         .block = asides_.failures.size(),
                         .space = space,
                         .call = owner_of(event),
                         .kind = Change::failure});
-  failing_thread_ = event.stamp.subject;
   const Hole hole = books_.largest_hole(space);
   Failure& failure = asides_.failures.emplace_back();
   failure.largest_hole_bytes = hole.bytes;
   for (const Piece& pin : hole.pins) failure.pins.push_back({tally_.layer_name(pin.layer), pin.role, pin.bytes});
+}
+
+bool Ledger::take_measure(const Event& event) {
+  const std::uint32_t id = event.stamp.subject;
+  const bool is_sound =
+      id <= most_metrics && windows().has_metric(id) && std::abs(std::bit_cast<double>(event.bytes)) <= 1e30;
+  if (is_sound)
+    books_.changes().add(
+        {.bytes = std::bit_cast<Bytes>(event.bytes), .block = event.address, .layer = id, .kind = Change::measure});
+  return is_sound;
+}
+
+Change Ledger::edge_of(const Event& event, Change::Kind kind) {
+  return {.bytes = static_cast<Bytes>(std::min(event.bytes, largest_block)),
+          .block = event.address,
+          .layer = event.stamp.subject,
+          .kind = kind};
+}
+
+bool Ledger::take_fact(journal::FactNote fact) {
+  RankFigures& rank = tally_.rank();
+  if (fact.fact == journal::Fact::target) {
+    rank.target = std::move(fact.value);
+    return true;
+  }
+  auto& facts = fact.fact == journal::Fact::hardware ? rank.hardware : rank.versions;
+  if (facts.size() >= most_facts && !facts.contains(fact.key)) return false;
+  facts[fact.key] = std::move(fact.value);
+  return true;
 }
 
 bool Ledger::add_notice(std::string text) {
@@ -88,11 +129,36 @@ bool Ledger::take_note(const Event& event) try {
              tally_.describe(space, layer, tensor, books_.owner_of(space, Range::of(address, tensor.bytes)));
     }
     case journal::NoteKind::mark:
-      asides_.marks.push_back(wire::decode<journal::MarkNote>(bytes).name);
-      books_.changes().add({.block = asides_.marks.size() - 1, .kind = Change::mark});
+      asides_.texts.push_back(wire::decode<journal::MarkNote>(bytes).name);
+      books_.changes().add({.block = asides_.texts.size() - 1, .kind = Change::mark});
       return true;
-    case journal::NoteKind::figure:
-      return tally_.raise(wire::decode<journal::FigureNote>(bytes));
+    case journal::NoteKind::figure: {
+      const auto figure = wire::decode<journal::FigureNote>(bytes);
+      if (const bool retries = figure.name == "retries"; retries || figure.name == "out_of_memory_events") {
+        books_.changes().add(
+            count_of(figure.space, retries ? MemoryMetric::retries : MemoryMetric::failures, figure.value));
+      }
+      return tally_.raise(figure);
+    }
+    case journal::NoteKind::metric: {
+      auto [id, metric] = wire::decode<journal::MetricNote>(bytes);
+      if (id <= most_metrics) windows().define(id, std::move(metric));
+      return id <= most_metrics;
+    }
+    case journal::NoteKind::window: {
+      auto [id, name] = wire::decode<journal::WindowNote>(bytes);
+      if (id < most_windows) windows().name(id, std::move(name));
+      return id < most_windows;
+    }
+    case journal::NoteKind::unavailable: {
+      auto [id, reason] = wire::decode<journal::UnavailableNote>(bytes);
+      if (id > most_metrics || !windows().has_metric(id)) return false;
+      books_.changes().add({.block = asides_.texts.size(), .layer = id, .kind = Change::unavailable});
+      asides_.texts.push_back(std::move(reason));
+      return true;
+    }
+    case journal::NoteKind::fact:
+      return take_fact(wire::decode<journal::FactNote>(bytes));
     case journal::NoteKind::notice:
       return add_notice(wire::decode<journal::NoticeNote>(bytes).text);
   }

@@ -1,34 +1,19 @@
 #include "ledger/space_tally.hpp"
 
+#include "ledger/series.hpp"
+
 #include <utility>
 
 namespace layermem::ledger {
 namespace {
 
-constexpr std::size_t exact_steps = 16, most_series_entries = 1024 + exact_steps;
+constexpr std::size_t most_series_entries = 1024;
 constexpr std::size_t most_marks = 4096, most_marks_of_a_name = 256;
 
 void join(StepFigures& earlier, const StepFigures& later) {
   earlier.count += later.count;
   earlier.peak_bytes = std::max(earlier.peak_bytes, later.peak_bytes);
   earlier.live_bytes = later.live_bytes;
-}
-
-/// After the first steps, entries all cover the same number of steps, which doubles whenever the series is full.
-void append(std::vector<StepFigures>& series, const StepFigures& step) {
-  if (series.size() > exact_steps + 1 && series.back().count < series[exact_steps].count) {
-    join(series.back(), step);
-    return;
-  }
-  if (series.size() == most_series_entries) {
-    std::size_t kept = exact_steps;
-    for (std::size_t i = exact_steps; i < series.size(); i += 2) {
-      series[kept] = series[i];
-      join(series[kept++], series[i + 1]);
-    }
-    series.resize(kept);
-  }
-  series.push_back(step);
 }
 
 }  // namespace
@@ -91,6 +76,7 @@ void SpaceTally::reserve(Bytes bytes) {
   PoolFigures& pools = figures_.pools ? *figures_.pools : figures_.pools.emplace();
   add(bytes, pools.reserved_bytes, pools.reserved_peak_bytes);
   pools.cached_bytes += bytes;
+  if (progress_.id != LAYERMEM_HOST) raise_reserved(pools.reserved_bytes);
 }
 
 void SpaceTally::pool(Bytes bytes) {
@@ -142,7 +128,7 @@ bool SpaceTally::mark(const std::string& name, std::uint64_t step) {
 }
 
 void SpaceTally::end_step(std::uint64_t step) {
-  append(figures_.series, {step, 1, progress_.step_peak, figures_.live_bytes});
+  append_thinning(figures_.series, {step, 1, progress_.step_peak, figures_.live_bytes}, most_series_entries, join);
   progress_.trends.end_step(step, figures_, std::exchange(progress_.untracked, std::nullopt));
   estimate_device_use(figures_.limits);
   for (Limit& limit : figures_.limits) {
@@ -172,7 +158,17 @@ void SpaceTally::exit(CallSlot slot, CallSlot parent, const std::vector<CallSlot
 void SpaceTally::pass_on_high(const std::vector<CallSlot>& open) {
   if (progress_.high == 0) return;
   for (const CallSlot slot : open) progress_.calls[slot].high = std::max(progress_.calls[slot].high, progress_.high);
-  progress_.high = 0;
+  progress_.active_high = std::max(progress_.active_high, std::exchange(progress_.high, 0));
+}
+
+void SpaceTally::restart_highs(const std::vector<CallSlot>& open) {
+  pass_on_high(open);
+  progress_.active_high = figures_.live_bytes;
+  if (progress_.id != LAYERMEM_HOST) {
+    if (figures_.pools) progress_.reserved_high = figures_.pools->reserved_bytes;
+  } else if (progress_.reserved_high) {
+    progress_.reserved_high = 0;  // every edge brings a reading
+  }
 }
 
 }  // namespace layermem::ledger

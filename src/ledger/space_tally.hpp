@@ -28,11 +28,15 @@ struct SpaceProgress {
   Bytes high = 0;                  // since the last enter or exit on any thread
   std::vector<CallTally> calls{};  // by slot
   Trends trends{};
-  std::optional<Bytes> untracked{};  // at this step's last reading
-  Bytes device_overhead = 0;         // what a device charged at its last reading, less the blocks and segments
+  std::optional<Bytes> untracked{};      // at this step's last reading
+  Bytes device_overhead = 0;             // what a device charged at its last reading, less the blocks and segments
+  Bytes active_high = 0;                 // this and the next since the last edge of a window
+  std::optional<Bytes> reserved_high{};  // on the host, resident
+  bool allocator_counts = false;         // retries and failures
 };
 inline auto fields(SpaceProgress& v) {
-  return std::tie(v.id, v.step_peak, v.high, v.calls, v.trends, v.untracked, v.device_overhead);
+  return std::tie(v.id, v.step_peak, v.high, v.calls, v.trends, v.untracked, v.device_overhead, v.active_high,
+                  v.reserved_high, v.allocator_counts);
 }
 
 /// What was read beside a charge.
@@ -94,6 +98,12 @@ class SpaceTally {
   /// `open` lists the calls that were open until now.
   void enter(CallSlot slot, const std::vector<CallSlot>& open);
   void exit(CallSlot slot, CallSlot parent, const std::vector<CallSlot>& open, PhaseFigures& phase, bool first_step);
+
+  [[nodiscard]] Bytes active_high() const { return std::max(progress_.active_high, progress_.high); }
+  [[nodiscard]] std::optional<Bytes> reserved_high() const { return progress_.reserved_high; }
+  void raise_reserved(Bytes bytes) { progress_.reserved_high = std::max(bytes, progress_.reserved_high.value_or(0)); }
+  void restart_highs(const std::vector<CallSlot>& open);
+  void trust_allocator() { progress_.allocator_counts = true; }
 
  private:
   struct Node {

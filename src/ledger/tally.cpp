@@ -43,6 +43,7 @@ Tally::Tally(RankFigures figures, StoredTally stored) {
   calls_ = std::move(stored.calls);
   open_ = std::move(stored.open);
   granted_ = stored.granted;
+  windows_ = WindowTally(figures, std::move(stored.windows));
   for (std::size_t i = 0; i < stored.spaces.size(); ++i) {
     places_[stored.spaces[i].id] = static_cast<std::uint16_t>(i + 1);
     spaces_.emplace_back(std::move(figures.spaces[i]), std::move(stored.spaces[i]), parents_);
@@ -55,12 +56,13 @@ Tally::Tally(RankFigures figures, StoredTally stored) {
 RankFigures Tally::figures() const {
   RankFigures figures = rank_;
   for (const SpaceTally& space : spaces_) figures.spaces.push_back(space.finished_figures(rank_.steps));
+  windows_so_far().finish(figures, rank_.steps);
   if (!open_.empty()) set_moment(figures.open_call.emplace(), open_.back());
   return figures;
 }
 
 StoredTally Tally::store() const {
-  StoredTally stored{parents_, calls_, open_, {}, granted_};
+  StoredTally stored{parents_, calls_, open_, {}, granted_, windows_.store()};
   for (const SpaceTally& space : spaces_) stored.spaces.push_back(space.progress());
   return stored;
 }
@@ -112,8 +114,7 @@ void Tally::raise_charged(SpaceId space, Bytes bytes) {
   most = std::max(bytes, most.value_or(0));
 }
 
-std::uint64_t Tally::apply(std::span<const Change> changes, const Asides& asides) {
-  std::uint64_t dropped = 0;
+void Tally::apply(std::span<const Change> changes, const Asides& asides, Quality& quality) {
   while (!changes.empty()) {
     const Change& change = changes.front();
     changes = changes.subspan(change.kind == Change::use ? use(changes) : 1);
@@ -144,13 +145,24 @@ std::uint64_t Tally::apply(std::span<const Change> changes, const Asides& asides
         fail(change, asides);
         break;
       case Change::mark:
-        for (SpaceTally& space : spaces_) dropped += space.mark(asides.marks.at(change.block), step()) ? 0 : 1;
+        for (SpaceTally& space : spaces_)
+          quality.dropped_events += space.mark(asides.texts.at(change.block), step()) ? 0 : 1;
+        break;
+      case Change::count:
+        count(change.space, static_cast<MemoryMetric>(change.layer),
+              change.block == 1 ? std::optional(change.bytes) : std::nullopt);
+        break;
+      case Change::measure:
+      case Change::unavailable:
+      case Change::begin_window:
+      case Change::end_window:
+      case Change::stop:
+        if (!apply_to_windows(change, asides)) ++quality.unbalanced_calls;
         break;
       case Change::use:
         break;
     }
   }
-  return dropped;
 }
 
 /// Applies the changes to one account that `changes` starts with, and returns how many there were. Only their highest
@@ -177,10 +189,11 @@ std::size_t Tally::use(std::span<const Change> changes) {
   return count;
 }
 
-void Tally::end_step() {
+void Tally::end_step(const Change& edge) {
   recover();
   ++rank_.steps;
   for (SpaceTally& space : spaces_) space.end_step(rank_.steps);
+  end_step_window(edge);
 }
 
 std::vector<Change> Tally::calls_and_segments() const {
@@ -273,6 +286,7 @@ void Tally::recover_if_granted(const Change& change) {
   const Failure& last = rank_.failures.back();
   if (change.bytes <= 0 || last.space != space_at(change.space).figures().name) return;
   granted_ += change.bytes;
+  if (change.bytes == last.bytes && !last.recovered) count(change.space, MemoryMetric::retries);
   if (change.bytes == last.bytes || change.bytes >= std::max(last.bytes / 16, 4 * mib) || granted_ >= 32 * mib)
     recover();
 }

@@ -3,6 +3,7 @@
 
 #include "journal/note.hpp"
 #include "ledger/space_tally.hpp"
+#include "ledger/window_tally.hpp"
 
 #include <array>
 #include <span>
@@ -23,12 +24,13 @@ struct StoredTally {
   std::vector<CallSlot> open;      // oldest first
   std::vector<SpaceProgress> spaces;
   Bytes granted = 0;
+  StoredWindows windows{};
 };
-inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces, v.granted); }
+inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces, v.granted, v.windows); }
 
 /// What does not fit into the changes that index it. Kept steps have none of it.
 struct Asides {
-  std::vector<std::string> marks;
+  std::vector<std::string> texts;
   std::vector<Charge> charges;
   std::vector<Limit> limits;
   std::vector<Failure> failures;  // their holes and pins
@@ -63,9 +65,16 @@ class Tally {
   void raise_charged(SpaceId space, Bytes bytes);
   std::size_t source_count(SpaceId space) { return space_at(space).figures().sources.size(); }
 
-  /// Returns how many marks were over the limit.
-  std::uint64_t apply(std::span<const Change> changes, const Asides& asides);
-  void end_step();
+  /// Counts the marks that were over the limit, and the ends of windows that were not open.
+  void apply(std::span<const Change> changes, const Asides& asides, Quality& quality);
+  /// `edge` is as for Change::stop.
+  void end_step(const Change& edge);
+
+  WindowTally& windows() { return windows_; }
+  /// With the memory that the open ones have had so far.
+  [[nodiscard]] WindowTally windows_so_far() const;
+  /// Since the start.
+  [[nodiscard]] double total(const SpaceTally& space, MemoryMetric metric) const;
 
   /// Changes that open the calls that are open now, and make the segments that there are now.
   [[nodiscard]] std::vector<Change> calls_and_segments() const;
@@ -81,8 +90,13 @@ class Tally {
   [[nodiscard]] bool is_failing() const { return !rank_.failures.empty() && !rank_.failures.back().recovered; }
   void recover();
   void recover_if_granted(const Change& change);
+  void pass_edge(const Change& edge);
+  void end_step_window(const Change& edge);
+  bool apply_to_windows(const Change& change, const Asides& asides);
+  void count(SpaceId id, MemoryMetric metric, std::optional<Bytes> allocators_total = {});
 
   RankFigures rank_;
+  WindowTally windows_;
   std::vector<LayerId> parents_;
   std::vector<TalliedCall> calls_;
   std::vector<CallSlot> open_;

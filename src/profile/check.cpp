@@ -1,6 +1,7 @@
 #include "profile/check.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 namespace layermem::profile {
 namespace {
@@ -13,6 +14,11 @@ template <class T>
 bool is_bounded(const T& value) {
   if constexpr (std::is_same_v<T, Bytes>) {
     return -most_bytes <= value && value <= most_bytes;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return std::abs(value) <= 1e60;
+  } else if constexpr (std::is_same_v<T, WindowValues>) {
+    return is_bounded(value.seconds) &&
+           std::ranges::all_of(value.values, [](double v) { return std::isnan(v) || is_bounded(v); });
   } else if constexpr (wire::Scalar<T> || std::is_same_v<T, std::string> || std::is_same_v<T, Ending> ||
                        std::is_same_v<T, std::map<std::string, Bytes>>) {
     return true;  // times, and an allocator's own figures, are never added up
@@ -71,13 +77,21 @@ bool holders_add_up(const Failure& failure) {
   return adds_up(all, &Holding::bytes, failure.live_bytes);
 }
 
+bool windows_fit(const RankFigures& figures) {
+  const auto fits = [&](const auto& by_metric) { return by_metric.size() <= figures.metrics.size(); };
+  return std::ranges::all_of(figures.windows, [&](const WindowFigures& window) {
+    return fits(window.all.statistics) && fits(window.latest.statistics) &&
+           std::ranges::all_of(window.series, fits, &WindowValues::values);
+  });
+}
+
 }  // namespace
 
 void check(const ledger::Checkpoint& checkpoint) {
   const RankFigures& figures = checkpoint.figures;
   if (!is_bounded(checkpoint)) throw Error("a figure that is too large");
   if (figures.spaces.empty() || figures.spaces.size() > 256 || !std::ranges::all_of(figures.spaces, is_sound) ||
-      !std::ranges::all_of(figures.failures, holders_add_up)) {
+      !std::ranges::all_of(figures.failures, holders_add_up) || !windows_fit(figures)) {
     throw Error("figures that do not add up");
   }
 }

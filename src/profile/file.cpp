@@ -1,5 +1,7 @@
 #include "profile/file.hpp"
 
+#include "support/own_io.hpp"
+
 #include <layermem/report.hpp>
 
 #include <fcntl.h>
@@ -58,7 +60,7 @@ std::size_t File::read(void* into, std::size_t bytes, std::uint64_t offset) cons
   while (done < bytes) {
     const ssize_t count =
         pread(descriptor_, static_cast<char*>(into) + done, bytes - done, static_cast<off_t>(offset + done));
-    if (count == 0) break;
+    if (counted_in(own_bytes_read, count) == 0) break;
     if (count < 0 && errno != EINTR) fail(path_, "read", errno);
     if (count > 0) done += count;
   }
@@ -71,7 +73,7 @@ void File::write(std::string_view bytes, std::uint64_t offset) const {
   while (!bytes.empty()) {
     const ssize_t count = pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (count < 0 && errno == EINTR) continue;
-    if (count <= 0) fail(path_, "write", errno);
+    if (counted_in(own_bytes_written, count) <= 0) fail(path_, "write", errno);
     bytes.remove_prefix(count);
     offset += count;
   }

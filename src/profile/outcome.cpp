@@ -3,6 +3,7 @@
 #include "profile/live_file.hpp"
 #include "profile/sections.hpp"
 #include "support/limits.hpp"
+#include "support/target.hpp"
 
 #include <unistd.h>
 
@@ -82,6 +83,7 @@ void decide(Profile& profile) {
 }
 
 void decide(RankFigures& figures) {
+  if (figures.target.empty()) figures.target = target_of(figures.hardware);
   const Ending ending = figures.ending.value_or(Ending{});
   if (figures.state == State::died && ending.exit_status == 0) figures.state = State::finished;  // through _exit
   if (figures.state == State::finished && ending.exit_status.value_or(0) != 0 && figures.open_call)

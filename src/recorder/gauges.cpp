@@ -51,6 +51,7 @@ const profile::Vitals& Gauges::read(bool thorough) {
   const auto bytes = [&](int word) { return statm.number_at(word).value_or(0) * sysconf(_SC_PAGESIZE); };
   vitals_.alive_ns = now_ns();
   vitals_.resident = bytes(1);
+  resident_high_ = std::max(resident_high_, vitals_.resident);
   vitals_.anonymous = vitals_.resident - std::min(bytes(2), vitals_.resident);
   vitals_.gauges[address_space] = own_limit(LimitKind::address_space, RLIMIT_AS, bytes(0));
   vitals_.gauges[data] = own_limit(LimitKind::data, RLIMIT_DATA, bytes(5));
@@ -79,6 +80,14 @@ void Gauges::read_shared() {
     gauge.bytes = usage ? limited_[i].limit().value_or(0) : 0;
     gauge.used = usage.value_or(0);
   }
+}
+
+std::uint64_t Gauges::take_resident_high() {
+  rusage usage{};
+  getrusage(RUSAGE_SELF, &usage);
+  const auto record = static_cast<std::uint64_t>(usage.ru_maxrss) * 1024;
+  const bool is_new = record > std::exchange(record_, record).value_or(record);
+  return std::max(std::exchange(resident_high_, vitals_.resident), is_new ? record : 0);
 }
 
 Gauges::Events Gauges::news(bool charge) {

@@ -23,6 +23,8 @@ class Gauges {
   using Events = absl::InlinedVector<journal::Event, profile::most_gauges + 2>;
   /// The limits that have changed since the last call; with `charge`, the process's own figure too.
   Events news(bool charge);
+  /// The most that was resident since the last call: exact if that is the process's record, else the highest reading.
+  std::uint64_t take_resident_high();
 
  private:
   void read_shared();
@@ -30,7 +32,8 @@ class Gauges {
   std::vector<Cgroup> limited_;  // each with a lower limit than the one before
   profile::Vitals vitals_, told_;
   std::int64_t shared_read_ns_ = 0;
-  std::uint64_t resident_then_ = 0;
+  std::uint64_t resident_then_ = 0, resident_high_ = 0;
+  std::optional<std::uint64_t> record_;
 };
 
 }  // namespace layermem::recorder

@@ -1,10 +1,18 @@
 #include "recorder/process.hpp"
 
+#include "profile/live_file.hpp"
+#include "recorder/registry.hpp"
+#include "support/own_io.hpp"
 #include "support/proc.hpp"
+#include "support/target.hpp"
+#include "support/variables.hpp"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <fcntl.h>
+#include <gnu/libc-version.h>
+#include <sys/utsname.h>
 #include <unistd.h>
 
 #include <array>
@@ -19,7 +27,7 @@ std::string contents_of(const std::string& path) {
   if (file < 0) return contents;
   std::array<char, 1024> buffer{};
   for (ssize_t count = 0; (count = read(file, buffer.data(), buffer.size())) > 0;) {
-    contents.append(buffer.data(), count);
+    contents.append(buffer.data(), counted_in(own_bytes_read, count));
   }
   close(file);
   return contents;
@@ -30,7 +38,34 @@ bool parent_has_too(const std::string& variable) {
   return ('\0' + contents_of("/proc/" + std::to_string(getppid()) + "/environ")).find(entry) != std::string::npos;
 }
 
+std::vector<std::string> command() {
+  constexpr std::size_t most_words = 256;
+  std::vector<std::string> words = absl::StrSplit(contents_of("/proc/self/cmdline"), '\0');
+  if (words.back().empty()) words.pop_back();
+  if (words.size() > most_words) {
+    words.resize(most_words);
+    words.emplace_back("...");
+  }
+  for (std::string& word : words) word = bounded(word.c_str());
+  return words;
+}
+
 }  // namespace
+
+RankFigures about_process() {
+  RankFigures about;
+  about.program = program_name();
+  about.host = profile::host_name();
+  about.command = command();
+  about.target = std::string(absl::StripAsciiWhitespace(environment("LAYERMEM_TARGET")));
+  about.tags = tags_variable();
+  utsname system{};
+  uname(&system);
+  const std::string cpu = cpu_model(KernelFile("/proc/cpuinfo").text());
+  about.hardware = {{"cpu", cpu.empty() ? system.machine : cpu}};
+  about.versions = {{"layermem", LAYERMEM_VERSION}, {"linux", system.release}, {"glibc", gnu_get_libc_version()}};
+  return about;
+}
 
 profile::Origin inherited_origin(const std::optional<Launcher>& launcher) {
   if (launcher && !parent_has_too(launcher->rank_variable)) return profile::Origin::launched;

@@ -8,6 +8,9 @@
 
 namespace layermem::recorder {
 
+/// The figures that no event gives. Of the environment, they have only layermem's target and tags. Throws Error.
+RankFigures about_process();
+
 /// The origin of a process that records only because its environment says so.
 profile::Origin inherited_origin(const std::optional<Launcher>& launcher);
 

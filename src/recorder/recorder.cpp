@@ -62,12 +62,7 @@ bool Recorder::start(const std::string& directory, bool inherited) {
       identity_of_process(inherited ? inherited_origin(launcher) : profile::Origin::participant, launcher);
   if (rank_) std::tie(identity.rank, identity.world_size) = *rank_;
 
-  RankFigures about;
-  about.program = program_name();
-  about.host = profile::host_name();
-  about.target = environment("LAYERMEM_TARGET");
-  about.tags = tags_variable();
-  ledger::Ledger ledger(std::move(about), most_blocks_variable());
+  ledger::Ledger ledger(about_process(), most_blocks_variable());
   std::vector<Event> notes;
   registry_.replay([&](const Event& event) { notes.push_back(event); });
 
@@ -88,10 +83,9 @@ std::string Recorder::run_directory(const std::string& directory, const std::opt
   return path;
 }
 
-void Recorder::stop() {
+void Recorder::stop(Ended& ended) {
   const std::scoped_lock control(control_);
-  read_gauges(true, true);
-  append({.stamp = {.kind = Kind::stop}});
+  pass_edge(Kind::stop);
 
   const std::scoped_lock settling(settling_);
   if (!session_) return;
@@ -99,7 +93,7 @@ void Recorder::stop() {
   next_position_ = end + 1;
   const std::unique_ptr<Session> session = std::move(session_);
   last_figures_.reset();
-  last_figures_ = session->finish(end);
+  last_figures_ = session->finish(end, ended);
   last_path_ = session->file().path();
 }
 
@@ -133,10 +127,21 @@ void Recorder::set_rank(int rank, int world_size) {
   });
 }
 
-void Recorder::end_step() {
-  read_gauges(false, true);
-  const std::uint64_t end = append({.stamp = {.kind = Kind::end_step}});
-  with_session([&](Session& session) { session.end_step(end); });
+std::uint64_t Recorder::pass_edge(Kind kind, std::uint32_t window) {
+  read_gauges(kind == Kind::stop, kind == Kind::stop || kind == Kind::end_step);
+  Event edge;
+  with_session([&](Session& session) { edge = session.edge(kind, window); });
+  return append(edge);
+}
+
+void Recorder::end_step(Ended* ended) {
+  const std::uint64_t end = pass_edge(Kind::end_step);
+  with_session([&](Session& session) { session.end_step(end, ended); });
+}
+
+Ended Recorder::ended_so_far() {
+  const std::scoped_lock lock(control_, settling_);
+  return session_ ? session_->ended_so_far() : Ended{};
 }
 
 bool Recorder::cancel_free(std::uint8_t space, std::uint64_t address) {

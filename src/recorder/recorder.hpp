@@ -29,14 +29,19 @@ class Recorder {
 
   /// Both throw Error. `inherited` says that the environment asks for it, not the program. False if one is on already.
   bool start(const std::string& directory, bool inherited);
-  void stop();
+  /// `ended` gets the last windows, even if the profile cannot be written.
+  void stop(Ended& ended);
   /// Whether a recording has ended in a failure since this was last asked.
   bool gave_up();
 
   /// Makes this process a rank of its run.
   void participate();
   void set_rank(int rank, int world_size);
-  void end_step();
+  /// `ended` may be null.
+  void end_step(Ended* ended);
+  /// Reads the gauges, and records an edge of a window. Returns what `append` does.
+  std::uint64_t pass_edge(journal::Kind kind, std::uint32_t window = 0);
+  Ended ended_so_far();
   /// Leaves a sign of life in the profile, unless another thread is busy with it.
   void pulse();
   /// Records the limits as they are now, and with `charge` the process's own figure.

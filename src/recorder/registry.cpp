@@ -2,6 +2,7 @@
 
 #include "profile/format.hpp"
 #include "support/layer_names.hpp"
+#include "support/statistics.hpp"
 #include "support/text.hpp"
 
 #include <absl/strings/str_format.h>
@@ -12,6 +13,9 @@ namespace {
 constexpr std::size_t most_layers = 1'000'000, most_text_bytes = 1024, hash_bytes = 17;
 constexpr const char* too_many_layers = "there are more than 1,000,000 layers; further ones are counted as (outside)";
 constexpr const char* too_long_a_name = "a layer's name has more than 1,024 bytes; it is cut, and ends in a hash";
+constexpr const char* too_many_windows = "there are more than 254 names of windows; further ones are left out";
+constexpr const char* too_many_metrics = "there are more than 4,096 metrics; further ones are left out";
+constexpr const char* own_window = "the windows 'step' and 'run' are layermem's own; give yours another name";
 
 }  // namespace
 
@@ -64,6 +68,42 @@ void Registry::source(const journal::SourceNote& source, const Append& append) {
   write_note(source, append);
 }
 
+void Registry::fact(const journal::FactNote& fact, const Append& append) {
+  write_note(facts_[{fact.fact, fact.key}] = fact, append);
+}
+
+std::uint32_t Registry::window(const std::string& name, const Append& append) {
+  if (const auto known = windows_.find(name); known != windows_.end()) return known->second;
+  const auto id = static_cast<std::uint32_t>(windows_.size() + own_windows.size());
+  const bool is_own = std::ranges::count(own_windows, name) != 0;
+  if (is_own || id == most_windows) {
+    if (const char* text = is_own ? own_window : too_many_windows; notice(text, append)) warn(text);
+    return 0;
+  }
+  write_note(journal::WindowNote{id, name}, append);
+  return windows_[name] = id;
+}
+
+std::uint32_t Registry::metric(MetricFigures metric, const Append& append) {
+  const std::array key{metric.name, metric.layer, metric.device_id.empty() ? metric.device : metric.device_id};
+  auto known = metrics_.find(key);
+  if (known == metrics_.end()) {
+    if (metrics_.size() == most_metrics) {
+      if (notice(too_many_metrics, append)) warn(too_many_metrics);
+      return 0;
+    }
+    known =
+        metrics_.emplace(key, journal::MetricNote{static_cast<std::uint32_t>(metrics_.size() + 1), std::move(metric)})
+            .first;
+  } else {
+    MetricFigures& first = known->second.metric;
+    if (first.device == metric.device && first.method == metric.method) return known->second.id;
+    std::tie(first.device, first.method) = std::tie(metric.device, metric.method);
+  }
+  write_note(known->second, append);
+  return known->second.id;
+}
+
 std::string_view Registry::name_of(std::uint32_t layer) const {
   if (layer == 0) return outside_layer;
   return layer <= layers_.size() ? std::string_view(layers_[layer - 1].name) : std::string_view();
@@ -73,6 +113,9 @@ void Registry::replay(const Append& append) const {
   for (const journal::LayerNote& layer : layers_) write_note(layer, append);
   for (const auto& [key, value] : tags_) write_note(journal::TagNote{key, value}, append);
   for (const auto& [name, source] : sources_) write_note(source, append);
+  for (const auto& [key, fact] : facts_) write_note(fact, append);
+  for (const auto& [name, id] : windows_) write_note(journal::WindowNote{id, name}, append);
+  for (const auto& [key, metric] : metrics_) write_note(metric, append);
   for (const std::string_view text : notices_) write_note(journal::NoticeNote{std::string(text)}, append);
 }
 

@@ -1,4 +1,5 @@
-// What holds for the life of the process and goes into each of its recordings: layers, tags and sources.
+// What holds for the life of the process and goes into each of its recordings: layers, windows, metrics,
+// tags, facts and sources.
 #pragma once
 
 #include "journal/note.hpp"
@@ -25,6 +26,10 @@ class Registry {
   void set_type(std::uint32_t layer, const std::string& type, const Append& append);
   void tag(const std::string& key, const std::string& value, const Append& append);
   void source(const journal::SourceNote& source, const Append& append);
+  void fact(const journal::FactNote& fact, const Append& append);
+  /// These return 0 if there are too many. So does `window` for layermem's own.
+  std::uint32_t window(const std::string& name, const Append& append);
+  std::uint32_t metric(MetricFigures metric, const Append& append);
 
   /// Empty if there is no such layer.
   [[nodiscard]] std::string_view name_of(std::uint32_t layer) const;
@@ -38,6 +43,9 @@ class Registry {
   absl::flat_hash_map<std::string, std::uint32_t> ids_;
   std::map<std::string, std::string> tags_;
   std::map<std::pair<std::uint8_t, std::string>, journal::SourceNote> sources_;
+  std::map<std::pair<journal::Fact, std::string>, journal::FactNote> facts_;
+  std::map<std::string, std::uint32_t> windows_;
+  std::map<std::array<std::string, 3>, journal::MetricNote> metrics_;  // by name, layer and device
   std::set<std::string_view> notices_;
 };
 

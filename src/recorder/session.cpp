@@ -3,6 +3,7 @@
 #include "analysis/findings.hpp"
 #include "profile/outcome.hpp"
 #include "support/limits.hpp"
+#include "support/proc.hpp"
 #include "support/text.hpp"
 
 #include <algorithm>
@@ -42,8 +43,19 @@ Session::Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger led
 ledger::Checkpoint Session::first_checkpoint(std::vector<journal::Event> notes) {
   gauges_.read(true);
   std::ranges::copy(gauges_.news(false), std::back_inserter(notes));
+  for (const std::uint32_t window : {run_window, step_window})
+    notes.push_back(edge(journal::Kind::begin_window, window));
   ledger().prepare({notes.data(), 0, notes.size()});
   return ledger().checkpoint();
+}
+
+journal::Event Session::edge(journal::Kind kind, std::uint32_t window) {
+  return {monotonic_ns(), gauges_.take_resident_high(), {window, kind}};
+}
+
+Ended Session::take_ended(ledger::WindowTally& windows) const {
+  return {file_.identity().rank, file_.identity().world_size, windows.metrics(), windows.store().discards,
+          windows.take_ended()};
 }
 
 ledger::Ledger& Session::ledger() { return ledger_ ? *ledger_ : ledger_.emplace(file_.read()); }
@@ -80,10 +92,13 @@ void Session::make_room() {
   checkpoint(may_publish());
 }
 
-void Session::end_step(std::uint64_t end) try {
+void Session::end_step(std::uint64_t end, Ended* ended) try {
   file_.check_not_deleted();
   if (!ledger_) return;
   settle(end);
+  if (ended != nullptr) *ended = take_ended(ledger().windows());
+  ledger().windows().forget_ended();
+  warn_of_pressure();
   // Every step at first, since a large leak kills within a few.
   if (const std::uint64_t steps = ledger().tally().steps(); steps < patience || steps % 8 == 0) warn_of_leaks(false);
   if (may_publish()) checkpoint(true);
@@ -118,6 +133,19 @@ void Session::warn_of_leaks(bool at_stop) {
        (found.size() > 1 ? " The report has " + std::to_string(found.size() - 1) + " more." : ""));
 }
 
+void Session::warn_of_pressure() {
+  const ledger::Tally& tally = ledger().tally();
+  const auto is_pressed = [&](const ledger::SpaceTally& space) {
+    return tally.total(space, MemoryMetric::retries) + tally.total(space, MemoryMetric::failures) > 0;
+  };
+  if (warned_of_pressure_ || std::ranges::none_of(tally.spaces(), is_pressed)) return;
+  warned_of_pressure_ = true;
+  const RankFigures figures = identified(ledger().figures());
+  for (const Finding& finding : analysis::find_pressure(analysis::merged_from(figures, {}))) {
+    warn(finding.space + " memory ran short by step " + std::to_string(figures.steps) + ". " + finding.message);
+  }
+}
+
 bool Session::cancel_free(std::uint8_t space, std::uint64_t address) {
   const journal::Events events = ring_.read(settled_, ring_.head());
   for (std::uint64_t position = events.end; position-- > events.begin;) {
@@ -132,18 +160,25 @@ bool Session::cancel_free(std::uint8_t space, std::uint64_t address) {
   return false;
 }
 
-RankFigures Session::figures() {
-  const std::uint64_t head = ring_.head();
-  if (head == settled_) return identified(ledger().figures());
+ledger::Ledger Session::settled_copy() {
   ledger::Ledger copy = ledger_ ? *ledger_ : ledger::Ledger(file_.read());
-  copy.settle(ring_.read(settled_, head), Cut::end);
-  return identified(copy.figures());
+  copy.settle(ring_.read(settled_, ring_.head()), Cut::end);
+  return copy;
 }
 
-std::optional<RankFigures> Session::finish(std::uint64_t end) try {
+RankFigures Session::figures() {
+  return identified(ring_.head() == settled_ ? ledger().figures() : settled_copy().figures());
+}
+
+Ended Session::ended_so_far() { return take_ended(settled_copy().windows()); }
+
+std::optional<RankFigures> Session::finish(std::uint64_t end, Ended& ended) try {
   ledger().settle(ring_.read(settled_, end), Cut::end);
   warn_of_narrowing();
   warn_of_leaks(true);
+  ledger::WindowTally windows = ledger().tally().windows_so_far();
+  windows.end(run_window, ledger().tally().steps());
+  ended = take_ended(windows);
   ledger::Checkpoint checkpoint = ledger().checkpoint();
   RankFigures figures = identified(checkpoint.figures);
   file_.finish(std::move(checkpoint));

@@ -10,6 +10,14 @@
 
 namespace layermem::recorder {
 
+/// The windows that have ended, for loggers.
+struct Ended {
+  int rank = 0, world_size = 0;
+  std::vector<MetricFigures> metrics{};
+  std::uint64_t discards = 0;  // windows of different counts have their metrics in different places
+  std::deque<ledger::EndedWindow> windows{};
+};
+
 /// Functions throw Error or std::bad_alloc, after which the session must be given up.
 class Session {
  public:
@@ -22,17 +30,21 @@ class Session {
   /// Reads the gauges, and leaves that in the file as a sign of life. It neither allocates nor fails.
   void pulse(bool thorough) { file_.set_vitals(gauges_.read(thorough)); }
 
-  /// `end` is the position after an end of step.
-  void end_step(std::uint64_t end);
+  /// The event of an edge of a window, as of the last pulse.
+  journal::Event edge(journal::Kind kind, std::uint32_t window = 0);
+
+  /// `end` is the position after an end of step. `ended` may be null.
+  void end_step(std::uint64_t end, Ended* ended);
   void make_room();
   /// False if there is no such free, or if it has been settled.
   bool cancel_free(std::uint8_t space, std::uint64_t address);
 
   /// With the events that are not yet settled, which stay so.
   RankFigures figures();
+  Ended ended_so_far();
   /// For a closed ring whose last event is before `end`. Nothing if there is no memory to settle it in; the file then
   /// keeps its journal, and reads the same.
-  std::optional<RankFigures> finish(std::uint64_t end);
+  std::optional<RankFigures> finish(std::uint64_t end, Ended& ended);
 
  private:
   ledger::Checkpoint first_checkpoint(std::vector<journal::Event> notes);
@@ -43,6 +55,9 @@ class Session {
   void checkpoint(bool publish);
   void warn_of_narrowing();
   void warn_of_leaks(bool at_stop);
+  void warn_of_pressure();
+  ledger::Ledger settled_copy();
+  [[nodiscard]] Ended take_ended(ledger::WindowTally& windows) const;
   [[nodiscard]] RankFigures identified(RankFigures figures) const;
 
   journal::Ring& ring_;
@@ -55,7 +70,7 @@ class Session {
   // its checkpoint, so a new checkpoint is needed just once in each turn of the ring.
   std::uint64_t checkpointed_, settled_;
   std::chrono::steady_clock::time_point published_until_;  // for a profile that does not hold the journal
-  bool warned_of_leak_ = false, warned_of_narrowing_ = false;
+  bool warned_of_leak_ = false, warned_of_narrowing_ = false, warned_of_pressure_ = false;
 };
 
 }  // namespace layermem::recorder

@@ -1,29 +1,12 @@
 // Schema 1; docs/command-line.md describes it. Keys may be added, but never changed or removed.
+#include "render/json.hpp"
 #include "analysis/deaths.hpp"
 #include "analysis/findings.hpp"
 #include "analysis/nodes.hpp"
 #include "render/formats.hpp"
 
-#include <nlohmann/json.hpp>
-
 namespace layermem::render {
 namespace {
-
-using Json = nlohmann::ordered_json;
-
-Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
-
-template <class Value, class Convert = std::identity>
-Json or_null(const std::optional<Value>& value, Convert&& convert = {}) {
-  return value ? Json(std::invoke(convert, *value)) : Json();
-}
-
-template <class Values, class Convert>
-Json list_of(const Values& values, Convert&& convert) {
-  Json list = Json::array();
-  for (const auto& value : values) list.push_back(convert(value));
-  return list;
-}
 
 Json json_of_moment(const Moment& moment) {
   return {{"step", moment.step},
@@ -178,22 +161,28 @@ Json json_of_rank(const RankFigures& rank) {
   const Quality& quality = rank.quality;
   std::vector<std::string> notices = rank.notices;
   notices.insert(notices.end(), rank.adapter_notices.begin(), rank.adapter_notices.end());
-  return {{"rank", rank.rank},
-          {"host", rank.host},
-          {"steps", rank.steps},
-          {"state", name_of(rank.state)},
-          {"open_call", or_null(rank.open_call, json_of_moment)},
-          {"ending", or_null(rank.ending, json_of_ending)},
-          {"failures", list_of(rank.failures, json_of_failure)},
-          {"quality",
-           {{"dropped_events", quality.dropped_events},
-            {"unknown_frees", quality.unknown_frees},
-            {"unbalanced_calls", quality.unbalanced_calls},
-            {"split_steps", quality.split_steps},
-            {"missed_frees", quality.missed_frees},
-            {"unseen_declarations", quality.unseen_declarations}}},
-          {"notices", notices},
-          {"spaces", spaces}};
+  Json json = {{"rank", rank.rank},
+               {"host", rank.host},
+               {"target", or_null(rank.target)},
+               {"hardware", rank.hardware},
+               {"versions", rank.versions},
+               {"command", rank.command},
+               {"steps", rank.steps},
+               {"state", name_of(rank.state)},
+               {"open_call", or_null(rank.open_call, json_of_moment)},
+               {"ending", or_null(rank.ending, json_of_ending)},
+               {"failures", list_of(rank.failures, json_of_failure)},
+               {"quality",
+                {{"dropped_events", quality.dropped_events},
+                 {"unknown_frees", quality.unknown_frees},
+                 {"unbalanced_calls", quality.unbalanced_calls},
+                 {"split_steps", quality.split_steps},
+                 {"missed_frees", quality.missed_frees},
+                 {"unseen_declarations", quality.unseen_declarations}}},
+               {"notices", notices},
+               {"spaces", spaces}};
+  json.update(json_of_monitors(rank));
+  return json;
 }
 
 Json json_of_spread(const std::vector<Bytes>& values, int rank_of_max) {
@@ -228,9 +217,6 @@ Json json_of_finding(const Finding& finding) {
   return json;
 }
 
-/// In ASCII, so that no character of a name can act on a terminal.
-std::string dump(const Json& json) { return json.dump(-1, ' ', true, Json::error_handler_t::replace); }
-
 }  // namespace
 
 std::string as_json(const analysis::Merged& merged) {
@@ -247,6 +233,8 @@ std::string as_json(const analysis::Merged& merged) {
   std::string text = "{\"schema\":1,\n\"run\":" + dump(run) + ",\n\"ranks\":[";
   for (const RankFigures& rank : merged.ranks) text += (&rank == &first ? "\n" : ",\n") + dump(json_of_rank(rank));
   text += "],\n\"across_ranks\":" + dump(json_across_ranks(merged));
+  text += ",\n\"windows\":" + dump(json_of_windows_across(merged.ranks));
+  text += ",\n\"energy\":" + dump(json_of_energy(merged.ranks));
   text += ",\n\"nodes\":" + dump(list_of(analysis::nodes_of(merged), json_of_node));
   text += ",\n\"findings\":" + dump(list_of(analysis::findings(merged), json_of_finding)) + "}\n";
   return text;

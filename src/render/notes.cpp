@@ -2,12 +2,14 @@
 #include "analysis/deaths.hpp"
 #include "render/page.hpp"
 #include "support/sizes.hpp"
+#include "support/statistics.hpp"
 #include "support/text.hpp"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
+#include <set>
 
 namespace layermem::render {
 namespace {
@@ -70,7 +72,8 @@ constexpr std::array counts{
     Count{&Quality::dropped_events, "dropped event", "arguments that made no sense, or a limit reached"},
     Count{&Quality::unknown_frees, "unknown free", "blocks older than the recording, or freed twice"},
     Count{&Quality::missed_frees, "missed free", "an address was allocated again while its block was live"},
-    Count{&Quality::unbalanced_calls, "unbalanced call", "an exit without an enter, or a call left open"},
+    Count{&Quality::unbalanced_calls, "unbalanced call",
+          "an exit without an enter, a call left open, or the end of a window that was not open"},
     Count{&Quality::unseen_declarations, "unseen declaration",
           "memory that no source saw, such as a block too small to follow"},
     Count{&Quality::split_steps, "split step",
@@ -92,6 +95,15 @@ std::vector<std::string> shared_weights(const analysis::SpaceAcross& space) {
   lines.reserve(shared.size());
   for (auto& [bytes, line] : shared) lines.push_back(std::move(line));
   return first_few(std::move(lines));
+}
+
+/// Each reason once, after the metrics that it holds for. The windows' table explains those of memory.
+void add_unavailable(Grouped& lines, const RankFigures& rank) {
+  std::map<std::string, std::set<std::string>> names;
+  for (const MetricFigures& metric : rank.metrics) {
+    if (!metric.unavailable.empty() && !memory_metric(metric)) names[metric.unavailable].insert(metric.name);
+  }
+  for (const auto& [reason, its] : names) lines.add(absl::StrJoin(its, ", ") + ": " + reason, rank.rank);
 }
 
 }  // namespace
@@ -146,14 +158,20 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
     }
   }
 
-  Grouped notices, failures;
+  Grouped notices, failures, unavailable, targets;
   for (const RankFigures& rank : merged.ranks) {
     for (const std::string& notice : rank.adapter_notices) notices.add(notice, rank.rank);
+    add_unavailable(unavailable, rank);
+    if (!rank.target.empty()) targets.add(rank.target, rank.rank);
     const bool leads = merged.focus && merged.focus->rank == rank.rank;  // then its last is on the page already
     for (auto failure = rank.failures.rbegin(); failure != rank.failures.rend(); ++failure) {
       if (!leads || failure != rank.failures.rbegin()) failures.add(describe(*failure), rank.rank);
     }
   }
+  if (const std::vector<std::string> lines = targets.lines(); lines.size() > 1) {
+    notes.emplace_back("targets", absl::StrJoin(lines, " "));
+  }
+  for (const std::string& line : unavailable.lines()) notes.emplace_back("n/a", line);
   for (const std::string& line : notices.lines()) notes.emplace_back("notice", line);
   for (const std::string& line : failures.lines()) notes.emplace_back("failure", line);
   return notes;

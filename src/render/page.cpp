@@ -124,6 +124,7 @@ Page page_of(const Merged& merged) {
       add_space(page, merged, *space);
   }
   if (merged.ranks.size() > 1 && merged.spaces.contains("host")) page.emplace_back(node_table(merged));
+  std::ranges::move(window_tables(merged), std::back_inserter(page));
   add_findings(page, merged, analysis::findings(merged));
   if (List notes{"Notes", notes_of(merged)}; !notes.items.empty()) page.emplace_back(std::move(notes));
   return page;

@@ -35,5 +35,7 @@ Table max_table(const analysis::SpaceAcross& space, const ReportOptions& options
 Table ranks_table(const analysis::SpaceAcross& space, const ReportOptions& options);
 /// Sharded tensors and border copies. It has no rows if there are none.
 Table shard_table(const analysis::SpaceAcross& space, const ReportOptions& options);
+/// Those of windows, their metrics and their energy that have any rows.
+std::vector<Table> window_tables(const analysis::Merged& merged);
 
 }  // namespace layermem::render

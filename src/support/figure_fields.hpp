@@ -12,6 +12,7 @@ constexpr bool is_known(Role role) { return role <= roles.back(); }
 constexpr bool is_known(State state) { return state <= State::out_of_memory; }
 constexpr bool is_known(LimitKind kind) { return kind <= LimitKind::device; }
 constexpr bool is_known(Cause cause) { return cause <= Cause::fragmented; }
+constexpr bool is_known(MetricKind kind) { return kind <= MetricKind::timer; }
 
 inline auto fields(Moment& v) { return std::tie(v.step, v.layer, v.phase); }
 inline auto fields(PhaseFigures& v) {
@@ -52,9 +53,20 @@ inline auto fields(Quality& v) {
   return std::tie(v.dropped_events, v.unknown_frees, v.unbalanced_calls, v.split_steps, v.missed_frees,
                   v.unseen_declarations);
 }
+inline auto fields(MetricFigures& v) {
+  return std::tie(v.name, v.unit, v.kind, v.layer, v.device, v.device_id, v.method, v.update_seconds, v.capacity,
+                  v.unavailable);
+}
+inline auto fields(Statistic& v) { return std::tie(v.samples, v.value, v.max, v.seconds, v.short_windows); }
+inline auto fields(Windows& v) {
+  return std::tie(v.first, v.count, v.step, v.seconds, v.longest_seconds, v.statistics);
+}
+inline auto fields(WindowValues& v) { return std::tie(v.first, v.count, v.seconds, v.values); }
+inline auto fields(WindowFigures& v) { return std::tie(v.name, v.all, v.latest, v.series); }
 inline auto fields(RankFigures& v) {
   return std::tie(v.rank, v.world_size, v.program, v.host, v.target, v.tags, v.steps, v.state, v.open_call, v.failures,
-                  v.quality, v.spaces, v.notices, v.adapter_notices, v.ending);
+                  v.quality, v.spaces, v.notices, v.adapter_notices, v.ending, v.metrics, v.windows, v.hardware,
+                  v.versions, v.command);
 }
 
 }  // namespace layermem

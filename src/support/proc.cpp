@@ -1,5 +1,7 @@
 #include "support/proc.hpp"
 
+#include "support/own_io.hpp"
+
 #include <fcntl.h>
 #include <unistd.h>
 
@@ -32,7 +34,7 @@ KernelFile::KernelFile(std::string_view path, std::string_view rest_of_path) {
   std::ranges::copy(rest_of_path, std::ranges::copy(path, text_.begin()).out);
   const int file = open(text_.data(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
   if (file < 0) return;
-  size_ = std::max<ssize_t>(0, read(file, text_.data(), text_.size()));
+  size_ = std::max<ssize_t>(0, counted_in(own_bytes_read, read(file, text_.data(), text_.size())));
   close(file);
 }
 
@@ -55,5 +57,9 @@ std::optional<std::uint64_t> memory_kills_in(std::string_view cgroup) {
 }
 
 std::int64_t now_ns() { return std::chrono::nanoseconds(std::chrono::system_clock::now().time_since_epoch()).count(); }
+
+std::uint64_t monotonic_ns() {
+  return std::chrono::nanoseconds(std::chrono::steady_clock::now().time_since_epoch()).count();
+}
 
 }  // namespace layermem

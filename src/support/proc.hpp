@@ -13,6 +13,7 @@ class KernelFile {
   /// Empty if it cannot be read. Only the start of a long file is kept.
   explicit KernelFile(std::string_view path, std::string_view rest_of_path = {});
 
+  [[nodiscard]] std::string_view text() const { return {text_.data(), size_}; }
   /// Words are counted from 0. Nothing if that word is no number.
   [[nodiscard]] std::optional<std::uint64_t> number_at(int word) const;
   /// The number on the line whose first word is `key`.
@@ -28,5 +29,7 @@ std::optional<std::uint64_t> memory_kills_in(std::string_view cgroup);
 
 /// Since 1970.
 std::int64_t now_ns();
+/// The windows' clock.
+std::uint64_t monotonic_ns();
 
 }  // namespace layermem

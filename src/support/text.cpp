@@ -1,5 +1,7 @@
 #include "support/text.hpp"
 
+#include "support/own_io.hpp"
+
 #include <absl/strings/str_format.h>
 #include <unistd.h>
 
@@ -101,7 +103,8 @@ void say(std::string_view line) {
   sigaddset(&signals, SIGPIPE);
   sigaddset(&signals, SIGXFSZ);
   pthread_sigmask(SIG_BLOCK, &signals, &before);
-  if (write(STDERR_FILENO, line.data(), line.size()) < 0 && (errno == EPIPE || errno == EFBIG)) {
+  if (counted_in(own_bytes_written, write(STDERR_FILENO, line.data(), line.size())) < 0 &&
+      (errno == EPIPE || errno == EFBIG)) {
     const timespec no_time{};
     sigtimedwait(&signals, nullptr, &no_time);
   }

@@ -8,6 +8,7 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_replace.h>
+#include <absl/strings/str_split.h>
 
 #include <bit>
 #include <vector>
@@ -15,10 +16,12 @@
 namespace layermem {
 namespace {
 
-std::uint64_t count_variable(const std::string& name, std::uint64_t count, std::uint64_t most) {
+std::uint64_t count_variable(const std::string& name, std::uint64_t count, std::uint64_t most,
+                             std::uint64_t least = 16) {
   const std::string text = environment(name.c_str());
-  if (!text.empty() && (!absl::SimpleAtoi(text, &count) || count < 16 || count > most)) {
-    throw Error(name + ": '" + text + "' is not a whole number from 16 to " + std::to_string(most));
+  if (!text.empty() && (!absl::SimpleAtoi(text, &count) || count < least || count > most)) {
+    throw Error(name + ": '" + text + "' is not a whole number from " + std::to_string(least) + " to " +
+                std::to_string(most));
   }
   return count;
 }
@@ -71,11 +74,29 @@ std::uint64_t journal_events_variable() {
 
 std::uint64_t most_blocks_variable() { return count_variable("LAYERMEM_MAX_BLOCKS", default_most_blocks, 1U << 30U); }
 
+std::set<std::string> parse_loggers(const std::string& text, const std::string& what) {
+  std::set<std::string> names =
+      absl::StrSplit(absl::AsciiStrToLower(text), absl::ByAnyChar(", \t\r\n"), absl::SkipEmpty());
+  for (const std::string& name : names) {
+    if (name != "jsonl" && name != "tensorboard" && name != "wandb") {
+      throw Error(what + ": there is no logger '" + name + "'; use jsonl, tensorboard or wandb");
+    }
+  }
+  return names;
+}
+
+std::set<std::string> loggers_variable() { return parse_loggers(environment("LAYERMEM_LOG"), "LAYERMEM_LOG"); }
+
+std::uint64_t log_every_variable() { return count_variable("LAYERMEM_LOG_EVERY", 1, INT32_MAX, 1); }
+
 void check_variables() {
+  loggers_variable();
+  log_every_variable();
   min_block_variable();
   journal_events_variable();
   most_blocks_variable();
-  for (const char* name : {"LAYERMEM_CUDA", "LAYERMEM_CUPTI", "LAYERMEM_NVTX"}) environment_switch(name);
+  for (const char* name : {"LAYERMEM_CUDA", "LAYERMEM_CUPTI", "LAYERMEM_NVTX", "LAYERMEM_ENERGY"})
+    environment_switch(name);
 }
 
 }  // namespace layermem

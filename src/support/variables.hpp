@@ -4,6 +4,7 @@
 #include <layermem/figures.hpp>
 
 #include <map>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -28,6 +29,13 @@ std::uint64_t journal_events_variable();
 
 /// LAYERMEM_MAX_BLOCKS.
 std::uint64_t most_blocks_variable();
+
+/// Reads a list of `jsonl`, `tensorboard` and `wandb`. `what` starts the error's message.
+std::set<std::string> parse_loggers(const std::string& text, const std::string& what);
+/// LAYERMEM_LOG.
+std::set<std::string> loggers_variable();
+/// LAYERMEM_LOG_EVERY.
+std::uint64_t log_every_variable();
 
 /// Throws Error for a bad value in a variable that is read only later, where it could not be reported.
 void check_variables();

@@ -24,9 +24,10 @@ namespace layermem::wire {
 template <class T>
 concept Scalar = std::is_integral_v<T> || std::is_enum_v<T>;
 
-/// A struct without padding whose vectors are written as they lie in memory.
+/// A double, or a struct without padding, whose vectors are written as they lie in memory.
 template <class T>
-concept Raw = requires { typename T::RawOnWire; } && std::has_unique_object_representations_v<T>;
+concept Raw =
+    std::is_same_v<T, double> || (requires { typename T::RawOnWire; } && std::has_unique_object_representations_v<T>);
 
 template <class T, template <class...> class Template>
 inline constexpr bool is_a = false;
@@ -58,7 +59,7 @@ template <Scalar T>
 T from_varint(std::uint64_t value) {
   if constexpr (std::is_signed_v<T>) return static_cast<T>(protozero::decode_zigzag64(value));
   if constexpr (std::is_enum_v<T>) {
-    if (!is_known(static_cast<T>(value))) throw Error("an unknown role, phase, state or limit");
+    if (!is_known(static_cast<T>(value))) throw Error("an unknown role, phase, state or kind");
   }
   return static_cast<T>(value);
 }
@@ -68,6 +69,8 @@ template <class T>
 void put(protozero::pbf_writer& writer, std::uint32_t tag, const T& value, bool needed) {
   if constexpr (Scalar<T>) {
     if (needed || value != T{}) writer.add_uint64(tag, to_varint(value));
+  } else if constexpr (std::is_same_v<T, double>) {
+    if (needed || value != 0) writer.add_double(tag, value);
   } else if constexpr (std::is_same_v<T, std::string>) {
     if (needed || !value.empty()) writer.add_bytes(tag, value);
   } else if constexpr (is_a<T, std::optional>) {
@@ -103,6 +106,8 @@ template <class T>
 void get(protozero::pbf_reader& reader, T& value) {
   if constexpr (Scalar<T>) {
     value = from_varint<T>(expect(reader, protozero::pbf_wire_type::varint).get_uint64());
+  } else if constexpr (std::is_same_v<T, double>) {
+    value = expect(reader, protozero::pbf_wire_type::fixed64).get_double();
   } else if constexpr (std::is_same_v<T, std::string>) {
     value = get_bytes(reader).to_string();
   } else if constexpr (is_a<T, std::optional>) {

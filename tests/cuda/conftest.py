@@ -27,8 +27,8 @@ def _scratch(tmp_path, monkeypatch):
 
 @pytest.fixture
 def stand_in():
-    if not STAND_INS.exists():
-        pytest.skip("the stand-ins are not built")
+    if not (STAND_INS / "nvml").exists():
+        pytest.skip("the stand-ins are not built; they need CUDA's headers, and nvml.h among them")
     if naming_cupti() is None:
         pytest.skip(f"the stand-in needs the names of callbacks from a real {CUPTI} that works without a driver")
     return Machine(["driver", "cupti", "nvml", "runtime"])

@@ -1,6 +1,6 @@
 // Writes profiles with every kind of event into a directory, for the fuzzer to start from.
 #include <layermem/source.h>
-#include <layermem/layermem.hpp>
+#include <layermem/monitor.hpp>
 
 #include <cstdlib>
 #include <filesystem>
@@ -37,6 +37,15 @@ void step(std::uintptr_t number) {
   layermem_on_system_unmap(host, at(number + 100), 4096);
   layermem_on_allocator_figure(cuda(0), "retries", number);
   mark("step_end");
+  if (number % 2 == 1) layermem_begin_window("epoch");
+  Gauge("cache", "bytes", conv).set(static_cast<double>(number));
+  Gauge("fan", "%").unavailable("there is none");
+  const layermem_metric energy{sizeof energy, "energy.gpu", "J", LAYERMEM_COUNTER, 0, "cuda:0",
+                               "GPU-0",       "counter",    0.1};
+  layermem_measure(layermem_define_metric(&energy), 2.5);
+  layermem_count("tokens", 100);
+  if (number == 4) layermem_discard_metric(layermem_gauge("fan", "%", 0));
+  layermem_add_device(cuda(0), "NVIDIA H100", nullptr);
 }
 
 }  // namespace

@@ -17,8 +17,9 @@ class History : public testing::Test, public Script {
   SpaceFigures replay(const ledger::KeptStep& kept) {
     ledger::Tally tally;
     tally.define({1, 0, "conv", ""});
-    tally.apply(ledger::unpack(kept.start), {});
-    tally.apply(ledger::unpack(kept.changes), {});
+    Quality quality;
+    tally.apply(ledger::unpack(kept.start), {}, quality);
+    tally.apply(ledger::unpack(kept.changes), {}, quality);
     return tally.figures().spaces[0];
   }
 };

@@ -1,12 +1,45 @@
-/* Does what its arguments say, in order: start, stop, step, kill, quit, wait, enter=LAYER, exit, alloc=BYTES, status=N.
- */
-#include <layermem/layermem.h>
+/* Does what its arguments say, in order: start, stop, step, kill, quit, wait, enter=LAYER, exit, alloc=BYTES, status=N,
+ * begin=WINDOW, end=WINDOW, level=N, samples=N, sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE. */
+#include <layermem/monitor.h>
 
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+
+__attribute__((weak)) void do_more(const char* word);
+
+static const char* after(const char* word, const char* start) {
+  return strncmp(word, start, strlen(start)) == 0 ? word + strlen(start) : NULL;
+}
+
+/* All at once, as a counter of the kernel's changes. */
+static void put(const char* number, const char* path) {
+  char name[32];
+  snprintf(name, sizeof name, "new-%d", getpid());
+  FILE* file = fopen(name, "w");
+  if (file == NULL || fprintf(file, "%lld\n", strtoll(number, NULL, 10)) < 0 || fclose(file) || rename(name, path))
+    abort();
+}
+
+static void read_all(const char* path) {
+  FILE* file = fopen(path, "r");
+  if (file == NULL) abort();
+  while (fgetc(file) != EOF) continue;
+  fclose(file);
+}
+
+static void monitor(const char* word) {
+  const char* rest = strchr(word, '=') + 1;
+  if (after(word, "begin=")) layermem_begin_window(rest);
+  if (after(word, "end=")) layermem_end_window(rest);
+  if (after(word, "level=")) layermem_measure(layermem_gauge("level", "m", 0), strtod(rest, NULL));
+  if (after(word, "samples=")) layermem_count("samples", strtod(rest, NULL));
+  if (after(word, "sleep=")) usleep(1000 * strtoul(rest, NULL, 10));
+  if (after(word, "put=")) put(rest, strchr(rest, ':') + 1);
+  if (after(word, "read=")) read_all(rest);
+}
 
 int main(int argc, char** argv) {
   layermem_call call = 0;
@@ -18,14 +51,16 @@ int main(int argc, char** argv) {
     if (strcmp(word, "exit") == 0) layermem_exit(call);
     if (strcmp(word, "kill") == 0) raise(SIGKILL);
     if (strcmp(word, "quit") == 0) _exit(0);
-    if (strncmp(word, "enter=", 6) == 0) call = layermem_enter(layermem_layer(word + 6, "Scripted"), LAYERMEM_FORWARD);
-    if (strncmp(word, "alloc=", 6) == 0) layermem_on_alloc(LAYERMEM_HOST, word, strtoull(word + 6, NULL, 10));
-    if (strncmp(word, "status=", 7) == 0) return (int)strtol(word + 7, NULL, 10);
+    if (after(word, "enter=")) call = layermem_enter(layermem_layer(word + 6, "Scripted"), LAYERMEM_FORWARD);
+    if (after(word, "alloc=")) layermem_on_alloc(LAYERMEM_HOST, word, strtoull(word + 6, NULL, 10));
+    if (after(word, "status=")) return (int)strtol(word + 7, NULL, 10);
     if (strcmp(word, "wait") == 0) {
       puts("waiting");
       fflush(stdout);
       pause();
     }
+    if (strchr(word, '=') != NULL) monitor(word);
+    if (do_more != NULL) do_more(word);
   }
   return 0;
 }

@@ -1,6 +1,7 @@
 // A callback with the hooks of LBANN's memory profiler; docs/callback.md shows how a framework adopts it.
 #pragma once
 
+#include <layermem/monitor.h>
 #include <layermem/layermem.hpp>
 
 #include <array>
@@ -77,7 +78,15 @@ class Callback {
     first_step_ = false;
     end_step();
   }
-  void on_epoch_end() { mark("epoch_end"); }
+  /// With this, each epoch is a window.
+  void on_epoch_begin() {
+    layermem_begin_window("epoch");
+    in_epoch_ = true;
+  }
+  void on_epoch_end() {
+    mark("epoch_end");
+    if (std::exchange(in_epoch_, false)) layermem_end_window("epoch");
+  }
 
   /// Declares and describes a layer's weights. Shared ones stay with the first layer that names them, and those with
   /// an empty `layer` are listed as `(detached)`. Call it again when a buffer is made or moved.
@@ -153,7 +162,7 @@ class Callback {
   Recording recording_;
   std::map<std::string, Known, std::less<>> layers_;
   std::map<std::string, std::map<const void*, std::string>, std::less<>> owners_;  // of weights, by name and address
-  bool first_step_ = true;
+  bool first_step_ = true, in_epoch_ = false;
 };
 
 }  // namespace layermem::training

@@ -7,7 +7,7 @@ from collections.abc import Callable
 import torch
 from torch.optim import Optimizer
 
-from layermem import _api
+from layermem import _api, _logs
 from layermem._torch.models import Known, Models
 from layermem._torch.optimizers import Optimizers
 
@@ -28,6 +28,7 @@ class Steps:
         self._before_end()
         self.number, self._first_part, self._updates_without_leader = self.number + 1, None, 0
         _api.core().end_step()
+        _logs.deliver()
 
     def after_optimizer(self, optimizer: Optimizer) -> None:
         self._updates_without_leader += 1

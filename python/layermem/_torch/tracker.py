@@ -3,6 +3,7 @@
 import atexit
 import ctypes
 import os
+import platform
 import threading
 from types import FunctionType, ModuleType
 from typing import Any
@@ -13,7 +14,7 @@ from torch._guards import CompileContext
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from layermem import _api, _core
+from layermem import _api, _core, _logs, loggers
 from layermem._api import Phase, Role
 from layermem._error import Error
 from layermem._torch import native, sharding, tensors
@@ -43,6 +44,11 @@ def attach(models: list[Module], optimizers: list[Optimizer]) -> "Tracker":
         tracker = Tracker()
         tracker.start()
         current = tracker
+        versions = {"python": platform.python_version(), "torch": torch.__version__, "cuda": torch.version.cuda}
+        for software, version in versions.items():
+            if version:
+                _api.core().set_version(software.encode(), _api.encode(version))
+        tracker.guarded(loggers.attach_from_environment)
     current.guarded(current.add, models, optimizers)
     return current
 
@@ -101,6 +107,7 @@ class Tracker:
         self.declare_all()
         self.detach()
         _api.core().stop()
+        _logs.finish()
 
     def declare_all(self) -> None:
         self.guarded(self._declare_all)
@@ -304,7 +311,7 @@ def _is_compiled(module: Module) -> bool:
 
 
 @atexit.register
-def _finish() -> None:
+def finish_at_exit() -> None:
     """Before Python frees everything, so that the profile says what was live at the end."""
     if current is not None:
         current.finish()

@@ -2,8 +2,13 @@
 #include "sources/cuda/library.hpp"
 #include "sources/cuda/source.hpp"
 
+#include <layermem/monitor.h>
+#include <layermem/source.h>
+
+#include <absl/strings/str_format.h>
 #include <cuda_runtime_api.h>
 
+#include <atomic>
 #include <optional>
 
 namespace layermem::gpu {
@@ -22,6 +27,8 @@ struct Driver {
   LAYERMEM_FUNCTION(exchange_capture_mode, cuThreadExchangeStreamCaptureMode);
   LAYERMEM_FUNCTION(default_pool, cuDeviceGetDefaultMemPool);
   LAYERMEM_FUNCTION(pool_attribute, cuMemPoolGetAttribute);
+  LAYERMEM_FUNCTION(model, cuDeviceGetName);
+  LAYERMEM_FUNCTION(uuid, cuDeviceGetUuid_v2);  // of a MIG instance, its own
 
   [[nodiscard]] bool is_whole() const {
     return device_count && primary_state && retain_primary && release_primary && push && pop && current_device &&
@@ -110,6 +117,21 @@ std::vector<CUdevice> devices_in_use() {
     if (device == current || has_primary_context(device)) devices.push_back(device);
   }
   return devices;
+}
+
+void introduce(CUdevice device) {
+  static std::array<std::atomic<bool>, 256> known{};
+  if (known.at(device % known.size()).exchange(true)) return;
+  std::array<char, 256> model{};
+  const bool has_model = driver().model && driver().model(model.data(), model.size() - 1, device) == CUDA_SUCCESS;
+  std::string uuid;
+  if (CUuuid id{}; driver().uuid && driver().uuid(&id, device) == CUDA_SUCCESS) {
+    for (const char byte : id.bytes) absl::StrAppendFormat(&uuid, "%02x", static_cast<unsigned char>(byte));
+    for (const int place : {20, 16, 12, 8}) uuid.insert(place, "-");
+  }
+  const int version = driver_version();
+  layermem_set_version("cuda_driver", absl::StrFormat("%d.%d", version / 1000, version % 1000 / 10).c_str());
+  layermem_add_device(LAYERMEM_CUDA(device), has_model ? model.data() : nullptr, uuid.empty() ? nullptr : uuid.c_str());
 }
 
 bool read_device(CUdevice device) {

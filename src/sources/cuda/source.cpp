@@ -36,6 +36,7 @@ void on_boundary() try {
   const Pause pause;
   for (const CUdevice device : devices_in_use()) {
     say_problem();
+    introduce(device);
     {
       const std::lock_guard lock(seen_mutex);
       if (has_cupti) seen.allocations.watch(LAYERMEM_CUDA(device));

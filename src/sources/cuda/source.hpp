@@ -55,6 +55,8 @@ layermem_space space_of(CUcontext context);
 
 /// The devices on which this process has a context. It makes none, and does not initialise the driver.
 std::vector<CUdevice> devices_in_use();
+/// Reports the device's model and UUID, once.
+void introduce(CUdevice device);
 /// Reports the device's own figure. Returns whether it could.
 bool read_device(CUdevice device);
 

@@ -92,8 +92,16 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute /*attribute*/, CUde
 }
 
 CUresult cuDeviceGetName(char* name, int size, CUdevice /*device*/) {
-  std::snprintf(name, size, "Stand-in");
+  std::snprintf(name, size, "NVIDIA Stand-in 4GB HBM3");
   return CUDA_SUCCESS;
+}
+
+/// STAND_IN_UUIDS has each device's last byte, as in `03 01`. The stand-in NVML knows 00 to 03, and f2.
+CUresult cuDeviceGetUuid_v2(CUuuid* uuid, CUdevice device) {
+  const char* chosen = std::getenv("STAND_IN_UUIDS");
+  const std::string last = std::string(chosen == nullptr ? "00 01" : chosen).substr(std::size_t{3} * device, 2);
+  *uuid = {{'\x57', '\x17', '\xd1'}};
+  return give(&uuid->bytes[15], static_cast<char>(std::stoi(last, nullptr, 16)));
 }
 
 CUresult cuDevicePrimaryCtxGetState(CUdevice device, unsigned* /*flags*/, int* active) {

@@ -1,0 +1,42 @@
+#include "analysis/energy.hpp"
+
+namespace layermem::analysis {
+namespace {
+
+std::optional<double> joules_per(const WindowSamples& window, const Energy& energy, std::string_view counter) {
+  double count = 0;
+  for (const auto& [rank, metric, statistic] : window.samples) {
+    if (metric->name == counter && metric->kind == MetricKind::counter && metric->layer.empty())
+      count += statistic.value;
+  }
+  return count > 0 && energy.is_known() ? std::optional(energy.joules / count) : std::nullopt;
+}
+
+}  // namespace
+
+void Energy::add(const Sample& device) {
+  const Statistic& statistic = device.statistic;
+  ++devices;
+  joules += statistic.value;
+  if (statistic.seconds > 0) watts += statistic.value / statistic.seconds;
+  joules_each += typical(statistic, MetricKind::counter);
+  short_windows = std::max(short_windows, statistic.short_windows);
+  integrated |= device.metric->method == "integrated";
+}
+
+std::vector<WindowEnergy> energy_of(std::span<const RankFigures> ranks) {
+  std::vector<WindowEnergy> result;
+  for (const WindowSamples& window : samples_of(ranks)) {
+    WindowEnergy energy{window.name, window.count()};
+    std::ranges::copy_if(window.samples, std::back_inserter(energy.devices),
+                         [](const Sample& sample) { return is_energy(*sample.metric); });
+    if (energy.devices.empty()) continue;
+    for (const Sample& device : energy.devices) energy.total.add(device);
+    energy.joules_per_sample = joules_per(window, energy.total, "samples");
+    energy.joules_per_token = joules_per(window, energy.total, "tokens");
+    result.push_back(std::move(energy));
+  }
+  return result;
+}
+
+}  // namespace layermem::analysis

@@ -1,0 +1,62 @@
+// Windows and their metrics across ranks. Results point into the ranks.
+#pragma once
+
+#include "support/statistics.hpp"
+
+#include <layermem/figures.hpp>
+
+#include <span>
+
+namespace layermem::analysis {
+
+/// One rank's figure of a metric, over all its windows of one name.
+struct Sample {
+  const RankFigures* rank;
+  const MetricFigures* metric;
+  Statistic statistic;
+};
+
+struct WindowSamples {
+  std::string name;
+  std::vector<std::pair<int, const Windows*>> by_rank{};
+  /// A device that ranks share is here once, from the rank that measured it for longest.
+  std::vector<Sample> samples{};
+
+  /// The most that any rank has had.
+  [[nodiscard]] std::uint64_t count() const;
+};
+
+/// Of the windows that have ended at least once, in the order of the lowest rank that has each.
+std::vector<WindowSamples> samples_of(std::span<const RankFigures> ranks);
+
+/// Of one figure for each rank, or each of its devices.
+struct MeanAndWorst {
+  std::size_t count = 0;
+  double mean = 0, worst = 0;
+  int worst_rank = 0;  // the lowest of equals
+
+  /// In order of rank. Returns whether it is the worst so far.
+  bool add(int rank, double value);
+};
+
+struct MetricAcross {
+  const MetricFigures* metric;  // of the worst rank
+  std::string device;           // without its number
+  MeanAndWorst typical{};
+  double max = 0, total = 0;  // the second only if it is summed
+};
+
+struct WindowAcross {
+  std::string name;
+  std::uint64_t count = 0;
+  MeanAndWorst seconds{};  // each rank's mean
+  std::vector<MetricAcross> metrics{};
+};
+
+/// Metrics of one name, unit and layer are taken together, whichever GPU or package they are of.
+std::vector<WindowAcross> windows_across(std::span<const RankFigures> ranks);
+
+/// `cuda` for `cuda:3`, `package` for `package-1`.
+std::string kind_of_device(const std::string& device);
+
+}  // namespace layermem::analysis

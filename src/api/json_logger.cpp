@@ -1,0 +1,70 @@
+// The logger of JSON Lines.
+#include "api/guarded.hpp"
+#include "api/loggers.hpp"
+#include "profile/file.hpp"
+#include "render/keys.hpp"
+#include "support/text.hpp"
+
+#include <fcntl.h>
+
+namespace layermem::api {
+namespace {
+
+namespace fs = std::filesystem;
+
+class JsonLines {
+ public:
+  explicit JsonLines(fs::path chosen) : chosen_(std::move(chosen)) {}
+
+  /// After a failure it says so, and writes no more.
+  void write(const layermem_record& record) try {
+    if (has_failed_) return;
+    if (!file_) open(record);
+    if (file_) file_->write(render::as_json_line(record), file_->size());
+  } catch (const Error& error) {
+    has_failed_ = true;
+    warn(std::string(error.what()) + "; this log ends, and the job goes on");
+  }
+
+ private:
+  /// Not before the first record, since the rank may be set late. A helper process has no profile, and no log.
+  void open(const layermem_record& record) {
+    fs::path path = chosen_;
+    const std::string rank = "rank-" + std::to_string(record.rank);
+    if (path.empty()) {
+      const fs::path profile = recorder::Recorder::instance().path();
+      if (profile.empty() || (record.step == 0 && !profile.filename().string().starts_with("rank"))) return;
+      path = profile.parent_path() / (rank + ".jsonl");
+    } else if (record.rank != 0) {
+      path.replace_extension(rank + path.extension().string());
+    }
+    std::error_code error;
+    fs::create_directories(path.parent_path(), error);
+    file_.emplace(::open(path.c_str(), O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC | O_NONBLOCK, 0666), path);
+  }
+
+  fs::path chosen_;
+  std::optional<profile::File> file_;
+  bool has_failed_ = false;
+};
+
+std::uint32_t add_json_logger(const std::string& path, std::uint64_t every) {
+  const auto lines = std::make_shared<JsonLines>(path.empty() ? path : output_directory(path));
+  return add_logger([lines](const layermem_record& record) { if_memory_allows([&] { lines->write(record); }); }, every,
+                    true);
+}
+
+}  // namespace
+
+void add_json_logger_if_wanted() {
+  if (loggers_variable().contains("jsonl")) add_json_logger("", log_every_variable());
+}
+
+}  // namespace layermem::api
+
+uint32_t layermem_log_json(const char* path, uint64_t every) {
+  using namespace layermem::api;
+  std::uint32_t id = 0;
+  if (is_recording()) if_memory_allows([&] { id = add_json_logger(path == nullptr ? "" : path, every); });
+  return id;
+}

@@ -1,0 +1,33 @@
+// The loggers of <layermem/monitor.h>.
+#pragma once
+
+#include "recorder/session.hpp"
+
+#include <layermem/monitor.h>
+
+#include <functional>
+
+namespace layermem::api {
+
+using Log = std::function<void(const layermem_record&)>;
+
+// Call these inside OwnWork.
+
+/// `is_own` says that it may run while the process exits. Returns its id.
+std::uint32_t add_logger(Log log, std::uint64_t every, bool is_own);
+/// A recording begins.
+void forget_loggers();
+bool has_loggers();
+/// Makes the records that are due. At stop all are, and the loggers go.
+void collect_records(const recorder::Ended& ended, bool at_stop);
+
+/// Call it outside OwnWork. If another thread is at it, that one takes these records too.
+void deliver_records(bool exiting);
+
+/// A window may have ended in the part of the step that is not settled.
+void note_edge_for_loggers();
+
+/// Inside OwnWork. Adds the logger of JSON Lines if LAYERMEM_LOG names it.
+void add_json_logger_if_wanted();
+
+}  // namespace layermem::api

@@ -1,0 +1,40 @@
+// What the files that write JSON share.
+#pragma once
+
+#include <layermem/figures.hpp>
+
+#include <nlohmann/json.hpp>
+
+#include <functional>
+#include <span>
+
+namespace layermem::render {
+
+using Json = nlohmann::ordered_json;
+
+inline Json or_null(const std::string& text) { return text.empty() ? Json() : Json(text); }
+
+template <class Value, class Convert = std::identity>
+Json or_null(const std::optional<Value>& value, Convert&& convert = {}) {
+  return value ? Json(std::invoke(convert, *value)) : Json();
+}
+
+template <class Values, class Convert>
+Json list_of(const Values& values, Convert&& convert) {
+  Json list = Json::array();
+  for (const auto& value : values) list.push_back(convert(value));
+  return list;
+}
+
+/// In ASCII, so that no character of a name can act on a terminal.
+inline std::string dump(const Json& json) { return json.dump(-1, ' ', true, Json::error_handler_t::replace); }
+
+// json_windows.cpp
+
+/// The keys `windows`, `metrics`, `energy` and `energy_unavailable` of a rank.
+Json json_of_monitors(const RankFigures& rank);
+Json json_of_windows_across(std::span<const RankFigures> ranks);
+/// Null if nothing was read.
+Json json_of_energy(std::span<const RankFigures> ranks);
+
+}  // namespace layermem::render

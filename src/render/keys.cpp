@@ -1,0 +1,92 @@
+#include "render/keys.hpp"
+
+#include "analysis/energy.hpp"
+#include "render/json.hpp"
+#include "support/proc.hpp"
+
+#include <map>
+
+namespace layermem::render {
+namespace {
+
+/// The fullest GPU, or without one the host.
+std::string leading_space(const std::vector<MetricFigures>& metrics, const Windows& windows) {
+  std::pair<double, std::string> fullest{-1, "host"};
+  for (std::size_t i = 0; i < metrics.size(); ++i) {
+    const Statistic statistic = windows.of(i);
+    if (memory_metric(metrics[i]) == MemoryMetric::active && metrics[i].device.starts_with("cuda") &&
+        statistic.samples != 0 && statistic.value > fullest.first) {
+      fullest = {statistic.value, metrics[i].device};
+    }
+  }
+  return fullest.second;
+}
+
+void add_memory(Entries& entries, const MetricFigures& metric, double value) {
+  const std::string key = "memory/" + metric.name;
+  if (metric.kind != MetricKind::peak) {
+    entries.emplace_back(key, value);
+    return;
+  }
+  entries.emplace_back(key + "(GiB)", value / (1 << 30));
+  if (metric.capacity > 0) entries.emplace_back(key + "(%)", 100 * value / metric.capacity);
+}
+
+void add_energy(Entries& entries, const std::vector<MetricFigures>& metrics, const Windows& windows) {
+  if (std::ranges::none_of(metrics, is_energy)) return;
+  const std::array ranks{RankFigures{.metrics = metrics, .windows = {{"", windows}}}};
+  const auto add = [&](const std::string& prefix, const analysis::Energy& energy) {
+    if (energy.is_known())
+      entries.insert(entries.end(), {{prefix + "joules", energy.joules_each}, {prefix + "watts", energy.watts}});
+  };
+  for (const analysis::WindowEnergy& window : analysis::energy_of(ranks)) {
+    add("energy/", window.total);
+    if (window.joules_per_sample) entries.emplace_back("energy/joules_per_sample", *window.joules_per_sample);
+    if (window.joules_per_token) entries.emplace_back("energy/joules_per_token", *window.joules_per_token);
+    bool is_short = false;
+    for (const analysis::Sample& device : window.devices) {
+      analysis::Energy one;
+      one.add(device);
+      add("energy/" + device.metric->device + "/", one);
+      is_short |= !one.is_known() || device.statistic.seconds < device.metric->update_seconds;
+    }
+    entries.emplace_back("energy/too_short", is_short);
+  }
+}
+
+}  // namespace
+
+Entries entries_of(const std::vector<MetricFigures>& metrics, const Windows& windows) {
+  Entries entries{{"time_metrics/end_to_end(s)", windows.seconds / static_cast<double>(windows.count)}};
+  const std::string space = leading_space(metrics, windows);
+  std::map<std::string_view, int> uses;
+  for (const MetricFigures& metric : metrics) ++uses[metric.name];
+  for (std::size_t i = 0; i < metrics.size(); ++i) {
+    const MetricFigures& metric = metrics[i];
+    const Statistic statistic = windows.of(i);
+    if (statistic.samples == 0 || is_energy(metric)) continue;
+    if (memory_metric(metric)) {
+      if (metric.device == space) add_memory(entries, metric, statistic.value);
+      continue;
+    }
+    std::string key = metric.name;
+    for (const std::string& part : {metric.layer, metric.device}) {
+      if (uses[metric.name] > 1 && !part.empty()) key += "/" + part;
+    }
+    entries.emplace_back(std::move(key), typical(statistic, metric.kind));
+  }
+  add_energy(entries, metrics, windows);
+  return entries;
+}
+
+std::string as_json_line(const layermem_record& record) {
+  Json line = {{"window", record.window}, {"ordinal", record.ordinal}, {"count", record.count},
+               {"step", record.step},     {"rank", record.rank},       {"time", static_cast<double>(now_ns()) / 1e9}};
+  const Json own = line;
+  for (std::size_t i = 0; i < record.entries; ++i) {
+    line[(own.contains(record.keys[i]) ? "metric/" : "") + std::string(record.keys[i])] = record.values[i];
+  }
+  return dump(line) + "\n";
+}
+
+}  // namespace layermem::render
