@@ -5,6 +5,7 @@
 #include "support/statistics.hpp"
 #include "support/text.hpp"
 
+#include <absl/functional/function_ref.h>
 #include <cxxabi.h>
 
 #include <deque>
@@ -67,8 +68,7 @@ struct Loggers {
 
 constinit std::atomic<bool> is_busy = false, has_unsettled_edge = false;
 
-template <class Work>
-void with_loggers(Work&& work) {
+void with_loggers(absl::FunctionRef<void(Loggers&)> work) {
   static auto* const loggers = new Loggers;
   recorder::Recorder::instance().with_notes([&](auto&&... /*unused*/) {
     work(*loggers);

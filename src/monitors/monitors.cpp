@@ -7,6 +7,7 @@
 
 #include <layermem/layermem.hpp>
 
+#include <absl/functional/function_ref.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -46,8 +47,7 @@ State& state() {
   return *made;
 }
 
-template <class Work>
-void locked(Work&& work) noexcept {
+void locked(absl::FunctionRef<void(State&)> work) noexcept {
   [[gnu::tls_model("initial-exec")]] static constinit thread_local bool is_inside = false;  // for a signal handler
   if (std::exchange(is_inside, true)) return;
   const int error = errno;

@@ -96,7 +96,7 @@ class TestEnergy:
         assert rank["energy_unavailable"] == "tree/intel-rapl has no RAPL package"
 
     def test_a_killed_job_keeps_the_windows_that_had_ended(self):
-        rank = scripted("begin=epoch", reads(910_000), "step", "end=epoch", reads(990_000), "kill", status=137)
+        rank = scripted("begin=epoch", reads(910_000), "step", "end=epoch", reads(990_000), "kill", status=-9)
         assert rank["energy"]["epoch"]["joules"] == pytest.approx(0.01)
 
 
@@ -135,7 +135,7 @@ def logged():
 
 def test_the_log_is_written_as_the_job_runs_under_the_dashboards_keys():
     words = [f"alloc={1 << 29}", "level=1", "step", "level=2", "step", "level=9", "step", "kill"]
-    scripted(*words, options=("--log", "JSONL", "--log-every", "2"), status=137)
+    scripted(*words, options=("--log", "JSONL", "--log-every", "2"), status=-9)
     (line,) = logged()
     assert (line["window"], line["step"], line["count"], line["level"]) == ("step", 2, 2, 1.5)
     assert (line["memory/max_active(GiB)"], line["memory/num_ooms"], line["memory/num_alloc_retries"]) == (0.5, 0, 0)

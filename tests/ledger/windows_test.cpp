@@ -146,10 +146,11 @@ TEST(Windows, ACounterIsZeroWhileItCanBeReadAndUnknownWhileItCannot) {
   script.note(journal::UnavailableNote{counter, "it broke"});
   script.edge(Kind::end_step);
   const RankFigures rank = script.figures();
+  const std::size_t place = place_of(rank, "counter");
   std::vector<double> values;
-  for (const WindowValues& step : window_of(rank, "step").series) values.push_back(step.values.at(0));
+  for (const WindowValues& step : window_of(rank, "step").series) values.push_back(step.values.at(place));
   EXPECT_THAT(values, testing::ElementsAre(6, 0, testing::IsNan()));
-  EXPECT_EQ(rank.metrics.at(0).unavailable, "it broke");
+  EXPECT_EQ(rank.metrics.at(place).unavailable, "it broke");
 }
 
 TEST(Windows, ALongSeriesThinsAndKeepsItsSumAndItsPeak) {
@@ -167,8 +168,8 @@ TEST(Windows, ALongSeriesThinsAndKeepsItsSumAndItsPeak) {
   for (const WindowValues& entry : series) {
     const std::uint64_t first = std::exchange(next, next + entry.count);
     EXPECT_EQ(std::tuple(entry.first, entry.seconds), std::tuple(first, entry.count));
-    EXPECT_EQ(2 * entry.values[0], (first + next - 1) * entry.count);
-    EXPECT_EQ(entry.values[1], first <= 3333 && 3333 < next ? 9 : 1);
+    EXPECT_EQ(2 * entry.values.at(place_of(rank, "counter")), (first + next - 1) * entry.count);
+    EXPECT_EQ(entry.values.at(place_of(rank, "peak")), first <= 3333 && 3333 < next ? 9 : 1);
   }
   EXPECT_EQ(next, 5001);
 }
@@ -185,7 +186,7 @@ TEST(Windows, ADiscardedMetricLeavesTheOthersTheirValues) {
   const RankFigures rank = script.figures();
   EXPECT_EQ(std::ranges::count(rank.metrics, "gauge", &MetricFigures::name), 0);
   EXPECT_EQ(statistic_of(rank, "run", "counter").value, 320);
-  EXPECT_EQ(window_of(rank, "step").series.at(0).values.at(0), 20);
+  EXPECT_EQ(window_of(rank, "step").series.at(0).values.at(place_of(rank, "counter")), 20);
 }
 
 TEST(Windows, APoolsReservedPeakIsThatOfEachStep) {
