@@ -8,6 +8,7 @@
 #include "api/loggers.hpp"
 #include "api/observers.hpp"
 #include "monitors/monitors.hpp"
+#include "recorder/process.hpp"
 #include "support/text.hpp"
 #include "support/variables.hpp"
 
@@ -45,6 +46,15 @@ void check_malloc_variable() {
   }
 }
 
+/// In the journal, since the first checkpoint has to be small.
+void record_command() {
+  api::with_notes([](recorder::Registry& /*registry*/, const recorder::Registry::Append& append) {
+    for (std::string& word : recorder::command()) {
+      write_note(journal::FactNote{journal::Fact::word_of_command, "", std::move(word)}, append);
+    }
+  });
+}
+
 /// Returns what layermem_start does.
 int start(const char* directory, bool inherited) {
   bool is_new = false, is_helper = false;
@@ -58,6 +68,7 @@ int start(const char* directory, bool inherited) {
     api::add_json_logger_if_wanted();
     return 0;
   });
+  if (is_new) record_command();
   if (!is_new || is_helper) return status;
   monitors::forget();
   monitors::start(false);

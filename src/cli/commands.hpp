@@ -39,9 +39,6 @@ bool wants_color(int descriptor);
 
 int doctor();
 
-/// Prints its lines. Returns false if something that should work here does not.
-bool doctor_cuda();
-
 /// Where a library of layermem's should be.
 std::filesystem::path library_path(const char* name);
 

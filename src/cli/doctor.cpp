@@ -1,24 +1,69 @@
+#include "cli/doctor.hpp"
+
 #include "cli/child.hpp"
 #include "cli/commands.hpp"
 #include "support/launcher.hpp"
+#include "support/statistics.hpp"
 #include "support/text.hpp"
 
+#include <layermem/monitor.hpp>
+
+#include <absl/strings/str_format.h>
+
 #include <iostream>
+#include <thread>
 
 namespace layermem::cli {
+namespace {
+
+/// Few machines can read every device, so none that is missing is a failure.
+void doctor_energy() {
+  layermem_measure_energy();
+  const Trial trial;
+  std::this_thread::sleep_for(std::chrono::milliseconds(300));  // NVML's counter moves every 100 ms
+  end_step();
+  const RankFigures rank = Report::current().ranks().at(0);
+  for (std::size_t i = 0; i < rank.metrics.size(); ++i) {
+    const MetricFigures& metric = rank.metrics[i];
+    if (!is_energy(metric)) continue;
+    const Statistic used = rank.windows.at(run_window).all.of(i);
+    const std::string result = !metric.unavailable.empty() ? "is unavailable: " + metric.unavailable
+                               : used.value > 0            ? absl::StrFormat("works: %.0f W", used.value / used.seconds)
+                                                           : "is read, but did not move";
+    say("--energy", (metric.device.empty() ? metric.name.substr(energy_prefix.size()) : metric.device) + " " + result);
+  }
+}
+
+}  // namespace
+
+void say(const std::string& part, const std::string& text) {
+  std::cout << absl::StrFormat("%-9s %s\n", part, printable(text)) << std::flush;
+}
+
+Trial::Trial() : directory_(std::filesystem::temp_directory_path() / "layermem-doctor-XXXXXX") {
+  if (mkdtemp(directory_.data()) == nullptr) throw Error(directory_ + ": cannot make this directory; set TMPDIR");
+  if (layermem_start(directory_.c_str()) == 0) return;
+  std::filesystem::remove_all(directory_);
+  throw Error("a recording cannot start; the line above says why");
+}
+
+Trial::~Trial() {
+  layermem_stop();
+  std::error_code ignored;
+  std::filesystem::remove_all(directory_, ignored);
+}
 
 int doctor() {
   const std::filesystem::path malloc_source = library_path(LAYERMEM_MALLOC_LIBRARY);
   const bool has_malloc_source = std::filesystem::exists(malloc_source);
-  std::cout << "layermem  " LAYERMEM_VERSION "\n"
-            << "--malloc  " << (has_malloc_source ? "works: " : "is missing; reinstall layermem: ")
-            << printable(malloc_source.string()) << "\n";
+  say("layermem", LAYERMEM_VERSION);
+  say("--malloc", (has_malloc_source ? "works: " : "is missing; reinstall layermem: ") + malloc_source.string());
   const bool cuda_works = doctor_cuda();
+  doctor_energy();
 
   // The command that pip installs names its interpreter.
   const std::string python = environment("LAYERMEM_PYTHON");
-  if (python.empty()) std::cout << "PyTorch   needs the Python package: pip install it, and use its layermem command\n";
-  std::cout.flush();
+  if (python.empty()) say("PyTorch", "needs the Python package: pip install it, and use its layermem command");
   const int status = python.empty() ? 0 : end_like(run_child({python, "-m", "layermem._doctor"}).status);
   return has_malloc_source && cuda_works ? status : 2;
 }

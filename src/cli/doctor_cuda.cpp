@@ -1,5 +1,5 @@
 // Allocates a known size in each of the driver's ways, under a real recording, and checks that it was seen.
-#include "cli/commands.hpp"
+#include "cli/doctor.hpp"
 #include "sources/cuda/library.hpp"
 #include "support/launcher.hpp"
 #include "support/sizes.hpp"
@@ -7,14 +7,12 @@
 
 #include <layermem/layermem.hpp>
 
-#include <absl/cleanup/cleanup.h>
 #include <absl/strings/str_format.h>
 #include <cuda.h>
 
 #include <algorithm>
 #include <array>
 #include <functional>
-#include <iostream>
 
 namespace layermem::cli {
 namespace {
@@ -115,10 +113,6 @@ std::vector<Way> ways_on(CUdevice device) {
   };
 }
 
-void say(const std::string& part, const std::string& text) {
-  std::cout << absl::StrFormat("%-9s %s\n", part, printable(text)) << std::flush;
-}
-
 SpaceFigures space_now(const std::string& name) {
   const std::vector<SpaceFigures> spaces = Report::current().ranks().at(0).spaces;
   const auto found = std::ranges::find(spaces, name, &SpaceFigures::name);
@@ -176,11 +170,7 @@ bool doctor_cuda() {
     say("CUDA", wanted ? std::string("is not checked, because ") + gpu::no_driver : "is switched off by LAYERMEM_CUDA");
     return true;
   }
-  std::string scratch = std::filesystem::temp_directory_path() / "layermem-doctor-XXXXXX";
-  if (mkdtemp(scratch.data()) == nullptr) throw Error(scratch + ": cannot make this directory; set TMPDIR");
-  const absl::Cleanup remove = [&] { std::filesystem::remove_all(scratch); };
-  const Recording recording(scratch.c_str());
-  if (!recording.started()) return false;
+  const Trial trial;
 
   int count = 0;
   try {

@@ -1,11 +1,9 @@
-#include "cli/commands.hpp"
-
-#include <iostream>
+#include "cli/doctor.hpp"
 
 namespace layermem::cli {
 
 bool doctor_cuda() {
-  std::cout << "CUDA      was left out of this build; rebuild it with a toolkit in CUDA_HOME, or install it with pip\n";
+  say("CUDA", "was left out of this build; rebuild it with a toolkit in CUDA_HOME, or install it with pip");
   return true;
 }
 

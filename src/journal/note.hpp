@@ -98,8 +98,8 @@ struct UnavailableNote {
 };
 inline auto fields(UnavailableNote& v) { return std::tie(v.metric, v.reason); }
 
-enum class Fact : std::uint8_t { target, hardware, version };
-constexpr bool is_known(Fact fact) { return fact <= Fact::version; }
+enum class Fact : std::uint8_t { target, hardware, version, word_of_command };
+constexpr bool is_known(Fact fact) { return fact <= Fact::word_of_command; }
 
 struct FactNote {
   static constexpr NoteKind kind = NoteKind::fact;

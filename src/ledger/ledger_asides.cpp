@@ -13,7 +13,7 @@ namespace {
 using journal::Event;
 using journal::Kind;
 
-constexpr std::size_t most_tags = 1024, most_notices = 64, most_facts = 64;
+constexpr std::size_t most_tags = 1024, most_notices = 64, most_facts = 64, most_words = 1024;
 
 Change count_of(SpaceId space, MemoryMetric metric, std::optional<Bytes> total = {}) {
   return {.bytes = total.value_or(0),
@@ -84,6 +84,11 @@ bool Ledger::take_fact(journal::FactNote fact) {
   RankFigures& rank = tally_.rank();
   if (fact.fact == journal::Fact::target) {
     rank.target = std::move(fact.value);
+    return true;
+  }
+  if (fact.fact == journal::Fact::word_of_command) {
+    if (rank.command.size() >= most_words) return false;
+    rank.command.push_back(std::move(fact.value));
     return true;
   }
   auto& facts = fact.fact == journal::Fact::hardware ? rank.hardware : rank.versions;

@@ -38,6 +38,8 @@ bool parent_has_too(const std::string& variable) {
   return ('\0' + contents_of("/proc/" + std::to_string(getppid()) + "/environ")).find(entry) != std::string::npos;
 }
 
+}  // namespace
+
 std::vector<std::string> command() {
   constexpr std::size_t most_words = 256;
   std::vector<std::string> words = absl::StrSplit(contents_of("/proc/self/cmdline"), '\0');
@@ -50,13 +52,10 @@ std::vector<std::string> command() {
   return words;
 }
 
-}  // namespace
-
 RankFigures about_process() {
   RankFigures about;
   about.program = program_name();
   about.host = profile::host_name();
-  about.command = command();
   about.target = std::string(absl::StripAsciiWhitespace(environment("LAYERMEM_TARGET")));
   about.tags = tags_variable();
   utsname system{};

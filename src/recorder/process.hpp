@@ -8,6 +8,9 @@
 
 namespace layermem::recorder {
 
+/// Cut to a size that a profile can hold.
+std::vector<std::string> command();
+
 /// The figures that no event gives. Of the environment, they have only layermem's target and tags. Throws Error.
 RankFigures about_process();
 

@@ -134,6 +134,13 @@ def test_without_nvml_the_memory_figures_remain():
     assert profile.metrics["temperature.gpu"]["windows"]["run"] is None
 
 
+def test_doctor_says_which_devices_energy_can_be_read(nvml):
+    Path("nvml/0/millijoules").unlink()
+    lines = nvml.run("layermem", "doctor").stdout.splitlines()
+    assert "--energy  cuda:0 works: 100 W" in lines
+    assert "--energy  cpu is unavailable: none/intel-rapl has no RAPL package" in lines
+
+
 def beside_zeus(machine, *arguments):
     pytest.importorskip("zeus", reason="there is no Zeus")
     profile = machine.profile(sys.executable, ROOT / "tests/cuda/programs/beside_zeus.py", *arguments)

@@ -106,7 +106,7 @@ def test_a_job_that_takes_all_memory_goes_on_and_so_does_its_profile(events):
     variables = {"LAYERMEM_JOURNAL_EVENTS": events}
     result = run(*PROFILER, "training", "hog_in=1", "steps=3000", preexec_fn=address_space(128 * MIB), env=variables)
     rank = report()["ranks"][0]
-    assert (result.stdout, result.stderr.count("\n")) == ("done\n", 1)
+    assert (result.stdout, result.stderr.count("\n"), result.stderr.count("memory ran short")) == ("done\n", 2, 1)
     assert (rank["state"], rank["steps"], rank["notices"]) == ("finished", 3000, [])
     assert layers(report())["head"]["max_bytes"] > 64 * MIB
 

@@ -4,6 +4,7 @@ import json
 import resource
 import shutil
 import signal
+import struct
 import subprocess
 from pathlib import Path
 
@@ -80,7 +81,7 @@ def test_a_file_size_limit_costs_one_line_and_not_the_job():
 
 def test_a_file_that_cannot_grow_in_mid_run_costs_one_line_and_marks_the_profile():
     def limit():
-        resource.setrlimit(resource.RLIMIT_FSIZE, (8192, 8192))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
     script = ["start", *["alloc=5"] * 1000, "status=3"]
     result = run("scripted", *script, status=3, preexec_fn=limit, env={"LAYERMEM_JOURNAL_EVENTS": "16"})
@@ -160,25 +161,39 @@ def test_damage_after_the_figures_leaves_them_whole(damage):
     assert (report()["ranks"], path.name in report()["run"]["notices"][0]) == (before, True)
 
 
-EVENT_30 = 4096 + 24 * 31
+JOURNAL, EVENT = 4096, 24
+
+
+def allocs_in(data, events, lap=1):
+    """Their offsets."""
+    slots = range(JOURNAL, JOURNAL + events * EVENT, EVENT)
+    return [at for at in slots if data[at + 20] == 2 and data[at + 23] & 3 == lap]
 
 
 @pytest.mark.parametrize(
     ("damage", "cause"),
     [
-        (lambda data: data[: EVENT_30 + 5], "cut short"),
-        (lambda data: flipped(data, EVENT_30 + 15), "checksum"),
-        (lambda data: data[:EVENT_30] + bytes(4096) + data[EVENT_30 + 4096 :], "checksum"),
+        (lambda data, at: data[: at + 5], "cut short"),
+        (lambda data, at: flipped(data, at + 15), "checksum"),
+        (lambda data, at: data[:at] + bytes(4096) + data[at + 4096 :], "checksum"),
     ],
 )
 def test_a_damaged_journal_gives_the_events_before_the_damage(damage, cause):
-    path = record(1, *["alloc=1"] * 500, "kill", status=-9)
-    path.write_bytes(damage(path.read_bytes()))
+    path = record(1, *["alloc=1"] * 500, "kill", status=-9, events="2048")
+    data = path.read_bytes()
+    path.write_bytes(damage(data, allocs_in(data, 2048)[30]))
     assert (host(report())["live_bytes"], cause in report()["run"]["notices"][0]) == (30, True)
 
 
-def test_a_damaged_checkpoint_gives_way_to_the_one_before():
-    path = record(1, *["alloc=1"] * 40, "kill", status=-9, events="16")
-    data = path.read_bytes()
-    path.write_bytes(data[: int.from_bytes(data[96:104], "little") + 5])
-    assert (host(report())["live_bytes"], "cut short" in report()["run"]["notices"][0]) == (16, True)
+def test_a_damaged_checkpoint_gives_way_to_an_earlier_one():
+    for count in range(56, 120, 16):  # until the latest lies behind another
+        shutil.rmtree("layermem-out", ignore_errors=True)
+        path = record(1, *["alloc=1"] * count, "kill", status=-9, events="16")
+        data = path.read_bytes()
+        position, offset = struct.unpack_from("<QQ", data, 88)
+        if offset > JOURNAL + 16 * EVENT:
+            break
+    path.write_bytes(data[: offset + 5])
+    in_latest = count - len(allocs_in(data, 16, lap=1 + position // 16 % 2))
+    assert in_latest - 2 * 16 <= host(report())["live_bytes"] < in_latest  # one or two turns of the ring
+    assert "cut short" in report()["run"]["notices"][0]

@@ -42,7 +42,7 @@ def test_over_100000_steps_memory_and_file_stay_flat_and_the_peaks_table_is_kept
         return int(status.split("RssAnon:")[1].split()[0]) * KIB, running, path.stat().st_size
 
     early, late = sizes(40_000), sizes(100_000)
-    assert (late[0] - early[0] < 256 * KIB, late[1] - early[1] < 64 * KIB, late[2] < 32 * KIB) == (True, True, True)
+    assert (late[0] - early[0] < 256 * KIB, late[1] - early[1] < 64 * KIB, late[2] < 64 * KIB) == (True, True, True)
     result = report()
     assert (result["ranks"][0]["steps"], host(result)["peak_at"]["step"]) == (100_000, 2)
     assert layers(result)["conv"]["at_peak"] == {"weight": 4 * MIB, "activation": 2 * MIB}

@@ -23,7 +23,8 @@ def test_json_has_every_promised_field():
     result = report()
     rank, space = result["ranks"][0], host(result)
     assert result["schema"] == 1
-    assert result["run"].items() >= {"world_size": 1, "missing_ranks": [], "target": None, "tags": {}}.items()
+    assert result["run"].items() >= {"world_size": 1, "missing_ranks": [], "tags": {}}.items()
+    assert result["run"]["target"] == rank["target"] != ""
     assert rank.items() >= {"rank": 0, "steps": 1, "state": "finished", "open_call": None, "failures": []}.items()
     assert rank["quality"].keys() >= {"dropped_events", "unknown_frees", "unbalanced_calls", "split_steps"}
     assert [space[key] for key in ("reserved_peak_bytes", "cached_bytes")] == [None] * 2
