@@ -36,13 +36,16 @@ add_library(layermem_pipeline STATIC
   ledger/window_tally.cpp
   profile/check.cpp profile/file.cpp profile/format.cpp profile/live_file.cpp profile/outcome.cpp profile/reader.cpp
   profile/run.cpp profile/sections.cpp profile/writer.cpp
-  analysis/deaths.cpp analysis/energy.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp analysis/nodes.cpp
-  analysis/shards.cpp analysis/windows.cpp
+  analysis/deaths.cpp analysis/diff.cpp analysis/energy.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp
+  analysis/nodes.cpp analysis/shards.cpp analysis/timeline.cpp analysis/windows.cpp
   analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
   analysis/findings/leak.cpp analysis/findings/pressure.cpp analysis/findings/workspace.cpp
-  render/csv.cpp render/death.cpp render/formats.cpp render/json.cpp render/json_windows.cpp render/keys.cpp
+  render/csv.cpp render/death.cpp render/diff.cpp render/diff_json.cpp render/formats.cpp render/html.cpp
+  render/html_ranks.cpp render/html_view.cpp render/json.cpp render/json_windows.cpp render/keys.cpp
   render/lbann.cpp render/levels.cpp render/markdown.cpp render/notebook.cpp render/notes.cpp render/page.cpp
-  render/peak_table.cpp render/tables.cpp render/text.cpp render/window_tables.cpp)
+  render/peak_table.cpp render/tables.cpp render/text.cpp render/trace.cpp render/window_tables.cpp)
+include(render/html/embed.cmake)
+set_source_files_properties(render/html.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_pipeline
   PUBLIC layermem_support absl::btree absl::flat_hash_map absl::inlined_vector Threads::Threads
@@ -85,7 +88,8 @@ if(TARGET MPI::MPI_CXX)
 endif()
 
 add_executable(layermem_cli
-  cli/child.cpp cli/doctor.cpp cli/main.cpp cli/report.cpp cli/run.cpp cli/watch.cpp cli/witness.cpp)
+  cli/child.cpp cli/diff.cpp cli/doctor.cpp cli/main.cpp cli/progress.cpp cli/report.cpp cli/run.cpp cli/watch.cpp
+  cli/witness.cpp)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(layermem_cli PROPERTIES OUTPUT_NAME layermem EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
 target_compile_definitions(layermem_cli PRIVATE

@@ -46,12 +46,15 @@ class Profiler : public Hooks {
  private:
   void describe(const Layer& l, const char* name, const Tensor& t) {
     const auto shape = [&](Extents e) { return layermem::Shape{t.layout.batch, t.layout.channels, e[0], e[1], e[2]}; };
+    const Extents parts = t.layout.grid.parts, place = t.layout.grid.place_of(t.layout.grid.rank);
     callback_.describe_tensor(l.name, {.name = name,
                                        .address = t.values.data(),
                                        .global_shape = shape(t.layout.volume),
                                        .local_shape = shape(t.layout.local().extents()),
                                        .stored_shape = shape(t.stored.extents()),
-                                       .border_copy = l.copies_at_border});
+                                       .border_copy = l.copies_at_border,
+                                       .shard_counts = {1, 1, parts[0], parts[1], parts[2]},
+                                       .shard_index = {0, 0, place[0], place[1], place[2]}});
   }
 
   layermem::training::Callback callback_;

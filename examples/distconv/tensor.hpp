@@ -35,12 +35,15 @@ struct Grid {
 
   [[nodiscard]] int size() const { return static_cast<int>(parts[0] * parts[1] * parts[2]); }
 
+  [[nodiscard]] Extents place_of(int of_rank) const {
+    return {of_rank / parts[2] / parts[1] % parts[0], of_rank / parts[2] % parts[1], of_rank % parts[2]};
+  }
+
   /// Each of p parts of n gets n / p, and the first n mod p get one more.
   [[nodiscard]] Box part(const Extents& volume, int of_rank) const {
     Box box;
-    std::int64_t rest = of_rank;
-    for (int d = 2; d >= 0; rest /= parts[d], --d) {
-      const std::int64_t index = rest % parts[d], each = volume[d] / parts[d], longer = volume[d] % parts[d];
+    for (int d = 0; d < 3; ++d) {
+      const std::int64_t index = place_of(of_rank)[d], each = volume[d] / parts[d], longer = volume[d] % parts[d];
       box.begin[d] = index * each + std::min(index, longer);
       box.end[d] = box.begin[d] + each + (index < longer ? 1 : 0);
     }

@@ -114,7 +114,7 @@ struct TensorFigures {
   bool measured = false;                                ///< Whether a source saw all of its bytes.
   std::string owner;                                    ///< The layer that is charged for it, if that is another one.
   Bytes duplicate_bytes = 0;                            ///< The part of a padded copy that its original holds too.
-  std::vector<std::int64_t> shard_counts, shard_index;  ///< Empty if the rank knew the global shape.
+  std::vector<std::int64_t> shard_counts, shard_index;  ///< Empty if they were not given.
 };
 
 struct LayerFigures {

@@ -96,8 +96,9 @@ typedef struct layermem_tensor {
   const int64_t* stored_shape; /* local with halo. NULL: as local */
   int border_copy;             /* made at the border between a sharded and an unsharded layer */
   size_t duplicate_bytes;      /* of a padded copy: how much of it the unpadded original, still live, holds too */
-  /* For a rank that knows only its own shard: how many shards each dimension has, and which of them this is. A report
-   * that has every shard replaces global_shape by their sum. Both may be NULL. */
+  /* How many shards each dimension has, and which of them this is; both may be NULL. They place it in the picture of
+   * the grid. A report that has every shard replaces global_shape by their sum, which a rank therefore need not know.
+   */
   const int64_t* shard_counts;
   const int64_t* shard_index;
 } layermem_tensor;

@@ -27,8 +27,9 @@ struct ReportOptions {
   int top = 12;       ///< 0: all rows.
   std::string sort;   ///< Empty: by total in tables, and in the model's order in data.
   bool color = false;
-  bool brief = false;  ///< Keep only what text and Markdown need, which is far less with many ranks.
-  bool now = false;    ///< In text, lead with what the fullest running rank holds now.
+  bool brief = false;    ///< Keep only what text and Markdown need, which is far less with many ranks.
+  bool now = false;      ///< In text, lead with what the fullest running rank holds now.
+  bool pictures = true;  ///< Keep the steps in full, and the rest that only html and trace need.
 };
 
 struct Finding {
@@ -66,7 +67,7 @@ class LAYERMEM_API Report {
   [[nodiscard]] std::vector<Finding> findings() const;
   /// Sentences that name the ranks that are missing, dead or still running, and the files that were left out.
   [[nodiscard]] std::vector<std::string> warnings() const;
-  /// `format` is text, json, csv, markdown, notebook, lbann or death.
+  /// `format` is text, json, csv, markdown, html, trace, notebook, lbann or death.
   [[nodiscard]] std::string render(std::string_view format = "text") const;
 
  private:
@@ -77,5 +78,7 @@ class LAYERMEM_API Report {
 
 /// Whether a brief report is enough for `format`. Throws Error if there is no such format.
 LAYERMEM_API bool is_brief_format(std::string_view format);
+/// The same for a report without `pictures`.
+LAYERMEM_API bool needs_no_pictures(std::string_view format);
 
 }  // namespace layermem

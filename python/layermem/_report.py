@@ -30,7 +30,7 @@ class Report:
         self._serialized = serialized
 
     def render(self, format: str = "text") -> str:
-        """`format` is text, json, csv, markdown, notebook, lbann or death."""
+        """`format` is text, json, csv, markdown, html, trace, notebook, lbann or death."""
         from layermem import _core
 
         return _core.render(self._serialized, format).decode(errors="replace")

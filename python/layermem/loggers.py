@@ -28,7 +28,7 @@ class TensorBoard:
 
     def __init__(self, writer: Any = None) -> None:
         self._given = writer
-        self._writer = writer if hasattr(writer, "add_scalar") else None
+        self._writer: Any = writer if hasattr(writer, "add_scalar") else None
 
     def __call__(self, record: Record) -> None:
         if self._writer is None:

@@ -47,7 +47,8 @@ class _Stages(Callback):
     def __init__(self, brain: Any) -> None:
         super().__init__(**brain.memory_options)
         self._brain = brain
-        self._stage, self._epoch = speechbrain.Stage.TRAIN, None
+        self._stage = speechbrain.Stage.TRAIN
+        self._epoch: int | None = None
 
     def log(self, record: Record) -> None:
         if record.window != _WINDOWS[self._stage.name]:

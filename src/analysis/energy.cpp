@@ -22,6 +22,7 @@ void Energy::add(const Sample& device) {
   joules_each += typical(statistic, MetricKind::counter);
   short_windows = std::max(short_windows, statistic.short_windows);
   integrated |= device.metric->method == "integrated";
+  was_lost |= !device.metric->unavailable.empty();
 }
 
 std::vector<WindowEnergy> energy_of(std::span<const RankFigures> ranks) {
@@ -32,8 +33,12 @@ std::vector<WindowEnergy> energy_of(std::span<const RankFigures> ranks) {
                          [](const Sample& sample) { return is_energy(*sample.metric); });
     if (energy.devices.empty()) continue;
     for (const Sample& device : energy.devices) energy.total.add(device);
-    energy.joules_per_sample = joules_per(window, energy.total, "samples");
-    energy.joules_per_token = joules_per(window, energy.total, "tokens");
+    // A package's energy also went into the samples of the ranks that are not here.
+    const auto is_gpu = [](const Sample& device) { return kind_of_energy(*device.metric) == "gpu"; };
+    if (std::ssize(ranks) >= ranks.front().world_size || std::ranges::all_of(energy.devices, is_gpu)) {
+      energy.joules_per_sample = joules_per(window, energy.total, "samples");
+      energy.joules_per_token = joules_per(window, energy.total, "tokens");
+    }
     result.push_back(std::move(energy));
   }
   return result;

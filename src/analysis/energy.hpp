@@ -11,6 +11,7 @@ struct Energy {
   double joules = 0, watts = 0, joules_each = 0;
   std::uint64_t short_windows = 0;  // the most of any device
   bool integrated = false;          // any of it
+  bool was_lost = false;            // a device could not be read to the end
 
   void add(const Sample& device);
   [[nodiscard]] bool is_known() const { return joules > 0; }

@@ -12,7 +12,7 @@
 
 namespace layermem::analysis {
 
-Merged load(const std::filesystem::path& path, const ReportOptions& options) {
+Merged load(const std::filesystem::path& path, const ReportOptions& options, const OnProgress& on_progress) {
   profile::RunFiles run = profile::find_run(path);
   if (options.rank && !run.by_rank.contains(*options.rank)) {
     throw Error(absl::StrFormat("%s: no profile of rank %d; the lowest rank is %d and the highest %d", path.string(),
@@ -22,21 +22,22 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options) {
   Merged merged;
   merged.options = options;
   std::set<std::string> spaces;
-  for (const auto& [rank, file] : run.by_rank) {
+  for (std::size_t done = 0; const auto& [rank, file] : run.by_rank) {
     if (options.rank && rank != *options.rank) continue;
-    RankFigures figures;
+    if (on_progress) on_progress(done++, options.rank ? 1 : run.by_rank.size());
+    ledger::Checkpoint rank_so_far;
     try {
       profile::Profile profile = profile::read_profile(file);
       profile::decide(profile);
-      figures = std::move(profile.checkpoint.figures);
+      rank_so_far = std::move(profile.checkpoint);
       if (!profile.damage.empty()) run.notices.push_back(std::move(profile.damage));
     } catch (const Error& error) {
       run.missing_ranks.push_back(rank);
       run.notices.emplace_back(error.what());
       continue;
     }
-    for (const SpaceFigures& space : figures.spaces) spaces.insert(space.name);
-    merge(merged, merged_from(std::move(figures), options));
+    for (const SpaceFigures& space : rank_so_far.figures.spaces) spaces.insert(space.name);
+    merge(merged, merged_from(std::move(rank_so_far.figures), options, std::move(rank_so_far.steps)));
   }
   if (merged.ranks.empty()) throw Error(run.notices.back());
   if (merged.spaces.empty()) {

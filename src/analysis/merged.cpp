@@ -3,6 +3,7 @@
 #include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
 #include "analysis/shards.hpp"
+#include "support/layer_names.hpp"
 #include "support/statistics.hpp"
 
 #include <absl/strings/ascii.h>
@@ -23,6 +24,7 @@ void merge(LayerAcross& into, LayerAcross& from) {
     into.figures = std::move(from.figures);
   }
   append(into.max_bytes, from.max_bytes);
+  append(into.ranks, from.ranks);
   into.place = std::min(into.place, from.place);
   merge_extents(into.shard_extents, from.shard_extents);
 }
@@ -72,6 +74,24 @@ void shorten(RankFigures& rank) {
   }
 }
 
+Detail detail_of(const RankFigures& rank, std::vector<ledger::KeptStep> steps, int depth) {
+  Detail detail{.rank = rank.rank, .steps = std::move(steps), .metrics = rank.metrics};
+  for (const SpaceFigures& space : rank.spaces) {
+    for (const LayerFigures& layer : space.layers) {
+      if (&space == &rank.spaces.front())
+        detail.layers.emplace_back(depth == 0 ? layer.name : ancestor_at(layer.name, depth));
+      if (layer.subtree_max_bytes != 0) detail.subtree_max_bytes[{space.name, layer.name}] = layer.subtree_max_bytes;
+    }
+  }
+  if (rank.windows.size() > step_window) detail.series = rank.windows[step_window].series;
+  return detail;
+}
+
+bool leads(const Merged& merged, int rank) {
+  return (merged.focus && merged.focus->rank == rank) ||
+         std::ranges::any_of(merged.spaces, [&](const auto& entry) { return entry.second.worst_rank == rank; });
+}
+
 Merged empty_with(const ReportOptions& options) {
   Order::parse(options.sort);
   if (options.depth < 0 || options.top < 0) throw Error("--depth and --top cannot be negative");
@@ -112,13 +132,14 @@ Merged merged_without(int rank, const ReportOptions& options) {
   return merged;
 }
 
-Merged merged_from(RankFigures rank, const ReportOptions& options) {
+Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<ledger::KeptStep> steps) {
   Merged merged = empty_with(options);
   const Order order = Order::parse(options.sort);
   if (options.rank && *options.rank != rank.rank) return merged;
 
   std::erase_if(rank.spaces, [&](const SpaceFigures& space) { return !is_picked(space.name, options.space); });
   drop_metrics_of_other_spaces(rank, options.space);
+  if (options.pictures) merged.details.push_back(detail_of(rank, std::move(steps), options.depth));
   for (SpaceFigures& space : rank.spaces) {
     if (space.is_unwatched_device()) {
       std::erase_if(space.layers, [](const LayerFigures& layer) { return layer.tensors.empty(); });
@@ -128,9 +149,12 @@ Merged merged_from(RankFigures rank, const ReportOptions& options) {
     space.layers = listed_layers(std::move(space.layers), options.depth);
     merged.standings.push_back({rank.rank, rank.host, space.name, space.peak_bytes, space.live_bytes,
                                 space.last_charged_bytes, space.most_charged_bytes, space.limits, space.leaks});
+    if (options.pictures) merged.standings.back().shards = first_shards(space);
     SpaceAcross& across = merged.spaces[space.name] = {rank.rank, space, {space.peak_bytes}, {}};
     for (int place = 0; const LayerFigures& layer : space.layers) {
-      across.layers[layer.name] = {rank.rank, layer, {layer.max_bytes}, {rank.rank, place++}, extents_of(layer)};
+      across.layers[layer.name] = {rank.rank,         layer,
+                                   {layer.max_bytes}, {rank.rank, place++},
+                                   extents_of(layer), options.pictures ? std::vector{rank.rank} : std::vector<int>()};
     }
     if (!options.sort.empty()) {
       std::ranges::stable_sort(space.layers, [&](const auto& a, const auto& b) { return order.before(a, b, true); });
@@ -175,12 +199,15 @@ void merge(Merged& into, Merged&& from) {
   const bool in_order = into.ranks.empty() || from.ranks.empty() || into.ranks.back().rank < from.ranks.front().rank;
   append(into.ranks, from.ranks);
   append(into.standings, from.standings);
+  append(into.details, from.details);
   if (!in_order) {
     std::ranges::sort(into.ranks, {}, &RankFigures::rank);
     std::ranges::stable_sort(into.standings, {}, &Standing::rank);
+    std::ranges::stable_sort(into.details, {}, &Detail::rank);
   }
   if (from.focus && (!into.focus || says_more(*from.focus, *into.focus))) into.focus = std::move(from.focus);
   merge(into.spaces, from.spaces);
+  if (into.options.brief) std::erase_if(into.details, [&](const Detail& each) { return !leads(into, each.rank); });
 
   std::vector<int> missing;
   std::ranges::set_union(into.missing_ranks, from.missing_ranks, std::back_inserter(missing));

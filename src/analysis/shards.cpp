@@ -42,6 +42,21 @@ void merge_extents(ShardExtents& into, const ShardExtents& from) {
   }
 }
 
+std::vector<Shard> first_shards(const SpaceFigures& space) {
+  constexpr std::size_t most = 8;
+  std::vector<Shard> shards;
+  for (const bool with_halo : {true, false}) {
+    for (const LayerFigures& layer : space.layers) {
+      for (const TensorFigures& tensor : layer.tensors) {
+        const bool is_wanted = with_halo ? tensor.halo_bytes != 0 : tensor.local_shape != tensor.global_shape;
+        if (is_wanted && shards.size() < most) shards.push_back({layer.name, tensor});
+      }
+    }
+    if (!shards.empty()) break;
+  }
+  return shards;
+}
+
 void sum_global_shapes(Merged& merged) {
   for (auto& [name, space] : merged.spaces) {
     for (LayerFigures& layer : space.worst.layers) sum(layer, space);

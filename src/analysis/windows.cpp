@@ -35,7 +35,7 @@ std::vector<WindowSamples> samples_of(std::span<const RankFigures> ranks) {
       window.by_rank.emplace_back(rank.rank, &figures.all);
       for (std::size_t i = 0; i < rank.metrics.size(); ++i) {
         const MetricFigures& metric = rank.metrics[i];
-        const Sample sample{&rank, &metric, figures.all.of(i)};
+        const Sample sample{&rank, &metric, statistic_in(figures.all, i, metric)};
         if (sample.statistic.samples == 0) continue;
         if (metric.device_id.empty()) {
           window.samples.push_back(sample);
@@ -77,6 +77,7 @@ std::vector<WindowAcross> windows_across(std::span<const RankFigures> ranks) {
     }
     std::map<std::tuple<std::string, std::string, std::string, std::string, MetricKind>, std::size_t> places;
     for (const auto& [rank, metric, statistic] : window.samples) {
+      if (is_energy(*metric) && statistic.value <= 0) continue;  // a counter that stands still says nothing
       const std::string device = kind_of_device(metric->device);
       MetricAcross& all =
           entry_of(across.metrics, places, {metric->name, metric->unit, metric->layer, device, metric->kind},

@@ -65,7 +65,7 @@ int start(const char* directory, bool inherited) {
     if (!is_new) return 0;
     is_helper = Recorder::instance().path().empty();
     api::forget_loggers();
-    api::add_json_logger_if_wanted();
+    api::add_wanted_loggers();
     return 0;
   });
   if (is_new) record_command();

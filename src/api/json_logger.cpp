@@ -56,8 +56,10 @@ std::uint32_t add_json_logger(const std::string& path, std::uint64_t every) {
 
 }  // namespace
 
-void add_json_logger_if_wanted() {
-  if (loggers_variable().contains("jsonl")) add_json_logger("", log_every_variable());
+void add_wanted_loggers() {
+  auto wanted = loggers_variable();
+  if (wanted.erase("jsonl") != 0) add_json_logger("", log_every_variable());
+  if (!wanted.empty()) warn_unless_python_logs();
 }
 
 }  // namespace layermem::api

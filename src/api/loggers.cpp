@@ -40,8 +40,8 @@ struct Loggers {
   bool delivering = false;
 
   void make_record(const Logger& logger, const std::string& window, const Windows& figures) {
-    Record& record =
-        due.emplace_back(Record{logger.log, logger.is_own, window, render::entries_of(latest.metrics, figures)});
+    Record& record = due.emplace_back(
+        Record{logger.log, logger.is_own, window, render::entries_of(latest.metrics, figures, latest.world_size)});
     for (const auto& [key, value] : record.entries) {
       record.keys.push_back(key.c_str());
       record.values.push_back(value);
@@ -57,8 +57,9 @@ struct Loggers {
 
   void take(Logger& logger, const ledger::EndedWindow& window) {
     std::uint64_t& had = logger.had[window.name];
-    if (window.figures.first <= had) return;
-    had = window.figures.first;
+    const std::uint64_t last = window.figures.first + window.figures.count - 1;
+    if (last <= had) return;
+    had = last;
     if (window.name == own_windows[run_window]) flush_steps(logger);
     if (window.name != own_windows[step_window]) return make_record(logger, window.name, window.figures);
     join(logger.steps, window.figures, latest.metrics);
@@ -66,7 +67,7 @@ struct Loggers {
   }
 };
 
-constinit std::atomic<bool> is_busy = false, has_unsettled_edge = false;
+constinit std::atomic<bool> is_busy = false, has_unsettled_edge = false, has_had_callers_logger = false;
 
 void with_loggers(absl::FunctionRef<void(Loggers&)> work) {
   static auto* const loggers = new Loggers;
@@ -96,11 +97,22 @@ void deliver(const Record& record) {
 }  // namespace
 
 std::uint32_t add_logger(Log log, std::uint64_t every, bool is_own) {
+  if (!is_own) has_had_callers_logger = true;
   std::uint32_t id = 0;
   with_loggers([&](Loggers& loggers) {
     loggers.all[id = ++loggers.last_id] = {std::make_shared<Log>(std::move(log)), every, is_own};
   });
   return id;
+}
+
+void warn_unless_python_logs() {
+  const auto check = [has_checked = false](const layermem_record& record) mutable {
+    if (record.step == 0 || std::exchange(has_checked, true) || has_had_callers_logger) return;
+    if_memory_allows([] {
+      warn("--log: tensorboard and wandb need PyTorch, under the layermem command that pip installs; use jsonl here");
+    });
+  };
+  add_logger(check, 1, true);
 }
 
 void forget_loggers() {

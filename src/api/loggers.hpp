@@ -15,6 +15,8 @@ using Log = std::function<void(const layermem_record&)>;
 
 /// `is_own` says that it may run while the process exits. Returns its id.
 std::uint32_t add_logger(Log log, std::uint64_t every, bool is_own);
+/// After the first step, if the Python package has not added the loggers that LAYERMEM_LOG names.
+void warn_unless_python_logs();
 /// A recording begins.
 void forget_loggers();
 bool has_loggers();
@@ -27,7 +29,7 @@ void deliver_records(bool exiting);
 /// A window may have ended in the part of the step that is not settled.
 void note_edge_for_loggers();
 
-/// Inside OwnWork. Adds the logger of JSON Lines if LAYERMEM_LOG names it.
-void add_json_logger_if_wanted();
+/// Inside OwnWork. Does the library's part of what LAYERMEM_LOG asks for.
+void add_wanted_loggers();
 
 }  // namespace layermem::api

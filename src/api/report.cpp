@@ -66,9 +66,10 @@ Report Report::load(const std::filesystem::path& path, const ReportOptions& opti
 Report Report::current(const ReportOptions& options) {
   return Report(own([&] {
     recorder::Recorder& recorder = recorder::Recorder::instance();
-    std::optional<RankFigures> figures = recorder.figures();
-    return std::make_unique<Data>(Data{figures ? analysis::merged_from(std::move(*figures), options)
-                                               : analysis::merged_without(recorder.rank(), options)});
+    std::optional<ledger::Checkpoint> rank = recorder.summary(options.pictures);
+    return std::make_unique<Data>(
+        Data{rank ? analysis::merged_from(std::move(rank->figures), options, std::move(rank->steps))
+                  : analysis::merged_without(recorder.rank(), options)});
   }));
 }
 
@@ -103,6 +104,10 @@ std::string Report::render(std::string_view format) const {
 
 bool is_brief_format(std::string_view format) {
   return own([&] { return render::format_named(format).brief; });
+}
+
+bool needs_no_pictures(std::string_view format) {
+  return own([&] { return !render::format_named(format).pictures; });
 }
 
 }  // namespace layermem

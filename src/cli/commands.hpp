@@ -1,7 +1,8 @@
 // The subcommands. Each returns the exit status, or throws Error.
 #pragma once
 
-#include <layermem/report.hpp>
+#include "analysis/merged.hpp"
+#include "cli/progress.hpp"
 
 #include <optional>
 #include <string>
@@ -31,6 +32,17 @@ int report(ReportArguments arguments);
 /// Reports again and again, until no rank is running.
 int watch(ReportArguments arguments);
 
+struct DiffArguments {
+  std::string before, after;
+  std::optional<std::string> fail_above;
+  ReportArguments common;
+};
+
+int diff(DiffArguments arguments);
+
+/// Checks the output, and gives the format and colour their defaults.
+void choose_output(ReportArguments& arguments);
+analysis::Merged load(const std::string& path, const ReportOptions& options, Progress& progress);
 /// To standard output if `path` is empty.
 void write_report(const std::string& text, const std::string& path);
 /// Whether it is one that takes escape sequences.

@@ -9,7 +9,11 @@
 #include <layermem/monitor.hpp>
 
 #include <absl/strings/str_format.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
 
+#include <fstream>
 #include <iostream>
 #include <thread>
 
@@ -32,6 +36,20 @@ void doctor_energy() {
                                                            : "is read, but did not move";
     say("--energy", (metric.device.empty() ? metric.name.substr(energy_prefix.size()) : metric.device) + " " + result);
   }
+}
+
+/// On a terminal, its lines are held back while the bar is drawn.
+int doctor_pytorch(const std::string& python) {
+  std::optional<Progress> progress("Building for PyTorch");
+  const int held = is_terminal(STDERR_FILENO) ? memfd_create("doctor", MFD_CLOEXEC) : -1;
+  const std::array<int, 2> own{fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3), fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3)};
+  for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(held, stream);
+  const Exit exit = run_child({python, "-m", "layermem._doctor"});
+  progress.reset();
+  dup2(own[0], STDOUT_FILENO);
+  dup2(own[1], STDERR_FILENO);
+  if (held >= 0) std::cout << std::ifstream("/proc/self/fd/" + std::to_string(held)).rdbuf() << std::flush;
+  return end_like(exit.status);
 }
 
 }  // namespace
@@ -64,7 +82,7 @@ int doctor() {
   // The command that pip installs names its interpreter.
   const std::string python = environment("LAYERMEM_PYTHON");
   if (python.empty()) say("PyTorch", "needs the Python package: pip install it, and use its layermem command");
-  const int status = python.empty() ? 0 : end_like(run_child({python, "-m", "layermem._doctor"}).status);
+  const int status = python.empty() ? 0 : doctor_pytorch(python);
   return has_malloc_source && cuda_works ? status : 2;
 }
 

@@ -52,24 +52,42 @@ CLI::App& add_run(CLI::App& app, cli::RunArguments& arguments) {
   return *run.prefix_command();
 }
 
+void add_view_options(CLI::App& command, cli::ReportArguments& arguments, const std::string& formats) {
+  ReportOptions& options = arguments.options;
+  command.add_option("--format", arguments.format, "text (default), " + formats)->type_name("FORMAT");
+  command.add_option("-o,--output", arguments.output, "Write to a file; its extension is the default format")
+      ->type_name("FILE");
+  add_count(command, "--rank", options.rank, "Only this rank");
+  command.add_option("--space", options.space, "Only this space: host, pinned, managed, cuda or cuda:N")
+      ->type_name("SPACE");
+  add_count(command, "--depth", options.depth, "Roll layers up to N components of their names");
+  add_count(command, "--top", options.top, "Rows in each table (default: 12; 0 is all)");
+}
+
 CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
   CLI::App& report = *app.add_subcommand("report", "Print the per-layer report of a run");
-  ReportOptions& options = arguments.options;
   report
       .add_option("DIR", arguments.path, "An output directory, one run in it, or one profile (default: ./layermem-out)")
       ->type_name("");
-  report.add_option("--format", arguments.format, "text (default), json, csv, markdown, notebook, lbann or death")
-      ->type_name("FORMAT");
-  report.add_option("-o,--output", arguments.output, "Write to a file; its extension is the default format")
-      ->type_name("FILE");
-  add_count(report, "--rank", options.rank, "Only this rank");
-  report.add_option("--space", options.space, "Only this space: host, pinned, managed, cuda or cuda:N")
-      ->type_name("SPACE");
-  add_count(report, "--depth", options.depth, "Roll layers up to N components of their names");
-  add_count(report, "--top", options.top, "Rows in each table (default: 12; 0 is all)");
-  report.add_option("--sort", options.sort, "total, name, model, or a role such as workspace")->type_name("COLUMN");
+  add_view_options(report, arguments, "html, json, csv, markdown, trace, notebook, lbann or death");
+  report.add_option("--sort", arguments.options.sort, "total, name, model, or a role such as workspace")
+      ->type_name("COLUMN");
   report.add_flag("--watch", arguments.watch, "Show a running job live, until it ends");
   return report;
+}
+
+CLI::App& add_diff(CLI::App& app, cli::DiffArguments& arguments) {
+  CLI::App& diff = *app.add_subcommand("diff", "Show what changed in the peak from one run to another");
+  diff.add_option("BEFORE", arguments.before, "An output directory, one run in it, or one profile")
+      ->type_name("")
+      ->required();
+  diff.add_option("AFTER", arguments.after, "The same")->type_name("")->required();
+  diff.add_option_function<std::string>(
+          "--fail-above", [&](const std::string& text) { arguments.fail_above = text; },
+          "Exit with 1 if a peak grows by more than this, such as 5% or 64MiB")
+      ->type_name("LIMIT");
+  add_view_options(diff, arguments.common, "markdown or json");
+  return diff;
 }
 
 int dispatch(std::span<char*> argv) {
@@ -78,8 +96,10 @@ int dispatch(std::span<char*> argv) {
   app.require_subcommand(0, 1);
   cli::RunArguments run_arguments;
   cli::ReportArguments report_arguments;
+  cli::DiffArguments diff_arguments;
   const CLI::App& run = add_run(app, run_arguments);
   const CLI::App& report = add_report(app, report_arguments);
+  const CLI::App& diff = add_diff(app, diff_arguments);
   const CLI::App& doctor =
       *app.add_subcommand("doctor", "Say what works here, check the GPU, and build the part for PyTorch");
 
@@ -98,8 +118,9 @@ int dispatch(std::span<char*> argv) {
     report_arguments.top_was_given = report.count("--top") != 0;
     return cli::report(report_arguments);
   }
+  if (diff.parsed()) return cli::diff(diff_arguments);
   if (doctor.parsed()) return cli::doctor();
-  if (!run.parsed()) throw Error("name a command, run, report or doctor; see layermem --help");
+  if (!run.parsed()) throw Error("name a command, run, report, diff or doctor; see layermem --help");
   const std::vector<std::string> before_dashes = run.remaining();
   if (!before_dashes.empty() && before_dashes.front().starts_with('-')) {
     throw Error("run: there is no option " + before_dashes.front() + "; see layermem run --help");

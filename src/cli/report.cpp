@@ -1,17 +1,24 @@
+#include "analysis/load.hpp"
 #include "cli/commands.hpp"
+#include "render/formats.hpp"
+#include "render/page.hpp"
 #include "support/launcher.hpp"
 #include "support/text.hpp"
 
+#include <absl/strings/ascii.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstdio>
 
 namespace layermem::cli {
 namespace {
 
 std::string format_for(const std::filesystem::path& output) {
-  const std::string extension = output.extension();
+  const std::string extension = absl::AsciiStrToLower(output.extension().string());
+  if (extension == ".trace" || (extension == ".json" && output.stem().extension() == ".trace")) return "trace";
   if (extension == ".json" || extension == ".csv") return extension.substr(1);
+  if (extension == ".html" || extension == ".htm") return "html";
   return extension == ".md" ? "markdown" : "text";
 }
 
@@ -30,24 +37,45 @@ void write_report(const std::string& text, const std::string& path) {
   }
 }
 
-int report(ReportArguments arguments) {
+void choose_output(ReportArguments& arguments) {
   if (arguments.output == "-") arguments.output.clear();
   if (arguments.output.ends_with(".lmem")) {
     throw Error(arguments.output + ": that is the name of a profile; choose another for the report");
   }
   if (arguments.format.empty()) arguments.format = format_for(arguments.output);
-  if (arguments.path.empty()) arguments.path = output_directory("");
-  arguments.options.brief = is_brief_format(arguments.format);
   arguments.options.color = arguments.output.empty() && wants_color(STDOUT_FILENO);
+}
+
+analysis::Merged load(const std::string& path, const ReportOptions& options, Progress& progress) {
+  return analysis::load(path, options, [&](std::size_t done, std::size_t all) { progress.set("Reading", done, all); });
+}
+
+int report(ReportArguments arguments) {
+  choose_output(arguments);
+  if (arguments.path.empty()) arguments.path = output_directory("");
+  const render::Format& format = render::format_named(arguments.format);
+  arguments.options.brief = format.brief;
+  arguments.options.pictures = format.pictures;
+  if (format.pictures && arguments.output.empty() && isatty(STDOUT_FILENO) == 1) {
+    throw Error("--format " + std::string(format.name) + " is not for a terminal; name a file with -o");
+  }
   if (arguments.watch) return watch(arguments);
 
-  const Report report = Report::load(arguments.path, arguments.options);
-  write_report(report.render(arguments.format), arguments.output);
-  if (arguments.top_was_given && !arguments.options.brief) {
+  std::optional<Progress> progress("Reading");
+  const analysis::Merged merged = load(arguments.path, arguments.options, *progress);
+  progress->set("Writing");
+  const std::string text = render::render(merged, arguments.format);
+  progress.reset();
+  write_report(text, arguments.output);
+  if (arguments.top_was_given && !format.brief) {
     warn("--top shortens text and Markdown only; this format lists every layer");
   }
-  if (arguments.format == "csv") {
-    for (const std::string& warning : report.warnings()) warn(warning);
+  if (format.name == "csv" || format.name == "trace") {
+    for (const std::string& warning : render::warnings_of(merged)) warn(warning);
+  }
+  const auto lacks_steps = [](const RankFigures& rank) { return rank.quality.split_steps != 0; };
+  if (format.name == "trace" && std::ranges::any_of(merged.ranks, lacks_steps)) {
+    warn("steps that were settled in parts are not in the trace; record with a higher LAYERMEM_JOURNAL_EVENTS");
   }
   return 0;
 }

@@ -77,7 +77,8 @@ std::string shown(const fs::path& path) {
 /// a script that went on after its program died.
 void explain_death(const fs::path& path, const Exit& exit, bool under_launcher) {
   ReportOptions options{.top = 8, .color = wants_color(STDERR_FILENO) && !under_launcher, .brief = true};
-  const Report report = Report::load(path, options);
+  options.pictures = false;
+  const Report report = (Progress("Reading"), Report::load(path, options));
   const bool ran_out = std::ranges::count(report.ranks(), State::out_of_memory, &RankFigures::state) != 0;
   const std::string text = report.render("death");
   if (text.empty()) return;
@@ -111,7 +112,7 @@ int run(const RunArguments& arguments) {
   Witness witness(directory, !launcher);
   const Exit exit = run_child(arguments.command, [&](int descriptor) { witness.watch_until(descriptor); });
   run_detached([&] {
-    const std::vector<fs::path> dead = witness.seal_profiles(exit);
+    const std::vector<fs::path> dead = (Progress("Settling"), witness.seal_profiles(exit));
     if (!dead.empty()) explain_death(launcher ? dead.front() : directory, exit, launcher.has_value());
   });
   // If the directory has been deleted, the program has said so.

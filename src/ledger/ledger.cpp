@@ -69,7 +69,8 @@ void Ledger::settle(journal::Events events, Cut cut) {
   close_part();
   if (cut == Cut::journal_full) {
     if (!std::exchange(split_, true)) ++books_.quality().split_steps;
-  } else if (!split_ && (tally_.step() == 1 || has_peak(tally_.step()))) {
+  } else if (!split_ && (tally_.step() == 1 || has_peak(tally_.step()) || tally_.rank().state != State::finished ||
+                         tally_.rank().ending)) {
     keep_step(tally_.step());
   }
 }
@@ -85,9 +86,13 @@ RankFigures Ledger::figures() const {
   return figures;
 }
 
-Checkpoint Ledger::checkpoint() {
+const std::vector<KeptStep>& Ledger::kept_steps() {
   keep_latest_step();
-  Checkpoint checkpoint{figures(), kept_, std::nullopt};
+  return kept_;
+}
+
+Checkpoint Ledger::checkpoint() {
+  Checkpoint checkpoint{figures(), kept_steps(), std::nullopt};
   if (checkpoint.figures.state != State::finished) {
     checkpoint.progress = {books_.store(),         tally_.store(),  note_,   split_,
                            spaces_with_framework_, failing_thread_, refused_};

@@ -34,7 +34,7 @@ inline auto fields(Progress& v) {
 /// A ledger as a profile stores it.
 struct Checkpoint {
   RankFigures figures;
-  std::vector<KeptStep> steps;       // the first, each space's peak's, and the latest
+  std::vector<KeptStep> steps;       // the first, each space's peak's, the latest, and one that is under way
   std::optional<Progress> progress;  // absent once the run has stopped
 };
 inline auto fields(Checkpoint& v) { return std::tie(v.figures, v.steps, v.progress); }
@@ -60,6 +60,7 @@ class Ledger {
   void prepare(journal::Events notes);
   /// Every space lists every layer, by id.
   [[nodiscard]] RankFigures figures() const;
+  [[nodiscard]] const std::vector<KeptStep>& kept_steps();
   [[nodiscard]] Checkpoint checkpoint();
   [[nodiscard]] const Tally& tally() const { return tally_; }
   WindowTally& windows() { return tally_.windows(); }

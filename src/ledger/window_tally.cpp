@@ -133,8 +133,14 @@ void WindowTally::end(std::uint32_t id, std::uint64_t step) {
   }
   join(window.all, one, metrics_);
   add_to_series(window.series, one, metrics_);
-  if (ended_.size() == most_ended) ended_.pop_front();
-  ended_.push_back({window.name, one});
+  const auto earlier = ended_.size() < most_ended
+                           ? ended_.rend()
+                           : std::ranges::find(ended_.rbegin(), ended_.rend(), window.name, &EndedWindow::name);
+  if (earlier == ended_.rend()) {
+    ended_.push_back({window.name, one});
+  } else {
+    join(earlier->figures, one, metrics_);
+  }
 }
 
 void WindowTally::end_users_windows(std::uint64_t step) {

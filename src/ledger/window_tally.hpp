@@ -80,7 +80,7 @@ class WindowTally {
   /// At stop: what is left of the last step is no step.
   void end_users_windows(std::uint64_t step);
 
-  /// The latest that have ended since the last call, for loggers.
+  /// Those that have ended since the last call, for loggers. Where they are very many, the last are joined.
   std::deque<EndedWindow> take_ended() { return std::exchange(ended_, {}); }
   void forget_ended() { ended_.clear(); }
 

@@ -92,8 +92,8 @@ void Recorder::stop(Ended& ended) {
   const std::uint64_t end = gate.ring.close();
   next_position_ = end + 1;
   const std::unique_ptr<Session> session = std::move(session_);
-  last_figures_.reset();
-  last_figures_ = session->finish(end, ended);
+  last_summary_.reset();
+  last_summary_ = session->finish(end, ended);
   last_path_ = session->file().path();
 }
 
@@ -150,11 +150,11 @@ bool Recorder::cancel_free(std::uint8_t space, std::uint64_t address) {
   return cancelled;
 }
 
-std::optional<RankFigures> Recorder::figures() {
+std::optional<ledger::Checkpoint> Recorder::summary(bool with_steps) {
   const std::scoped_lock lock(control_, settling_);
-  if (session_) return session_->figures();
-  if (last_figures_ && rank_) std::tie(last_figures_->rank, last_figures_->world_size) = *rank_;
-  return last_figures_;
+  if (session_) return session_->summary(with_steps);
+  if (last_summary_ && rank_) std::tie(last_summary_->figures.rank, last_summary_->figures.world_size) = *rank_;
+  return last_summary_;
 }
 
 std::string Recorder::path() {
@@ -196,7 +196,7 @@ void Recorder::exit_with(int status) {
 
   // The program has stopped the recording on its way out.
   const std::scoped_lock lock(settling_);
-  if (!last_figures_) return;
+  if (!last_summary_) return;
   profile::Profile stopped = profile::read_profile(last_path_);
   if (std::cmp_not_equal(stopped.header.identity.pid, getpid())) return;  // a forked child
   stopped.checkpoint.figures.ending = Ending{.time_ns = now, .witnessed = true, .exit_status = status};
@@ -212,7 +212,7 @@ void Recorder::give_up_locked(const char* cause) noexcept {
   if (!session_) return;
   next_position_ = gate.ring.close() + 1;
   gave_up_ = true;
-  last_figures_.reset();
+  last_summary_.reset();
   const std::unique_ptr<Session> session = std::move(session_);
   try {
     session->file().mark_stopped_early();

@@ -50,7 +50,7 @@ class Recorder {
   void exit_with(int status);
   bool cancel_free(std::uint8_t space, std::uint64_t address);
   /// Of the recording that is on, or else of the last that finished.
-  std::optional<RankFigures> figures();
+  std::optional<ledger::Checkpoint> summary(bool with_steps);
   std::string path();
   int rank();
 
@@ -85,7 +85,7 @@ class Recorder {
   std::mutex settling_;
   std::unique_ptr<Session> session_;
   std::uint64_t next_position_ = 1;
-  std::optional<RankFigures> last_figures_;
+  std::optional<ledger::Checkpoint> last_summary_;
   std::string last_path_;
   bool gave_up_ = false;
 };

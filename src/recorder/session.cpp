@@ -166,13 +166,15 @@ ledger::Ledger Session::settled_copy() {
   return copy;
 }
 
-RankFigures Session::figures() {
-  return identified(ring_.head() == settled_ ? ledger().figures() : settled_copy().figures());
+ledger::Checkpoint Session::summary(bool with_steps) {
+  std::optional<ledger::Ledger> copy;
+  ledger::Ledger& now = ring_.head() == settled_ ? ledger() : copy.emplace(settled_copy());
+  return {identified(now.figures()), with_steps ? now.kept_steps() : std::vector<ledger::KeptStep>(), std::nullopt};
 }
 
 Ended Session::ended_so_far() { return take_ended(settled_copy().windows()); }
 
-std::optional<RankFigures> Session::finish(std::uint64_t end, Ended& ended) try {
+std::optional<ledger::Checkpoint> Session::finish(std::uint64_t end, Ended& ended) try {
   ledger().settle(ring_.read(settled_, end), Cut::end);
   warn_of_narrowing();
   warn_of_leaks(true);
@@ -180,9 +182,9 @@ std::optional<RankFigures> Session::finish(std::uint64_t end, Ended& ended) try 
   windows.end(run_window, ledger().tally().steps());
   ended = take_ended(windows);
   ledger::Checkpoint checkpoint = ledger().checkpoint();
-  RankFigures figures = identified(checkpoint.figures);
+  ledger::Checkpoint summary{identified(checkpoint.figures), checkpoint.steps, std::nullopt};
   file_.finish(std::move(checkpoint));
-  return figures;
+  return summary;
 } catch (const std::bad_alloc&) {
   drop_ledger();
   return std::nullopt;

@@ -39,12 +39,12 @@ class Session {
   /// False if there is no such free, or if it has been settled.
   bool cancel_free(std::uint8_t space, std::uint64_t address);
 
-  /// With the events that are not yet settled, which stay so.
-  RankFigures figures();
+  /// Without progress, and with the events that are not yet settled, which stay so.
+  ledger::Checkpoint summary(bool with_steps);
   Ended ended_so_far();
   /// For a closed ring whose last event is before `end`. Nothing if there is no memory to settle it in; the file then
   /// keeps its journal, and reads the same.
-  std::optional<RankFigures> finish(std::uint64_t end, Ended& ended);
+  std::optional<ledger::Checkpoint> finish(std::uint64_t end, Ended& ended);
 
  private:
   ledger::Checkpoint first_checkpoint(std::vector<journal::Event> notes);

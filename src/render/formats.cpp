@@ -6,9 +6,11 @@ namespace layermem::render {
 namespace {
 
 constexpr std::array formats{
-    Format{"text", as_text, true},  //
-    Format{"json", as_json, false},   Format{"csv", as_csv, false},          Format{"markdown", as_markdown, true},
-    Format{"lbann", as_lbann, false}, Format{"notebook", as_notebook, true}, Format{"death", as_death, true},
+    Format{"text", as_text, true},       Format{"json", as_json, false},
+    Format{"csv", as_csv, false},        Format{"markdown", as_markdown, true},
+    Format{"html", as_html, true, true}, Format{"trace", as_trace, false, true},
+    Format{"lbann", as_lbann, false},    Format{"notebook", as_notebook, true},
+    Format{"death", as_death, true},
 };
 
 }  // namespace
@@ -29,6 +31,8 @@ std::string render(const analysis::Merged& merged, std::string_view format) {
     throw Error("nothing has been recorded for this report; call layermem_start, or use layermem run");
   }
   if (merged.options.brief && !chosen.brief) throw Error("a brief report cannot be rendered as " + std::string(format));
+  if (chosen.pictures && !merged.options.pictures)
+    throw Error("a report without pictures cannot be rendered as " + std::string(format));
   return chosen.render(merged);
 }
 

@@ -9,6 +9,8 @@ std::string as_text(const analysis::Merged& merged);
 std::string as_death(const analysis::Merged& merged);
 std::string as_markdown(const analysis::Merged& merged);
 std::string as_notebook(const analysis::Merged& merged);
+std::string as_html(const analysis::Merged& merged);
+std::string as_trace(const analysis::Merged& merged);
 std::string as_json(const analysis::Merged& merged);
 std::string as_csv(const analysis::Merged& merged);
 std::string as_lbann(const analysis::Merged& merged);
@@ -17,6 +19,7 @@ struct Format {
   std::string_view name;
   std::string (*render)(const analysis::Merged&);
   bool brief;  // needs no rank's spaces, only what is merged across ranks
+  bool pictures = false;
 };
 
 /// Both throw Error if there is no such format.

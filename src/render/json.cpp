@@ -8,20 +8,6 @@
 namespace layermem::render {
 namespace {
 
-Json json_of_moment(const Moment& moment) {
-  return {{"step", moment.step},
-          {"layer", moment.layer},
-          {"phase", or_null(moment.phase, [](Phase p) { return name_of(p); })}};
-}
-
-Json json_of_roles(const ByRole& bytes) {
-  Json json = Json::object();
-  for (const Role role : roles) {
-    if (bytes[role] != 0) json[name_of(role)] = bytes[role];
-  }
-  return json;
-}
-
 Json json_of_tensor(const TensorFigures& tensor) {
   return {{"name", tensor.name},
           {"role", name_of(tensor.role)},
@@ -218,6 +204,20 @@ Json json_of_finding(const Finding& finding) {
 }
 
 }  // namespace
+
+Json json_of_moment(const Moment& moment) {
+  return {{"step", moment.step},
+          {"layer", moment.layer},
+          {"phase", or_null(moment.phase, [](Phase p) { return name_of(p); })}};
+}
+
+Json json_of_roles(const ByRole& bytes) {
+  Json json = Json::object();
+  for (const Role role : roles) {
+    if (bytes[role] != 0) json[name_of(role)] = bytes[role];
+  }
+  return json;
+}
 
 std::string as_json(const analysis::Merged& merged) {
   const RankFigures& first = merged.ranks.front();

@@ -29,6 +29,9 @@ Json list_of(const Values& values, Convert&& convert) {
 /// In ASCII, so that no character of a name can act on a terminal.
 inline std::string dump(const Json& json) { return json.dump(-1, ' ', true, Json::error_handler_t::replace); }
 
+Json json_of_moment(const Moment& moment);
+Json json_of_roles(const ByRole& bytes);
+
 // json_windows.cpp
 
 /// The keys `windows`, `metrics`, `energy` and `energy_unavailable` of a rank.

@@ -28,7 +28,7 @@ Json json_of_window(const WindowFigures& window) {
 }
 
 Json json_in_window(const MetricFigures& metric, std::size_t place, const WindowFigures& window) {
-  const Statistic all = window.all.of(place), latest = window.latest.of(place);
+  const Statistic all = statistic_in(window.all, place, metric), latest = window.latest.of(place);
   if (all.samples == 0 || (is_energy(metric) && all.value <= 0)) return {};
   const auto value_in = [&](const WindowValues& entry) {
     return place < entry.values.size() ? number(entry.values[place]) : Json();

@@ -4,7 +4,7 @@
 #include "render/json.hpp"
 #include "support/proc.hpp"
 
-#include <map>
+#include <set>
 
 namespace layermem::render {
 namespace {
@@ -32,9 +32,9 @@ void add_memory(Entries& entries, const MetricFigures& metric, double value) {
   if (metric.capacity > 0) entries.emplace_back(key + "(%)", 100 * value / metric.capacity);
 }
 
-void add_energy(Entries& entries, const std::vector<MetricFigures>& metrics, const Windows& windows) {
+void add_energy(Entries& entries, const std::vector<MetricFigures>& metrics, const Windows& windows, int world_size) {
   if (std::ranges::none_of(metrics, is_energy)) return;
-  const std::array ranks{RankFigures{.metrics = metrics, .windows = {{"", windows}}}};
+  const std::array ranks{RankFigures{.world_size = world_size, .metrics = metrics, .windows = {{"", windows}}}};
   const auto add = [&](const std::string& prefix, const analysis::Energy& energy) {
     if (energy.is_known())
       entries.insert(entries.end(), {{prefix + "joules", energy.joules_each}, {prefix + "watts", energy.watts}});
@@ -56,14 +56,14 @@ void add_energy(Entries& entries, const std::vector<MetricFigures>& metrics, con
 
 }  // namespace
 
-Entries entries_of(const std::vector<MetricFigures>& metrics, const Windows& windows) {
+Entries entries_of(const std::vector<MetricFigures>& metrics, const Windows& windows, int world_size) {
   Entries entries{{"time_metrics/end_to_end(s)", windows.seconds / static_cast<double>(windows.count)}};
   const std::string space = leading_space(metrics, windows);
-  std::map<std::string_view, int> uses;
-  for (const MetricFigures& metric : metrics) ++uses[metric.name];
+  std::set<std::string_view> names;  // the first of a name keeps it, so that no key changes as others come
   for (std::size_t i = 0; i < metrics.size(); ++i) {
     const MetricFigures& metric = metrics[i];
-    const Statistic statistic = windows.of(i);
+    const Statistic statistic = statistic_in(windows, i, metric);
+    const bool is_first = names.insert(metric.name).second;
     if (statistic.samples == 0 || is_energy(metric)) continue;
     if (memory_metric(metric)) {
       if (metric.device == space) add_memory(entries, metric, statistic.value);
@@ -71,11 +71,11 @@ Entries entries_of(const std::vector<MetricFigures>& metrics, const Windows& win
     }
     std::string key = metric.name;
     for (const std::string& part : {metric.layer, metric.device}) {
-      if (uses[metric.name] > 1 && !part.empty()) key += "/" + part;
+      if (!is_first && !part.empty()) key += "/" + part;
     }
     entries.emplace_back(std::move(key), typical(statistic, metric.kind));
   }
-  add_energy(entries, metrics, windows);
+  add_energy(entries, metrics, windows, world_size);
   return entries;
 }
 

@@ -11,7 +11,7 @@ namespace layermem::render {
 using Entries = std::vector<std::pair<std::string, double>>;
 
 /// What is not known is left out.
-Entries entries_of(const std::vector<MetricFigures>& metrics, const Windows& windows);
+Entries entries_of(const std::vector<MetricFigures>& metrics, const Windows& windows, int world_size);
 
 std::string as_json_line(const layermem_record& record);
 

@@ -49,11 +49,13 @@ void add(std::string& text, const List& list) {
 
 }  // namespace
 
-std::string as_markdown(const analysis::Merged& merged) {
+std::string lay_out_markdown(const Page& page) {
   std::string text;
-  for (const auto& part : page_of(merged)) std::visit([&](const auto& value) { add(text, value); }, part);
+  for (const auto& part : page) std::visit([&](const auto& value) { add(text, value); }, part);
   if (!text.empty()) text.pop_back();
   return text;
 }
+
+std::string as_markdown(const analysis::Merged& merged) { return lay_out_markdown(page_of(merged)); }
 
 }  // namespace layermem::render

@@ -1,4 +1,4 @@
-// Lays a page out as a fragment of HTML, which takes its look from the notebook around it.
+// Lays a page out as a fragment of HTML, which takes its look from the notebook or page around it.
 #include "render/formats.hpp"
 #include "render/page.hpp"
 #include "support/text.hpp"
@@ -52,11 +52,15 @@ void add(std::string& text, const List& list) {
 
 }  // namespace
 
+std::string lay_out_html(const Page& page) {
+  std::string text;
+  for (const auto& part : page) std::visit([&](const auto& value) { add(text, value); }, part);
+  return text;
+}
+
 std::string as_notebook(const analysis::Merged& merged) {
   // The classes keep MathJax from taking the dollar signs in a name for mathematics.
-  std::string text = "<div class=\"tex2jax_ignore mathjax_ignore\">\n";
-  for (const auto& part : page_of(merged)) std::visit([&](const auto& value) { add(text, value); }, part);
-  return text + "</div>\n";
+  return "<div class=\"tex2jax_ignore mathjax_ignore\">\n" + lay_out_html(page_of(merged)) + "</div>\n";
 }
 
 }  // namespace layermem::render

@@ -26,8 +26,7 @@ std::string title_of(const Merged& merged, const std::string& space) {
           counted(std::max(world_size, merged.ranks.size()), "rank"),
       (fewest->steps == most->steps ? "" : std::to_string(fewest->steps) + " to ") + counted(most->steps, "step"),
       space};
-  if (!first.target.empty()) parts.push_back("target " + first.target);
-  if (!first.tags.empty()) parts.push_back(absl::StrJoin(first.tags, ", ", absl::PairFormatter(" ")));
+  std::ranges::move(labels_of(first), std::back_inserter(parts));
   return absl::StrJoin(parts, " · ");
 }
 
@@ -44,7 +43,33 @@ std::string peak_line(const SpaceAcross& space, const Moment& moment) {
   return line;
 }
 
-std::vector<Line> head_of(const Merged& merged, const SpaceAcross& space, bool is_first) {
+void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
+  const bool is_first = page.empty();
+  std::vector<Line> head = heading_lines(merged, space, is_first);
+  const std::optional<Moment>& peak_at = space.worst.peak_at;
+  if (!peak_at && (space.worst.pools || (space.worst.reading && space.worst.name != "host"))) {
+    for (std::string& line : levels_of(space.worst)) head.push_back({Line::plain, std::move(line)});
+  }
+  page.emplace_back(std::move(head));
+  if (is_first) std::ranges::move(death_of(merged), std::back_inserter(page));
+
+  if (peak_at) {
+    Table at_peak = peak_table(space, merged.options);
+    at_peak.captions = levels_of(space.worst);
+    page.emplace_back(std::move(at_peak));
+    page.emplace_back(max_table(space, merged.options));
+    if (space.peaks.size() > 1) page.emplace_back(ranks_table(space, merged.options));
+  }
+  if (Table shards = shard_table(space, merged.options); !shards.rows.empty()) page.emplace_back(std::move(shards));
+}
+
+void add_list(Page& page, List list) {
+  if (!list.items.empty()) page.emplace_back(std::move(list));
+}
+
+}  // namespace
+
+std::vector<Line> heading_lines(const Merged& merged, const SpaceAcross& space, bool is_first) {
   std::vector<Line> head{{Line::title, title_of(merged, space.worst.name)}};
   const std::optional<Moment>& peak_at = space.worst.peak_at;
   if (peak_at) {
@@ -66,28 +91,8 @@ std::vector<Line> head_of(const Merged& merged, const SpaceAcross& space, bool i
   return head;
 }
 
-void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
-  const bool is_first = page.empty();
-  std::vector<Line> head = head_of(merged, space, is_first);
-  const std::optional<Moment>& peak_at = space.worst.peak_at;
-  if (!peak_at && (space.worst.pools || (space.worst.reading && space.worst.name != "host"))) {
-    for (std::string& line : levels_of(space.worst)) head.push_back({Line::plain, std::move(line)});
-  }
-  page.emplace_back(std::move(head));
-  if (is_first) std::ranges::move(death_of(merged), std::back_inserter(page));
-
-  if (peak_at) {
-    Table at_peak = peak_table(space, merged.options);
-    at_peak.captions = levels_of(space.worst);
-    page.emplace_back(std::move(at_peak));
-    page.emplace_back(max_table(space, merged.options));
-    if (space.peaks.size() > 1) page.emplace_back(ranks_table(space, merged.options));
-  }
-  if (Table shards = shard_table(space, merged.options); !shards.rows.empty()) page.emplace_back(std::move(shards));
-}
-
 /// A graph that is kept alive leaks in every layer, so only the first few leaks get a line each.
-void add_findings(Page& page, const Merged& merged, const std::vector<Finding>& findings) {
+List finding_list(const Merged& merged, const std::vector<Finding>& findings) {
   const std::size_t most_leaks = merged.options.top == 0 ? findings.size() : 5;
   List list{"Findings", {}};
   std::size_t leaks = 0;
@@ -104,10 +109,31 @@ void add_findings(Page& page, const Merged& merged, const std::vector<Finding>& 
         list.items.begin() + static_cast<std::ptrdiff_t>(most_leaks), "leak",
         absl::StrFormat("%d more, of %s a step together; --top 0 lists them.", leaks - most_leaks, format_size(rest)));
   }
-  if (!list.items.empty()) page.emplace_back(std::move(list));
+  return list;
 }
 
-}  // namespace
+std::vector<std::string> labels_of(const RankFigures& rank) {
+  std::vector<std::string> labels;
+  if (!rank.target.empty()) labels.push_back("target " + rank.target);
+  if (!rank.tags.empty()) labels.push_back(absl::StrJoin(rank.tags, ", ", absl::PairFormatter(" ")));
+  return labels;
+}
+
+std::vector<const SpaceAcross*> shown_spaces(const Merged& merged) {
+  std::vector<const SpaceAcross*> shown;
+  for (const SpaceAcross* space : merged.spaces_by_peak()) {
+    // The host is in every profile, whether or not anything watched it.
+    const SpaceFigures& worst = space->worst;
+    if (shown.empty() || !worst.sources.empty() || worst.pools || worst.is_unwatched_device()) shown.push_back(space);
+  }
+  return shown;
+}
+
+std::vector<Table> run_tables(const Merged& merged) {
+  std::vector<Table> tables = window_tables(merged);
+  if (merged.ranks.size() > 1 && merged.spaces.contains("host")) tables.insert(tables.begin(), node_table(merged));
+  return tables;
+}
 
 std::string describe(const Moment& moment) {
   if (!moment.phase) return absl::StrFormat("step %d, outside any layer", moment.step);
@@ -117,24 +143,18 @@ std::string describe(const Moment& moment) {
 Page page_of(const Merged& merged) {
   if (const std::optional<Merged> as_one = analysis::with_devices_as_one(merged)) return page_of(*as_one);
   Page page;
-  for (const SpaceAcross* space : merged.spaces_by_peak()) {
-    // The host is in every profile, whether or not anything watched it.
-    const SpaceFigures& worst = space->worst;
-    if (page.empty() || !worst.sources.empty() || worst.pools || worst.is_unwatched_device())
-      add_space(page, merged, *space);
-  }
-  if (merged.ranks.size() > 1 && merged.spaces.contains("host")) page.emplace_back(node_table(merged));
-  std::ranges::move(window_tables(merged), std::back_inserter(page));
-  add_findings(page, merged, analysis::findings(merged));
-  if (List notes{"Notes", notes_of(merged)}; !notes.items.empty()) page.emplace_back(std::move(notes));
+  for (const SpaceAcross* space : shown_spaces(merged)) add_space(page, merged, *space);
+  std::ranges::move(run_tables(merged), std::back_inserter(page));
+  add_list(page, finding_list(merged, analysis::findings(merged)));
+  add_list(page, {"Notes", notes_of(merged)});
   return page;
 }
 
 Page short_page_of(const Merged& merged) {
   Page page = death_of(merged);
   if (page.empty() || !merged.focus || merged.focus->state == State::running || merged.spaces.empty()) return {};
-  page.emplace(page.begin(), head_of(merged, *merged.spaces_by_peak().front(), true));
-  add_findings(page, merged, analysis::find_leaks(merged));
+  page.emplace(page.begin(), heading_lines(merged, *merged.spaces_by_peak().front(), true));
+  add_list(page, finding_list(merged, analysis::find_leaks(merged)));
   return page;
 }
 

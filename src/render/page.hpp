@@ -1,4 +1,4 @@
-// The report for people, before it is laid out as text or as Markdown. Strings are raw: the layout makes them safe.
+// The report for people, before it is laid out as text, Markdown or HTML. Strings are raw: the layout makes them safe.
 #pragma once
 
 #include "analysis/merged.hpp"
@@ -40,9 +40,23 @@ using Page = std::vector<std::variant<std::vector<Line>, Table, List>>;
 
 inline constexpr const char* nothing = "·";
 
+std::string lay_out_text(const Page& page, bool color);
+std::string lay_out_markdown(const Page& page);
+std::string lay_out_html(const Page& page);
+
 Page page_of(const analysis::Merged& merged);
 /// Only the head, the death and the leaks. Empty if no rank has died.
 Page short_page_of(const analysis::Merged& merged);
+
+/// The highest peak first.
+std::vector<const analysis::SpaceAcross*> shown_spaces(const analysis::Merged& merged);
+/// The title, and the peak or why there is none; for the first space, the warnings too.
+std::vector<Line> heading_lines(const analysis::Merged& merged, const analysis::SpaceAcross& space, bool is_first);
+/// The target and the tags, where there are any.
+std::vector<std::string> labels_of(const RankFigures& rank);
+/// The tables that belong to no space.
+std::vector<Table> run_tables(const analysis::Merged& merged);
+List finding_list(const analysis::Merged& merged, const std::vector<Finding>& findings);
 
 /// What the rank in focus held, and the order of deaths. Empty if there is no such rank.
 Page death_of(const analysis::Merged& merged);

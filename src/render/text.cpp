@@ -135,15 +135,17 @@ class Layout {
   std::string text_;
 };
 
-std::string laid_out(const Page& page, bool color) {
+}  // namespace
+
+std::string lay_out_text(const Page& page, bool color) {
   Layout layout(color);
   for (const auto& part : page) std::visit([&](const auto& value) { layout.add(value); }, part);
   return layout.take();
 }
 
-}  // namespace
-
-std::string as_text(const analysis::Merged& merged) { return laid_out(page_of(merged), merged.options.color); }
-std::string as_death(const analysis::Merged& merged) { return laid_out(short_page_of(merged), merged.options.color); }
+std::string as_text(const analysis::Merged& merged) { return lay_out_text(page_of(merged), merged.options.color); }
+std::string as_death(const analysis::Merged& merged) {
+  return lay_out_text(short_page_of(merged), merged.options.color);
+}
 
 }  // namespace layermem::render

@@ -175,6 +175,7 @@ Table energy_table(const analysis::Merged& merged) {
       row = {label, show(energy.joules, "J"), show(energy.watts, "W"), show(energy.joules_each, "J")};
     std::vector<std::string> marks;
     if (energy.integrated) marks.emplace_back("integrated from power");
+    if (energy.was_lost) marks.emplace_back("only until it could no longer be read");
     if (energy.short_windows != 0)
       marks.push_back(absl::StrFormat("%d shorter than the counter's update", energy.short_windows));
     row.resize(table.columns.size() - 1);

@@ -68,6 +68,14 @@ inline void erase_metric(std::size_t place, std::vector<MetricFigures>& metrics,
   }
 }
 
+/// Nothing was added to a counter in the windows before its first use. A device's was not being read then.
+inline Statistic statistic_in(const Windows& windows, std::size_t place, const MetricFigures& metric) {
+  Statistic statistic = windows.of(place);
+  if (statistic.samples != 0 && is_summed(metric.kind) && metric.device_id.empty() && metric.unavailable.empty())
+    statistic.samples = std::max(statistic.samples, windows.count);
+  return statistic;
+}
+
 /// A gauge's mean, a peak's highest, or the mean of the windows' sums.
 inline double typical(const Statistic& statistic, MetricKind kind) {
   return is_summed(kind) ? statistic.value / static_cast<double>(statistic.samples) : statistic.value;

@@ -95,6 +95,16 @@ class TestEnergy:
         assert (rank["energy"], report()["energy"]) == (None, None)
         assert rank["energy_unavailable"] == "tree/intel-rapl has no RAPL package"
 
+    def test_a_counter_that_never_moves_is_nowhere_zero(self):
+        scripted(reads(910_000), "step")
+        assert [each["name"] for each in report()["windows"]["run"]["metrics"] if each["unit"] == "J"] == ["energy.cpu"]
+
+    def test_one_rank_of_two_has_no_energy_of_a_sample_since_they_share_the_package(self):
+        words, options = [reads(910_000), "samples=5", "step"], ("--energy", "--log", "jsonl")
+        rank = scripted("start", *words, options=options, env={"RANK": "0", "WORLD_SIZE": "2"})
+        assert (rank["energy"]["step"]["joules_per_sample"], logged()[0]["energy/joules"]) == (None, 0.01)
+        assert "energy/joules_per_sample" not in logged()[0]
+
     def test_a_killed_job_keeps_the_windows_that_had_ended(self):
         rank = scripted("begin=epoch", reads(910_000), "step", "end=epoch", reads(990_000), "kill", status=-9)
         assert rank["energy"]["epoch"]["joules"] == pytest.approx(0.01)
@@ -140,6 +150,24 @@ def test_the_log_is_written_as_the_job_runs_under_the_dashboards_keys():
     assert (line["window"], line["step"], line["count"], line["level"]) == ("step", 2, 2, 1.5)
     assert (line["memory/max_active(GiB)"], line["memory/num_ooms"], line["memory/num_alloc_retries"]) == (0.5, 0, 0)
     assert {"memory/max_active(%)", "memory/max_reserved(GiB)", "time_metrics/end_to_end(s)"} < set(line)
+
+
+def test_a_counters_mean_covers_the_steps_before_its_first_use():
+    rank = scripted(*[*["step"] * 9, "samples=100", "step"] * 2, options=("--log", "jsonl", "--log-every", "10"))
+    (across,) = [each for each in report()["windows"]["step"]["metrics"] if each["name"] == "samples"]
+    means = [line["samples"] for line in logged() if line["window"] == "step"]
+    assert [*means, metric(rank, "samples")["windows"]["step"]["mean"], across["mean"]] == [10] * 4
+
+
+def test_no_window_is_lost_to_the_log_however_many_end_within_a_step():
+    scripted(*["begin=batch", "samples=1", "end=batch"] * 3000, "step", options=("--log", "jsonl"))
+    lines = [line for line in logged() if line["window"] == "batch"]
+    assert (sum(line["count"] for line in lines), lines[-1]["ordinal"], lines[-1]["samples"]) == (3000, 3000, 1)
+
+
+def test_a_logger_that_needs_pytorch_says_so_in_a_native_program():
+    said = run("layermem", "run", "--log", "tensorboard", "--", "scripted", "step", "step").stderr
+    assert said.count("tensorboard and wandb need PyTorch") == 1
 
 
 def test_a_program_that_never_stops_still_logs_its_last_windows():

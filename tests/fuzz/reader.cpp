@@ -45,7 +45,7 @@ void read_and_render(const std::string& bytes) try {
   if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) != std::ssize(bytes)) std::abort();
   const auto depth = static_cast<int>(profile::hash(bytes) % 2);
   const analysis::Merged merged = analysis::load("/proc/self/fd/" + std::to_string(file), {.depth = depth});
-  for (const char* format : {"text", "json", "csv", "markdown", "notebook", "lbann", "death"})
+  for (const char* format : {"text", "json", "csv", "markdown", "html", "trace", "notebook", "lbann", "death"})
     render::render(merged, format);
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right; any other exception is a fault
 }

@@ -1,0 +1,158 @@
+#include "analysis/diff.hpp"
+
+#include "analysis/deaths.hpp"
+#include "support/sizes.hpp"
+#include "support/text.hpp"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace layermem::analysis {
+namespace {
+
+using absl::StrFormat;
+using Sides = BeforeAndAfter<const SpaceAcross*>;
+
+bool is_watched(const SpaceAcross* space) {
+  return space != nullptr && (!space->worst.sources.empty() || space->worst.peak_bytes != 0);
+}
+
+/// A run's only GPU is compared with the other's, whatever their numbers.
+std::map<std::string, Sides> paired_spaces(const Merged& before, const Merged& after) {
+  const auto is_device = [](const auto& entry) { return entry.first.starts_with("cuda"); };
+  std::map<std::string, Sides> pairs;
+  for (const auto& [name, space] : before.spaces) pairs[name].before = &space;
+  for (const auto& [name, space] : after.spaces) pairs[name].after = &space;
+  if (std::ranges::count_if(before.spaces, is_device) == 1 && std::ranges::count_if(after.spaces, is_device) == 1 &&
+      std::erase_if(pairs, [&](const auto& pair) {
+        return is_device(pair) && !(pair.second.before && pair.second.after);
+      }) != 0) {
+    pairs["cuda"] = {&std::ranges::find_if(before.spaces, is_device)->second,
+                     &std::ranges::find_if(after.spaces, is_device)->second};
+  }
+  return pairs;
+}
+
+SpaceDiff diff_of(const std::string& name, const Sides& sides) {
+  SpaceDiff result{name};
+  std::map<std::string, LayerDiff> layers;
+  const auto take = [&](const auto& side_of) {
+    const SpaceAcross* space = side_of(sides);
+    if (space == nullptr) return;
+    side_of(result.peak) = {space->worst.peak_bytes, space->worst_rank, space->worst.peak_at};
+    for (const auto& [layer_name, across] : space->layers) {
+      LayerDiff& layer = layers[layer_name];
+      std::tie(layer.name, layer.type) = std::tie(layer_name, across.figures.type);
+      side_of(layer.exists) = true;
+      side_of(layer.max_bytes) = across.figures.max_bytes;
+    }
+    for (const LayerFigures& layer : space->worst.layers) side_of(layers[layer.name].at_peak) = layer.at_peak;
+  };
+  take([](auto& both) -> auto& { return both.before; });
+  take([](auto& both) -> auto& { return both.after; });
+  for (auto& [layer_name, layer] : layers) {
+    if (layer.differs_at_peak() || layer.max_change() != 0 || layer.exists.before != layer.exists.after)
+      result.layers.push_back(std::move(layer));
+  }
+  std::ranges::stable_sort(result.layers, std::greater(), [](const LayerDiff& layer) {
+    return std::tuple(std::abs(layer.change()), layer.differs_at_peak(), std::abs(layer.max_change()));
+  });
+  return result;
+}
+
+void add_gaps(std::vector<std::string>& gaps, const Merged& run, const char* which) {
+  if (!run.missing_ranks.empty())
+    gaps.push_back(StrFormat("The run %s has no profile of %s.", which, counted(run.missing_ranks.size(), "rank")));
+  const auto is_cut_short = [](const RankFigures& rank) {
+    return rank.state != State::finished || exited_with_error(rank) || !rank.notices.empty();
+  };
+  if (const auto rank = std::ranges::find_if(run.ranks, is_cut_short); rank != run.ranks.end()) {
+    const char* how = rank->state == State::running         ? "is still running"
+                      : rank->state == State::out_of_memory ? "ran out of memory"
+                      : !rank->notices.empty()              ? "has an incomplete record"
+                                                            : "did not finish";
+    gaps.push_back(StrFormat("In the run %s, rank %d %s.", which, rank->rank, how));
+  }
+}
+
+void compare_settings(std::vector<std::string>& warnings, const std::string& what, const std::string& before,
+                      const std::string& after) {
+  if (before == after || before.empty() || after.empty()) return;
+  warnings.push_back(StrFormat("The %s differ: %s before, %s after.", what, before, after));
+}
+
+std::string sources_of(const SpaceFigures& space) {
+  std::vector<std::string> sources = space.sources;
+  std::ranges::sort(sources);
+  return absl::StrJoin(sources, " and ") +
+         (space.min_block_bytes == 0 ? "" : " from " + format_size(space.min_block_bytes));
+}
+
+}  // namespace
+
+Budget Budget::parse(const std::string& text) {
+  const std::string typed(absl::StripAsciiWhitespace(text));
+  const bool is_share = typed.ends_with('%');
+  // `5` could be either, and 5 bytes is never meant.
+  const bool is_bare = typed.find_first_not_of("0123456789.") == std::string::npos;
+  double number = 0;
+  if (!is_share && !is_bare && absl::ascii_isalnum(typed.back())) return {parse_size(text, "--fail-above")};
+  if (absl::SimpleAtod(typed.substr(0, typed.size() - (is_share ? 1 : 0)), &number) && 0 <= number && number <= 1e9 &&
+      (is_share || number == 0)) {
+    return {0, number};
+  }
+  throw Error("--fail-above: '" + text + "' is not a share or a size with its unit; write it like 5% or 64MiB");
+}
+
+Bytes Budget::for_peak(Bytes before) const {
+  if (!percent) return bytes;
+  // A millionth of a byte more, so that 0.3% of 1,000 is 3 although no double holds 0.3.
+  return static_cast<Bytes>(std::min(std::floor(static_cast<double>(before) * *percent / 100 + 1e-6), 0x1p62));
+}
+
+bool Diff::is_over_budget() const { return std::ranges::any_of(spaces, &SpaceDiff::is_over_budget); }
+
+Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>& budget) {
+  if (const std::optional<Merged> as_one = with_devices_as_one(before)) return diff(*as_one, after, budget);
+  if (const std::optional<Merged> as_one = with_devices_as_one(after)) return diff(before, *as_one, budget);
+
+  Diff result{{before.ranks.front(), after.ranks.front()}, after.options};
+  const auto& [earlier, later] = result.first_ranks;
+  compare_settings(result.warnings, "targets", earlier.target, later.target);
+  compare_settings(result.warnings, "rank counts", std::to_string(earlier.world_size),
+                   std::to_string(later.world_size));
+  add_gaps(result.gaps, before, "before");
+  add_gaps(result.gaps, after, "after");
+  for (const auto& [name, sides] : paired_spaces(before, after)) {
+    if (!is_watched(sides.before) && !is_watched(sides.after)) continue;
+    // A space that a run does not have was not used. One that it has, with no source, is unknown.
+    if (sides.before != nullptr && sides.after != nullptr) {
+      if (is_watched(sides.before) != is_watched(sides.after)) {
+        result.gaps.push_back(StrFormat("No source watched %s memory in the run %s, so it is not compared.", name,
+                                        is_watched(sides.before) ? "after" : "before"));
+        continue;
+      }
+      compare_settings(result.warnings, "sources of " + name + " memory", sources_of(sides.before->worst),
+                       sources_of(sides.after->worst));
+    } else {
+      result.warnings.push_back(
+          StrFormat("Only the run %s has %s memory.", sides.before != nullptr ? "before" : "after", name));
+    }
+    SpaceDiff& space = result.spaces.emplace_back(diff_of(name, sides));
+    if (budget) space.allowed = budget->for_peak(space.peak.before.bytes);
+  }
+  if (result.spaces.empty()) {
+    throw Error("diff: no memory was measured in both runs; use layermem run --malloc, or report allocations");
+  }
+  std::ranges::stable_sort(result.spaces, std::greater(), [](const SpaceDiff& space) {
+    return std::max(space.peak.before.bytes, space.peak.after.bytes);
+  });
+  return result;
+}
+
+}  // namespace layermem::analysis

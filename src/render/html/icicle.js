@@ -1,0 +1,46 @@
+// The layer tree at the chosen moment. Each box is as wide as its bytes, and a click opens it up.
+const icicleRow = 36, mostIcicleRows = 6;
+
+function drawIcicle() {
+  const {root} = state.tree, pixels = $('#icicle').clientWidth, boxes = [];
+  let depth = 0;
+  const add = (node, row, left, width) => {
+    depth = Math.max(depth, row + 1);
+    const title = `${node.name || node.label}${node.isOwn ? ' (itself)' : ''}: ${size(totalOf(node))}`;
+    const room = width * pixels;
+    boxes.push(element(
+        'button', {
+          style: `top:${row * icicleRow}px;left:${100 * left}%;width:${100 * width}%`,
+          class: node === state.chosen ? 'chosen' : undefined,
+          tabindex: room < 40 ? -1 : 0,
+          'aria-label': title,
+          'data-key': node.order,
+          onclick: () => pickNode(node),
+          onpointermove: (event) => showTip(event, title, roleRows(node.held)),
+          onpointerleave: () => showTip(null),
+        },
+        room > 30 &&
+            element(
+                'span', {}, node.label, room > 7 * node.label.length + 78 && element('small', {}, size(totalOf(node)))),
+        stack(node.held, totalOf(node))));
+  };
+  const descend = (node, row, left, width, rows) => {
+    add(node, row, left, width);
+    if (rows === 1) return;
+    for (const child of node.children.slice().sort((a, b) => totalOf(b) - totalOf(a))) {
+      const part = width * totalOf(child) / totalOf(node);
+      if (!(part * pixels >= 2)) break;
+      descend(child, row + 1, left, part, rows - 1);
+      left += part;
+    }
+  };
+  let open = state.chosen ?? root;
+  while (open.parent && !(open.children.length && totalOf(open))) open = open.parent;
+  const above = [];
+  for (let node = open.parent; node; node = node.parent) above.unshift(node);
+  above.splice(1, above.length - mostIcicleRows);
+  above.forEach((node, row) => add(node, row, 0, 1));
+  descend(open, above.length, 0, 1, mostIcicleRows);
+  fill($('#icicle'), boxes);
+  $('#icicle').style.height = `${depth * icicleRow}px`;
+}

@@ -1,0 +1,89 @@
+// What the reader chooses, and what is drawn again for it.
+function drawHolders() {
+  const {view, moment, step, tree} = state, at = view.peak_at;
+  const [when, where] = moment === 'at_peak' ?
+      ['at the peak', `step ${at.step}, ${describe(at.layer, at.phase)}`] :
+      moment === 'live' ?
+      [endName(view), view.state === 'finished' ? '' : view.where] :
+      [`at moment ${step.frames[moment][0]}`, `step ${step.number}, ${placeInStep(view, step.frames[moment])}`];
+  fill($('#holders h2'), `${size(totalOf(tree.root))} held ${when} `, element('span', {}, where));
+  const option = (label, name) => [label, moment === name, () => pickMoment(name)];
+  fill($('#holders .controls'), choice('Moment', [
+         option('At the peak', 'at_peak'), option(endName(view).replace(/./, (c) => c.toUpperCase()), 'live')
+       ]));
+  drawIcicle();
+  drawTable();
+}
+
+function showStep(step) { Object.assign(state, {step, range: step && [0, step.length]}); }
+
+function pickMoment(moment) {
+  const isThere = (step) => moment === 'at_peak' ? step.peak >= 0 : moment === 'live' && step.isOpen;
+  const step = state.view.steps.find(isThere);
+  if (step && step !== state.step) showStep(step);
+  setMoment(moment);
+  drawTimeline();
+  drawHolders();
+}
+
+function pickStep(step) {
+  showStep(step);
+  pickMoment(step.totals.indexOf(highest(step.totals)));
+}
+
+/** A second click lets it go. The icicle, the table and the timeline all show it. */
+function pickNode(node) {
+  const next = node === state.chosen ? node.parent : node;
+  state.chosen = next.parent && next;
+  for (let above = state.chosen?.parent; above; above = above.parent) above.isOpen = true;
+  showTip(null);
+  drawTimeline();
+  drawHolders();
+  const row = $('#layers .chosen'), scroll = $('#holders .scroll');
+  const offset = row && row.getBoundingClientRect().top - scroll.getBoundingClientRect().top;
+  if (row && (offset < 30 || offset > scroll.clientHeight - 60)) scroll.scrollTop += offset - scroll.clientHeight / 2;
+}
+
+function drawAll() {
+  if (state.view.peak_at) {
+    drawTimeline();
+    drawHolders();
+  }
+  drawHeat();
+  drawGrid();
+  drawTrend();
+}
+
+function pickView(space, view) {
+  for (const key of Object.keys(state)) delete state[key];
+  Object.assign(state, {space, view, tree: treeOf(view), sort: {id: 'total', direction: -1}});
+  for (const step of view.steps) prepare(view, step);
+  showStep(view.steps.find(({peak}) => peak >= 0) ?? view.steps.at(-1));
+  setMoment('at_peak');
+  state.parts = partsOf(state.tree.root, totalOf);
+  for (const node of state.tree.nodes) node.isOpen = totalOf(node) > 0.3 * view.peak;
+
+  document.title = `${space.title} · layermem`;
+  fill($('#title'), space.title);
+  const views = data.spaces.flatMap(
+      (each) => each.views.map(
+          (its) =>
+              [`${each.name}, rank ${its.rank}${endName(its) === 'at death' ? ', died' : ''}`, its === view,
+               () => pickView(each, its)]));
+  fill($('#views'), views.length > 1 && choice('Space and rank', views));
+  const warnings =
+      [...data.warnings, view.step_count === 0 && `No step has ended on rank ${view.rank}, so there is no trend.`];
+  fill($('#warnings'), warnings.map((text) => text && element('p', {class: 'warning'}, text)));
+  $('#timeline').hidden = $('#holders').hidden = !view.peak_at;
+  drawSummary();
+  drawAll();
+}
+
+const darkness = matchMedia('(prefers-color-scheme: dark)');
+const setTheme = (isDark) => document.documentElement.classList.toggle('dark', isDark);
+setTheme(darkness.matches);
+darkness.onchange = () => (setTheme(darkness.matches), drawAll());
+$('#theme').onclick = () => (setTheme(undefined), drawAll());
+$('#search').oninput = () => (drawTable(), drawHeat());
+onresize = drawAll;
+pickView(data.spaces[0], data.spaces[0].views[0]);
