@@ -3,7 +3,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(GoogleTest)
 
 add_executable(unit_tests
-  analysis/merge_test.cpp analysis/nodes_test.cpp analysis/windows_test.cpp
+  analysis/merge_test.cpp analysis/nodes_test.cpp analysis/timeline_test.cpp analysis/windows_test.cpp
   callbacks/pmr_test.cpp callbacks/training_test.cpp
   ledger/address_table_test.cpp ledger/failures_test.cpp ledger/history_test.cpp ledger/leaks_test.cpp
   ledger/naive_model.cpp ledger/random_test.cpp ledger/rules_test.cpp ledger/sources_test.cpp
@@ -40,6 +40,7 @@ add_program(host_calls.cpp layermem OpenMP::OpenMP_CXX)
 add_program(hazards.cpp layermem ${CMAKE_DL_LIBS})
 add_library(plug_in MODULE programs/plug_in.cpp)
 add_program(training.cpp layermem)
+add_program(many_ranks.cpp layermem layermem_pipeline)
 add_program(linked.c layermem::malloc)
 add_program(pipeline.cpp layermem::mpi)
 

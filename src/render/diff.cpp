@@ -105,7 +105,8 @@ Table peak_table(const SpaceDiff& space, const ReportOptions& options) {
 /// It holds wherever the peak has moved to.
 Table max_table(const SpaceDiff& space, const ReportOptions& options) {
   std::vector<LayerDiff> layers = space.layers;
-  std::erase_if(layers, [](const LayerDiff& layer) { return layer.max_change() == 0; });
+  const Bytes noise = options.top == 0 ? 0 : std::max(space.peak.before.bytes, space.peak.after.bytes) / 1000;
+  std::erase_if(layers, [&](const LayerDiff& layer) { return std::abs(layer.max_change()) <= noise; });
   std::ranges::stable_sort(layers, std::greater(), [](const LayerDiff& layer) { return std::abs(layer.max_change()); });
   const Unit unit = unit_for(layers, [](const LayerDiff& layer) { return std::abs(layer.max_change()); });
   Table table{{{StrFormat("Change in the most ever held, %s", unit.name), Column::words},

@@ -67,7 +67,11 @@ Json data_of_metrics(const analysis::Detail& detail, const std::string& space) {
       return is_summed(metric.kind) ? each(entry, value) : value;
     };
     const std::optional<MemoryMetric> memory = memory_metric(metric);
-    const auto is_news = [&](const WindowValues& entry) { return std::abs(value_in(entry)) > 0; };
+    // Every program reads its libraries in step 1, and prints a little.
+    const bool is_io = metric.name.starts_with("io.") && metric.unit == "bytes";
+    const auto is_news = [&](const WindowValues& entry) {
+      return is_io ? entry.first > 1 && value_in(entry) >= 1 << 16 : std::abs(value_in(entry)) > 0;
+    };
     if (memory == MemoryMetric::active || (memory && metric.device != space) ||
         std::ranges::none_of(detail.series, is_news)) {
       continue;

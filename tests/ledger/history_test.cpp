@@ -43,13 +43,15 @@ TEST_F(History, TheFirstThePeaksAndTheLatestStepReplayInFull) {
   EXPECT_EQ(held(named(replay(kept[1]).layers, "conv").at_peak), (Held{{"weight", 15}, {"workspace", 900}}));
 }
 
-TEST_F(History, TheLatestStepSurvivesTheStartOfTheNext) {
+TEST_F(History, TheLatestStepSurvivesTheStartOfTheNextWhichIsKeptToo) {
   step(900);
   step(100);
   step(200);
   alloc(4096, 7);
   const std::vector<ledger::KeptStep> kept = checkpoint().steps;
-  EXPECT_EQ(std::tuple(kept.back().number, replay(kept.back()).peak_bytes), std::tuple(3, 200));
+  ASSERT_EQ(kept.size(), 3);
+  EXPECT_EQ(std::tuple(kept[1].number, replay(kept[1]).peak_bytes), std::tuple(3, 200));
+  EXPECT_EQ(std::tuple(kept[2].number, replay(kept[2]).peak_bytes), std::tuple(4, 7));
 }
 
 TEST_F(History, AStepWithTooManyBlocksStartsFromEachLayersSums) {

@@ -1,43 +1,9 @@
-#include "ledger/naive_model.hpp"
-#include "ledger/script.hpp"
+#include "ledger/random_script.hpp"
 
 #include <random>
 
 namespace layermem::test {
 namespace {
-
-RankFigures ledger_figures(const Program& program, bool system) {
-  Script script;
-  std::map<std::size_t, std::uint64_t> calls;
-  for (std::size_t t = 0; t < program.size(); ++t) {
-    const Action& action = program[t];
-    script.thread = action.thread + 1;
-    switch (action.kind) {
-      case Action::alloc:
-        script.add(system ? Kind::system_alloc : Kind::alloc, action.address, action.bytes);
-        break;
-      case Action::free:
-        script.add(system ? Kind::system_free : Kind::free, action.address);
-        break;
-      case Action::declare:
-        script.declare(action.address, action.bytes, action.layer, action.role);
-        break;
-      case Action::enter:
-        calls[t] = script.enter(action.layer, action.phase);
-        break;
-      case Action::exit:
-        script.exit(calls[action.entered]);
-        break;
-      case Action::end_step:
-        script.end_step();
-        break;
-      case Action::cut:
-        script.cut();
-        break;
-    }
-  }
-  return script.figures();
-}
 
 class RandomPrograms : public testing::TestWithParam<bool> {};
 
@@ -45,7 +11,7 @@ TEST_P(RandomPrograms, GiveTheNaiveModelsFigures) {
   for (unsigned seed = 1; seed <= 150 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     const Program program = random_program(seed, {.cuts = GetParam()});
-    expect_same_figures(ledger_figures(program, seed % 2 == 0), naive_figures(program));
+    expect_same_figures(script_of(program, seed % 2 == 0).figures(), naive_figures(program));
   }
 }
 

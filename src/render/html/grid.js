@@ -27,8 +27,7 @@ function tileOf([rank, index, local, stored, bytes, halo], [down, across], side)
 }
 
 function drawGrid() {
-  const {tensors, ranks} = state.space;
-  $('#grid').hidden = !tensors.length || ranks.length < 2;
+  const {tensors} = state.space;
   if ($('#grid').hidden) return;
   const tensor = tensors[state.tensor ?? 0], {counts, shards} = tensor;
   const onchange = (event) => (state.tensor = event.target.selectedIndex, drawGrid());
@@ -45,7 +44,7 @@ function drawGrid() {
   const [down, across] = !isPlaced ? [] : split.length > 1 ? split.slice(-2) : [undefined, split[0]];
   const room = $('#grid .panels').clientWidth;
   const side =
-      clamp(Math.floor(Math.min(Math.sqrt(room * 380 / shards.length), room / (counts[across] ?? 1))) - 3, 8, 164);
+      clamp(Math.floor(Math.min(Math.sqrt(room * 380 / shards.length), room / (counts[across] ?? 1))) - 3, 8, 184);
   // Ranks with the same shard are replicas, as in data parallelism.
   const panels = new Map(), seen = new Map();
   for (const shard of shards) {

@@ -14,7 +14,6 @@ function rowsOfHeat() {
 
 function drawHeat() {
   const {heat, ranks} = state.space, canvas = $('#heat canvas');
-  $('#heat').hidden = !heat?.rows.length;
   if ($('#heat').hidden) return;
   const set = (key, value) => () => (state[key] = value, drawHeat());
   const both = (label, key, off, on) =>

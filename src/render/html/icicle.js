@@ -1,5 +1,5 @@
 // The layer tree at the chosen moment. Each box is as wide as its bytes, and a click opens it up.
-const icicleRow = 36, mostIcicleRows = 6;
+const icicleRow = 37, mostIcicleRows = 6;
 
 function drawIcicle() {
   const {root} = state.tree, pixels = $('#icicle').clientWidth, boxes = [];
@@ -26,7 +26,7 @@ function drawIcicle() {
   };
   const descend = (node, row, left, width, rows) => {
     add(node, row, left, width);
-    if (rows === 1) return;
+    if (rows === 1 || width * pixels < 40) return;
     for (const child of node.children.slice().sort((a, b) => totalOf(b) - totalOf(a))) {
       const part = width * totalOf(child) / totalOf(node);
       if (!(part * pixels >= 2)) break;

@@ -44,13 +44,22 @@ function pickNode(node) {
   if (row && (offset < 30 || offset > scroll.clientHeight - 60)) scroll.scrollTop += offset - scroll.clientHeight / 2;
 }
 
+function drawRanks() {
+  const {heat, tensors, ranks} = state.space;
+  $('#heat').hidden = !heat?.rows.length;
+  $('#grid').hidden = !tensors.length || ranks.length < 2;
+  $('#ranks').hidden = $('#heat').hidden && $('#grid').hidden;
+  $('#ranks').classList.toggle('many', ranks.length > 8);
+  drawHeat();
+  drawGrid();
+}
+
 function drawAll() {
   if (state.view.peak_at) {
     drawTimeline();
     drawHolders();
   }
-  drawHeat();
-  drawGrid();
+  drawRanks();
   drawTrend();
 }
 
@@ -60,7 +69,7 @@ function pickView(space, view) {
   for (const step of view.steps) prepare(view, step);
   showStep(view.steps.find(({peak}) => peak >= 0) ?? view.steps.at(-1));
   setMoment('at_peak');
-  state.parts = partsOf(state.tree.root, totalOf);
+  state.parts = partsOf(state.tree.root).filter((node) => totalOf(node) >= view.peak / 100);
   for (const node of state.tree.nodes) node.isOpen = totalOf(node) > 0.3 * view.peak;
 
   document.title = `${space.title} · layermem`;

@@ -27,7 +27,11 @@ function treeOf(view) {
     const leaf = node.children.length ? Object.assign(add(node.name, '(itself)', node), {isOwn: true}) : node;
     return Object.assign(leaf, {type: node.type, max: view.layers[i].max});
   });
-  return {root, nodes, leaves};
+  for (const node of nodes) {
+    if (/^\d+$/.test(node.label) && node.parent !== root) node.label = `${node.parent.label}.${node.label}`;
+  }
+  const models = root.children.filter(({name}) => !name.startsWith('('));
+  return {root, nodes, leaves, prefix: models.length === 1 && `${models[0].name}.`};
 }
 
 /** Calls `take(layer, role, bytes)` for each shift of a frame. */
@@ -35,15 +39,25 @@ function forShifts(frame, take) {
   for (let i = 4; i < frame.length; i += 3) take(frame[i], frame[i + 1], frame[i + 2]);
 }
 
-/** Adds each frame's total, and finds the run's peak. */
+/** Adds each frame's total and its edges on the axis, and finds the run's peak. */
 function prepare(view, step) {
   let total = 0;
   step.totals = step.frames.map((frame) => (forShifts(frame, (layer, role, bytes) => total += bytes), total));
   step.peak = step.number === view.peak_at?.step ? step.totals.indexOf(view.peak) : -1;
-  step.length = step.frames.at(-1)[0] + 1;
+  // An optimizer makes thousands of tiny blocks, which would take most of an even axis.
+  const jumps = step.totals.map((bytes, i) => i === 0 ? 0 : Math.sqrt(Math.abs(bytes - step.totals[i - 1])));
+  const mean = sum(jumps) / jumps.length || 1;
+  step.edges = [0];
+  for (const jump of jumps) step.edges.push(step.edges.at(-1) + 0.05 + jump / mean);
+  step.length = step.edges.at(-1);
   step.isOpen = step.number > view.step_count;
 }
 
+const middleOf = (step, place) => (step.edges[place] + step.edges[place + 1]) / 2;
+const framesInView = (step) => state.range.map((x) => Math.min(placeOf(step.edges, Number, x), step.frames.length - 1));
+/** Without the model's own name, where it is the only one. */
+const shortName = (name) =>
+    state.tree.prefix && name.startsWith(state.tree.prefix) ? name.slice(state.tree.prefix.length) : name;
 const placeInStep = (view, frame) => describe(view.layers[frame[1]].name, data.phases[frame[2]]);
 const endName = (view) => ({running: 'now', finished: 'at the end'})[view.state] ?? 'at death';
 
@@ -71,8 +85,8 @@ function chosenFrame() {
 }
 
 /** Nodes that part the tree, the heaviest first. A node with much of the whole gives way to its children. */
-function partsOf(root, weightOf) {
+function partsOf(root) {
   const parts = (node) =>
-      node.children.length && weightOf(node) > 0.4 * weightOf(root) ? node.children.flatMap(parts) : [node];
-  return root.children.flatMap(parts).sort((a, b) => weightOf(b) - weightOf(a));
+      node.children.length && totalOf(node) > 0.4 * totalOf(root) ? node.children.flatMap(parts) : [node];
+  return root.children.flatMap(parts).sort((a, b) => totalOf(b) - totalOf(a));
 }

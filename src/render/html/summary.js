@@ -11,11 +11,19 @@ const remedies = {
   undecided: 'Its call was still open, so it may be scratch or a result.',
 };
 
+/** The one or two nodes that say best where the bytes are. */
+function mainHolders(node, weightOf, whole) {
+  const children = node.children.filter(weightOf).sort((a, b) => weightOf(b) - weightOf(a));
+  if (!children.length) return [node];
+  if (weightOf(children[0]) >= 0.7 * whole) return mainHolders(children[0], weightOf, whole);
+  return node.parent?.parent && weightOf(children[0]) < 0.25 * whole ? [node] : children.slice(0, 2);
+}
+
 function adviceOn({id, index, name}, root) {
   const weightOf = (node) => node.held[index];
-  const parts = partsOf(root, weightOf).filter(weightOf);
-  const named = parts.slice(0, 2).map((node) => `${node.name} ${size(weightOf(node))}`).join(', ');
-  const text = `${share(weightOf(root), totalOf(root))} of the peak: ${named}${parts.length > 2 ? ', and more' : ''}. `;
+  const named =
+      mainHolders(root, weightOf, weightOf(root)).map((node) => `${size(weightOf(node))} in ${shortName(node.name)}`);
+  const text = `${share(weightOf(root), totalOf(root))} of the peak, with ${named.join(' and ')}. `;
   return element('li', {}, element('b', {}, swatch(id), name), element('span', {}, text + remedies[id]));
 }
 
@@ -28,8 +36,8 @@ function drawSummary() {
   const entry = ({id, index, name}) => element(
       'span', {'data-role': id, title: exact(root.held[index])}, swatch(id), `${name} `,
       element('b', {}, size(root.held[index])), element('small', {}, ` ${share(root.held[index], view.peak)}`));
-  const lowest = space.peaks.reduce((a, b) => Math.min(a, b));
-  const spread = space.ranks.length > 1 ? [`Ranks peak at ${size(lowest)} to ${size(highest(space.peaks))}`] : [];
+  const range = new Set([space.peaks.reduce((a, b) => Math.min(a, b)), highest(space.peaks)].map(size));
+  const spread = space.ranks.length > 1 ? [`The ${space.ranks.length} ranks peak at ${[...range].join(' to ')}`] : [];
   fill(
       $('#summary'),
       at ?
