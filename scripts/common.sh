@@ -67,6 +67,11 @@ python_environment() {
   touch "$environment/complete"
 }
 
+browser_environment() {
+  install_packages chromium-headless-shell fonts-inter
+  python_environment playwright==1.55.0 pytest==8.4.2
+}
+
 pytorch_environment() {
   local requirements
   mapfile -t requirements <"$root/tests/torch/requirements.txt"

@@ -32,6 +32,7 @@ endfunction()
 # Stand-ins that are preloaded.
 add_library(bump_malloc MODULE programs/bump_malloc.c)
 add_library(network_file_system MODULE programs/network_file_system.c)
+add_library(slow_disk MODULE programs/slow_disk.c)
 target_compile_options(bump_malloc PRIVATE -fno-builtin)
 
 add_program(plain.c)

@@ -33,7 +33,8 @@ class JsonLines {
     const std::string rank = "rank-" + std::to_string(record.rank);
     if (path.empty()) {
       const fs::path profile = recorder::Recorder::instance().path();
-      if (profile.empty() || (record.step == 0 && !profile.filename().string().starts_with("rank"))) return;
+      const bool was_idle = record.step == 0 && record.window == std::string_view("run");
+      if (profile.empty() || (was_idle && !profile.filename().string().starts_with("rank"))) return;
       path = profile.parent_path() / (rank + ".jsonl");
     } else if (record.rank != 0) {
       path.replace_extension(rank + path.extension().string());

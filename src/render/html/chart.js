@@ -71,16 +71,18 @@ class Chart {
     this.pen.fill();
   }
 
-  /** Text that is wider than `room` loses its start, or with `whole` is left out. */
+  /**
+   * A name that is wider than `room` loses its first parts. If that is not enough, it is cut, or with `whole` left
+   * out.
+   */
   text(text, x, y, {align = 'left', colour = 'faint', weight = 400, room = Infinity, whole = false} = {}) {
     Object.assign(
         this.pen, {font: `${weight} 11.5px ${this.family}`, textAlign: align, fillStyle: this.colour(colour)});
-    if (this.pen.measureText(text).width > room) {
-      if (whole) return;
-      let letters = [...text].slice(-80);
-      while (letters.length && this.pen.measureText(text = `…${letters.join('')}`).width > room)
-        letters = letters.slice(1);
-    }
+    const isTooWide = () => this.pen.measureText(text).width > room;
+    while (isTooWide() && /\.\D/.test(text)) text = text.slice(text.search(/\.\D/) + 1);
+    if (whole && isTooWide()) return;
+    for (const letters = [...text].slice(0, 80); letters.length && isTooWide(); letters.pop())
+      text = `${letters.join('')}…`;
     this.pen.fillText(text, x, y);
   }
 

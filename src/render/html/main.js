@@ -95,4 +95,5 @@ darkness.onchange = () => (setTheme(darkness.matches), drawAll());
 $('#theme').onclick = () => (setTheme(undefined), drawAll());
 $('#search').oninput = () => (drawTable(), drawHeat());
 onresize = drawAll;
+if (hasLeak) $('#timeline').before($('#trend'));
 pickView(data.spaces[0], data.spaces[0].views[0]);

@@ -1,4 +1,5 @@
 // The peak in a few words, and what would lower it.
+const hasLeak = data.findings.some(([kind]) => kind === 'leak');
 const remedies = {
   activation: 'Checkpoint those layers, lower the batch, or split each sample over more ranks.',
   activation_gradient: 'They shrink with the batch, and with each rank\'s part of the sample.',
@@ -58,8 +59,9 @@ function drawSummary() {
       ([kind, text]) => element('li', {class: 'finding'}, element('b', {}, kind), element('span', {}, text)));
   const large = bySize.filter(({index}, place) => place === 0 || root.held[index] >= 0.15 * view.peak);
   const advice = large.slice(0, findings.length ? 2 : 3).map((role) => adviceOn(role, root));
-  // A leak, or a request that failed, matters more than the peak.
-  const isUrgent = ['leak', 'pressure'].includes(data.findings[0]?.[0]);
-  fill($('#advice ul'), isUrgent ? [...findings, ...advice] : [...advice, ...findings]);
+  const onLeaks = element(
+      'li', {}, element('b', {}),
+      element('span', {}, 'Mend that first: look for a list, a log or a graph that keeps something of each step.'));
+  fill($('#advice ul'), hasLeak ? [...findings, onLeaks] : [...advice, ...findings]);
   $('#advice').hidden = !$('#advice li');
 }

@@ -25,11 +25,11 @@ function listenToTimeline(canvas, step, {chart, columns, bands, sums}) {
   let drag = null;
   canvas.onpointerdown = (event) => {
     canvas.setPointerCapture(event.pointerId);
-    drag = {x: event.offsetX, picture: chart.pen.getImageData(0, 0, canvas.width, canvas.height)};
+    drag = {x: event.offsetX};
   };
   canvas.onpointermove = (event) => {
     if (drag) {
-      chart.pen.putImageData(drag.picture, 0, 0);
+      plotStep(canvas, step);
       chart.box(drag.x, chart.top, event.offsetX - drag.x, chart.bottom - chart.top, 'text', 0.2);
       return showTip(null);
     }

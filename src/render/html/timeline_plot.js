@@ -24,11 +24,10 @@ function bandsOf(step) {
     return {bands, sums: stacked(step, bands.length, (layer, role) => places[role])};
   }
   const parts = state.parts.slice(0, hues.length).sort((a, b) => a.order - b.order);
-  const places = state.tree.leaves.map((leaf) => parts.findIndex((part) => isInside(leaf, part)) + 1);
-  const bands = [
-    {name: 'the rest', colour: 'other'},
-    ...parts.map(({name, isOwn}, i) => ({name: shortName(name) + (isOwn ? ' (itself)' : ''), colour: hues[i]})),
-  ];
+  const places = state.tree.leaves.map((leaf) => [...parts, state.tree.root].findIndex((part) => isInside(leaf, part)));
+  const bands =
+      parts.map(({name, isOwn}, i) => ({name: shortName(name) + (isOwn ? ' (itself)' : ''), colour: hues[i]}));
+  bands.push({name: 'the rest', colour: 'other'});
   return {bands, sums: stacked(step, bands.length, (layer) => places[layer])};
 }
 
@@ -63,12 +62,16 @@ function drawCalls(chart, columns, {frames}) {
   const lane = (y, stretches, paint) => stretches.forEach(({key, from, to}, i) => {
     chart.box(from, y, to - from, 17, ...paint(key, i));
     const room = to - from - 6;
-    if (room > 28) chart.text(key, (from + to) / 2, y + 9, {align: 'center', colour: 'text', room});
+    if (room > 12) chart.text(key, (from + to) / 2, y + 9, {align: 'center', colour: 'text', room, whole: true});
   });
   const phaseAt = (place) => data.phases[frames[place][2]];
   lane(chart.bottom + 5, stretchesOf(columns, phaseAt), (phase) => [phaseColours[phase], 0.3]);
-  const layerAt = (place) => phaseAt(place) && shortName(state.view.layers[frames[place][1]].name);
-  lane(chart.bottom + 24, stretchesOf(columns, layerAt), (name, i) => ['faint', i % 2 ? 0.2 : 0.1]);
+  // Where the layers are too many to name, the parts of the model stand for them.
+  const leafAt = (place) => phaseAt(place) && state.tree.leaves[frames[place][1]];
+  const named = (nodeOf) => stretchesOf(columns, (place) => leafAt(place) && shortName(nodeOf(leafAt(place)).name));
+  const layers = named((leaf) => leaf), isCrowded = layers.length > (chart.right - chart.left) / 30;
+  const partOf = (leaf) => state.parts.find((part) => isInside(leaf, part)) ?? leaf;
+  lane(chart.bottom + 24, isCrowded ? named(partOf) : layers, (name, i) => ['faint', i % 2 ? 0.2 : 0.1]);
   chart.text('phase', chart.left - 8, chart.bottom + 14, {align: 'right'});
   chart.text('layer', chart.left - 8, chart.bottom + 33, {align: 'right'});
 }

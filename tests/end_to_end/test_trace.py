@@ -1,0 +1,55 @@
+import collections
+import json
+from pathlib import Path
+
+from running import host, layers, mpirun, report, run
+
+
+def traced(*options):
+    run("layermem", "report", *options, "-o", "run.trace.json")
+    return json.loads(Path("run.trace.json").read_text())["traceEvents"]
+
+
+def test_each_rank_is_a_process_with_its_calls_as_slices_and_its_roles_as_counters():
+    job = [*mpirun(2), "distconv", "--size", "16", "--steps", "2", "--report", "none"]
+    run("layermem", "run", "--malloc", "--", *job)
+    result, events = report(), traced()
+    processes = [event for event in events if event["name"] == "process_name"]
+    assert [event["args"]["name"].split()[:2] for event in processes] == [["rank", "0"], ["rank", "1"]]
+    for rank, process in enumerate(processes):
+        own = [event for event in events if event["pid"] == process["pid"] and event["ph"] != "M"]
+        assert [event["ts"] for event in own] == sorted(event["ts"] for event in own)
+        calls = collections.Counter((event["name"], event["cat"]) for event in own if event["ph"] == "B")
+        figures = layers(result, rank).items()
+        assert calls == {
+            (name, phase): each["calls"] for name, layer in figures for phase, each in layer["phases"].items()
+        }
+        assert calls.total() == sum(event["ph"] == "E" for event in own)
+
+        (peak,) = [event["ts"] for event in own if event["ph"] == "i"]
+        counters = {
+            event["name"]: event["args"]["bytes"] for event in own if event["ph"] == "C" and event["ts"] <= peak
+        }
+        at_peak = sum((collections.Counter(layer["at_peak"]) for _, layer in figures), collections.Counter())
+        at_peak["used"] = host(result, rank)["peak_bytes"]
+        assert {name: size for name, size in counters.items() if size} == {
+            f"host {key}": at_peak[key] for key in at_peak
+        }
+
+
+def test_a_dead_ranks_last_step_is_closed_and_marked_and_names_stay_text():
+    run("scripted", "start", "alloc=9", "step", 'enter="a\\\x1b', "enter=b", "kill", status=-9)
+    events = [(event["ph"], event["name"]) for event in traced() if event["ph"] in "XBEi"]
+    assert events[2:] == [
+        ("X", "step 2, unfinished"),
+        ("B", '"a\\\\x1b'),
+        ("B", "b"),
+        ("i", "died in step 2, forward of b"),
+        ("E", ""),
+        ("E", ""),
+    ]
+
+
+def test_a_step_that_is_not_kept_is_said_to_be_missing():
+    run("scripted", "start", *["alloc=1"] * 40, "step", env={"LAYERMEM_JOURNAL_EVENTS": "16"})
+    assert "LAYERMEM_JOURNAL_EVENTS" in run("layermem", "report", "--format", "trace").stderr
