@@ -68,12 +68,12 @@ class Process {
   void add(const std::string& name, char kind, std::size_t time, std::size_t thread,
            const absl::FormatSpec<Values...>& rest, const Values&... values) {
     absl::StrAppendFormat(&text_, R"(%s{"name":%s,"ph":"%c","ts":%d,"pid":%d,"tid":%d%s})",
-                          text_.ends_with('[') ? "\n" : ",\n", quoted(name), kind, time, rank_.rank + std::int64_t{1},
-                          first_thread() + thread, absl::StrFormat(rest, values...));
+                          text_.ends_with('[') ? "\n" : ",\n", quoted(name), kind, time, pid(),
+                          pid() * most_threads + thread, absl::StrFormat(rest, values...));
   }
 
-  /// Perfetto wants a thread's number to be unique in the trace, and takes 0 for the kernel's.
-  [[nodiscard]] std::int64_t first_thread() const { return (rank_.rank + std::int64_t{1}) * most_threads; }
+  /// Perfetto takes the lowest numbers for the system's, and wants each thread's to be unique in the trace.
+  [[nodiscard]] std::int64_t pid() const { return rank_.rank + std::int64_t{1000}; }
   static constexpr std::size_t most_threads = 100;
 
   void add_mark(const std::string& name, std::size_t time) { add(name, 'i', time, 0, R"(,"s":"t")"); }
