@@ -78,7 +78,7 @@ class LAYERMEM_API Report {
 
 /// Whether a brief report is enough for `format`. Throws Error if there is no such format.
 LAYERMEM_API bool is_brief_format(std::string_view format);
-/// The same for a report without `pictures`.
-LAYERMEM_API bool needs_no_pictures(std::string_view format);
+/// Whether `format` needs the option `pictures`. Throws Error likewise.
+LAYERMEM_API bool needs_pictures(std::string_view format);
 
 }  // namespace layermem

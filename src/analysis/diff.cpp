@@ -22,20 +22,20 @@ bool is_watched(const SpaceAcross* space) {
   return space != nullptr && (!space->worst.sources.empty() || space->worst.peak_bytes != 0);
 }
 
-/// A run's only GPU is compared with the other's, whatever their numbers.
 std::map<std::string, Sides> paired_spaces(const Merged& before, const Merged& after) {
-  const auto is_device = [](const auto& entry) { return entry.first.starts_with("cuda"); };
   std::map<std::string, Sides> pairs;
   for (const auto& [name, space] : before.spaces) pairs[name].before = &space;
   for (const auto& [name, space] : after.spaces) pairs[name].after = &space;
-  if (std::ranges::count_if(before.spaces, is_device) == 1 && std::ranges::count_if(after.spaces, is_device) == 1 &&
-      std::erase_if(pairs, [&](const auto& pair) {
-        return is_device(pair) && !(pair.second.before && pair.second.after);
-      }) != 0) {
-    pairs["cuda"] = {&std::ranges::find_if(before.spaces, is_device)->second,
-                     &std::ranges::find_if(after.spaces, is_device)->second};
-  }
   return pairs;
+}
+
+/// GPUs are compared one by one only where their numbers mean the same in both runs.
+bool compares_fullest_gpus(const Merged& before, const Merged& after) {
+  const auto is_unpaired = [](const auto& pair) {
+    return pair.first.starts_with("cuda:") && (pair.second.before == nullptr || pair.second.after == nullptr);
+  };
+  return std::ranges::any_of(paired_spaces(before, after), is_unpaired) ||
+         (with_devices_as_one(before) && with_devices_as_one(after));
 }
 
 SpaceDiff diff_of(const std::string& name, const Sides& sides) {
@@ -93,6 +93,30 @@ std::string sources_of(const SpaceFigures& space) {
          (space.min_block_bytes == 0 ? "" : " from " + format_size(space.min_block_bytes));
 }
 
+void compare_spaces(std::vector<std::string>& warnings, const std::string& name, const Sides& sides) {
+  const auto [before, after] = sides;
+  if (before == nullptr) return warnings.push_back(StrFormat("Only the run after has %s memory.", name));
+  compare_settings(warnings, "sources of " + name + " memory", sources_of(before->worst), sources_of(after->worst));
+  if (before->worst_rank != after->worst_rank &&
+      !std::ranges::equal(before->worst.layers, after->worst.layers, {}, &LayerFigures::name, &LayerFigures::name)) {
+    warnings.push_back(
+        StrFormat("The %s peak has moved from rank %d to rank %d, which has other layers. --rank compares one rank.",
+                  name, before->worst_rank, after->worst_rank));
+  }
+}
+
+/// What may have lowered the later run's peak, although it finished.
+void add_news(std::vector<std::string>& warnings, const RankFigures& earlier, const Merged& after) {
+  for (const std::string& notice : after.ranks.front().adapter_notices) {
+    if (std::ranges::count(earlier.adapter_notices, notice) == 0) warnings.push_back("New in the run after: " + notice);
+  }
+  const auto had_failure = [](const RankFigures& rank) { return !rank.failures.empty(); };
+  if (const auto rank = std::ranges::find_if(after.ranks, had_failure); rank != after.ranks.end()) {
+    warnings.push_back(
+        StrFormat("In the run after, rank %d could not get %s.", rank->rank, format_size(rank->failures.back().bytes)));
+  }
+}
+
 }  // namespace
 
 Budget Budget::parse(const std::string& text) {
@@ -118,8 +142,7 @@ Bytes Budget::for_peak(Bytes before) const {
 bool Diff::is_over_budget() const { return std::ranges::any_of(spaces, &SpaceDiff::is_over_budget); }
 
 Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>& budget) {
-  if (const std::optional<Merged> as_one = with_devices_as_one(before)) return diff(*as_one, after, budget);
-  if (const std::optional<Merged> as_one = with_devices_as_one(after)) return diff(before, *as_one, budget);
+  if (compares_fullest_gpus(before, after)) return diff(devices_as_one(before), devices_as_one(after), budget);
 
   Diff result{{before.ranks.front(), after.ranks.front()}, after.options};
   const auto& [earlier, later] = result.first_ranks;
@@ -128,21 +151,17 @@ Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>
                    std::to_string(later.world_size));
   add_gaps(result.gaps, before, "before");
   add_gaps(result.gaps, after, "after");
+  if (earlier.steps != 0 && later.steps == 0) result.gaps.emplace_back("The run after has ended no step.");
+  add_news(result.warnings, earlier, after);
   for (const auto& [name, sides] : paired_spaces(before, after)) {
     if (!is_watched(sides.before) && !is_watched(sides.after)) continue;
-    // A space that a run does not have was not used. One that it has, with no source, is unknown.
-    if (sides.before != nullptr && sides.after != nullptr) {
-      if (is_watched(sides.before) != is_watched(sides.after)) {
-        result.gaps.push_back(StrFormat("No source watched %s memory in the run %s, so it is not compared.", name,
-                                        is_watched(sides.before) ? "after" : "before"));
-        continue;
-      }
-      compare_settings(result.warnings, "sources of " + name + " memory", sources_of(sides.before->worst),
-                       sources_of(sides.after->worst));
-    } else {
-      result.warnings.push_back(
-          StrFormat("Only the run %s has %s memory.", sides.before != nullptr ? "before" : "after", name));
+    // A space that is gone may only have lost its source. One that is new has grown from nothing.
+    if (!is_watched(sides.after) || (sides.before != nullptr && !is_watched(sides.before))) {
+      result.gaps.push_back(StrFormat("No source saw %s memory in the run %s, so it is not compared.", name,
+                                      is_watched(sides.before) ? "after" : "before"));
+      continue;
     }
+    compare_spaces(result.warnings, name, sides);
     SpaceDiff& space = result.spaces.emplace_back(diff_of(name, sides));
     if (budget) space.allowed = budget->for_peak(space.peak.before.bytes);
   }

@@ -9,6 +9,7 @@
 #include <absl/strings/ascii.h>
 
 #include <algorithm>
+#include <set>
 
 namespace layermem::analysis {
 namespace {
@@ -86,6 +87,8 @@ Detail detail_of(const RankFigures& rank, std::vector<ledger::KeptStep> steps, i
   if (rank.windows.size() > step_window) detail.series = rank.windows[step_window].series;
   return detail;
 }
+
+bool is_device(const std::pair<const std::string, SpaceAcross>& space) { return space.first.starts_with("cuda:"); }
 
 bool leads(const Merged& merged, int rank) {
   return (merged.focus && merged.focus->rank == rank) ||
@@ -169,23 +172,22 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
 }
 
 std::optional<Merged> with_devices_as_one(const Merged& merged) {
-  const auto is_device = [](const auto& entry) { return entry.first.starts_with("cuda:"); };
-  std::size_t devices = 0, uses = 0;
-  for (const auto& entry : merged.spaces) {
-    if (!is_device(entry)) continue;
-    ++devices;
-    uses += entry.second.peaks.size();
+  std::set<int> ranks;
+  for (const Standing& standing : merged.standings) {
+    if (standing.space.starts_with("cuda:") && !ranks.insert(standing.rank).second) return std::nullopt;
   }
-  if (devices < 2 || uses != merged.ranks.size()) return std::nullopt;
-  Merged result = merged;
-  while (devices-- > 0) {
-    auto node = result.spaces.extract(std::ranges::find_if(result.spaces, is_device));
+  return std::ranges::count_if(merged.spaces, is_device) < 2 ? std::nullopt : std::optional(devices_as_one(merged));
+}
+
+Merged devices_as_one(Merged merged) {
+  while (std::ranges::any_of(merged.spaces, is_device)) {
+    auto node = merged.spaces.extract(std::ranges::find_if(merged.spaces, is_device));
     node.key() = node.mapped().worst.name = "cuda";
-    if (auto inserted = result.spaces.insert(std::move(node)); !inserted.inserted) {
+    if (auto inserted = merged.spaces.insert(std::move(node)); !inserted.inserted) {
       merge(inserted.position->second, inserted.node.mapped());
     }
   }
-  return result;
+  return merged;
 }
 
 void merge(Merged& into, Merged&& from) {

@@ -108,7 +108,10 @@ Merged merged_without(int rank, const ReportOptions& options);
 
 void merge(Merged& into, Merged&& from);
 
-/// Where each rank has one GPU, under different numbers, this makes them one space `cuda`, so that ranks are compared.
+/// Where ranks have one GPU at most, under different numbers, this makes them one space `cuda`, so that ranks are
+/// compared.
 std::optional<Merged> with_devices_as_one(const Merged& merged);
+/// The same however many each has. Its worst is the fullest GPU.
+Merged devices_as_one(Merged merged);
 
 }  // namespace layermem::analysis

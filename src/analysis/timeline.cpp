@@ -50,8 +50,10 @@ std::vector<Frame> thinned(const std::vector<Frame>& all, std::size_t width) {
   std::vector<Frame> kept{all.front()};
   for (auto rest = std::span(all).subspan(1); !rest.empty();) {
     const auto stretch = rest.first(std::min(width, rest.size()));
-    kept.push_back(*std::ranges::max_element(stretch, {}, &Frame::used));
-    if (kept.back().ordinal != stretch.back().ordinal) kept.push_back(stretch.back());
+    const Frame* highest = &*std::ranges::max_element(stretch, {}, &Frame::used);
+    for (const Frame& frame : stretch) {
+      if (&frame == highest || &frame == &stretch.back() || frame.is_last_failure) kept.push_back(frame);
+    }
     rest = rest.subspan(stretch.size());
   }
   return kept;
@@ -113,14 +115,18 @@ std::vector<Frame> frames_of(const Replay& replay, const std::string& space, std
   while (id < 255 && ledger::space_name(id) != space) ++id;
   std::vector<Frame> all;
   Bytes used = 0, reserved = 0;
+  const auto failure = std::find_if(replay.changes.rbegin(), replay.changes.rend(), [&](const Change& change) {
+    return change.kind == Change::failure && change.space == id;
+  });
   for (std::size_t i = 0; i < replay.instants.size(); ++i) {
-    bool has_changed = i == 0;
+    bool has_changed = i == 0, has_failed = false;
     for (const Change& change : replay.changes_of(i)) {
+      has_failed |= failure != replay.changes.rend() && &change == &*failure;
       if (change.space != id || change.kind > Change::reserve) continue;
       (change.kind == Change::use ? used : reserved) += change.bytes;
       has_changed = true;
     }
-    if (has_changed) all.push_back({all.size(), replay.instants[i], used, reserved});
+    if (has_changed || has_failed) all.push_back({all.size(), replay.instants[i], used, reserved, has_failed});
   }
   for (std::size_t width = all.size() <= most_frames ? 1 : 2 * all.size() / most_frames + 1;; width *= 2) {
     std::vector<Frame> frames = thinned(all, width);

@@ -34,10 +34,12 @@ struct Frame {
   std::size_t ordinal = 0;  // among the moments at which the space changed; 0 is the start
   Instant instant;
   Bytes used = 0, reserved = 0;
+  bool is_last_failure = false;
   std::vector<Shift> shifts{};  // since the frame before
 };
 
 /// Every moment of one space, or if they have more than about `most_shifts`, the highest and the last of each stretch.
+/// The last request that failed is a moment too.
 std::vector<Frame> frames_of(const Replay& replay, const std::string& space, std::size_t most_shifts);
 
 }  // namespace layermem::analysis

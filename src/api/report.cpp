@@ -106,8 +106,8 @@ bool is_brief_format(std::string_view format) {
   return own([&] { return render::format_named(format).brief; });
 }
 
-bool needs_no_pictures(std::string_view format) {
-  return own([&] { return !render::format_named(format).pictures; });
+bool needs_pictures(std::string_view format) {
+  return own([&] { return render::format_named(format).pictures; });
 }
 
 }  // namespace layermem

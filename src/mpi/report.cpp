@@ -108,7 +108,7 @@ int layermem_mpi_report(MPI_Comm communicator, const char* format, FILE* stream)
   if (stream == nullptr) stream = stdout;
   layermem::ReportOptions options;
   options.brief = layermem::is_brief_format(format);
-  options.pictures = !layermem::needs_no_pictures(format);
+  options.pictures = layermem::needs_pictures(format);
   // No colour: mpirun gives ranks a terminal even when its own output goes to a file.
   const std::optional<layermem::Report> report = layermem::mpi::report(communicator, options);
   if (!report) return 0;

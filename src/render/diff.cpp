@@ -36,7 +36,7 @@ std::string describe(const analysis::Peak& peak) {
   return peak.at ? StrFormat("rank %d, %s", peak.rank, render::describe(*peak.at)) : "no block";
 }
 
-std::vector<Line> peak_lines(const SpaceDiff& space) {
+std::vector<Line> peak_lines(const SpaceDiff& space, bool has_gaps) {
   const auto& [before, after] = space.peak;
   const Bytes change = space.change();
   std::string line = StrFormat("The %s peak ", space.name);
@@ -48,7 +48,9 @@ std::vector<Line> peak_lines(const SpaceDiff& space) {
   std::vector<Line> lines{{Line::strong, line + "."}};
   const std::string was = describe(before), is = describe(after);
   lines.push_back({Line::plain, was == is ? "Both: " + is + "." : "Before: " + was + ". After: " + is + "."});
-  if (space.allowed) {
+  if (space.allowed && has_gaps && !space.is_over_budget()) {
+    lines.push_back({Line::warning, "The budget cannot be checked, since a peak may be too low."});
+  } else if (space.allowed) {
     lines.push_back({space.is_over_budget() ? Line::warning : Line::plain,
                      StrFormat("%s the budget: it may grow by %s.", space.is_over_budget() ? "Over" : "Within",
                                format_size(*space.allowed))});
@@ -147,7 +149,7 @@ Page page_of(const Diff& diff) {
   }
   Page page{head};
   for (const SpaceDiff& space : diff.spaces) {
-    page.emplace_back(peak_lines(space));
+    page.emplace_back(peak_lines(space, !diff.gaps.empty()));
     for (const Table& table : {peak_table(space, diff.options), max_table(space, diff.options)}) {
       if (!table.rows.empty()) page.emplace_back(table);
     }

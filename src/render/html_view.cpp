@@ -1,3 +1,4 @@
+#include "analysis/deaths.hpp"
 #include "analysis/timeline.hpp"
 #include "render/html.hpp"
 #include "render/page.hpp"
@@ -95,7 +96,10 @@ Json data_of_view(const analysis::Merged& merged, int rank, const SpaceFigures& 
   Layers layers(space);
   const auto data_of_step = [&](const ledger::KeptStep& step) -> Json {
     const auto frames = analysis::frames_of(analysis::replay_of(detail, step), own_name, most_shifts);
-    return {{"number", step.number}, {"frames", data_of_frames(frames, detail, layers)}};
+    const auto failure = std::ranges::find_if(frames, &analysis::Frame::is_last_failure);
+    return {{"number", step.number},
+            {"failure", failure == frames.end() ? -1 : failure - frames.begin()},
+            {"frames", data_of_frames(frames, detail, layers)}};
   };
   const auto data_of_moment = [](const Moment& moment) {
     return json_of_moment({moment.step, printable(moment.layer), moment.phase});
@@ -103,7 +107,10 @@ Json data_of_view(const analysis::Merged& merged, int rank, const SpaceFigures& 
   const auto data_of_entry = [](const StepFigures& steps) {
     return Json::array({steps.first, steps.count, steps.peak_bytes, steps.live_bytes});
   };
-  Json subtrees = Json::array(), limit;
+  Json subtrees = Json::array(), limit, failure;
+  if (const Failure* fatal = analysis::fatal_failure(figures)) {
+    failure = {{"is_here", fatal->space == own_name}, {"bytes", fatal->bytes}, {"live", fatal->live_bytes}};
+  }
   for (const auto& [key, bytes] : detail.subtree_max_bytes) {
     if (key.first == own_name) subtrees.push_back(Json::array({printable(key.second), bytes}));
   }
@@ -121,6 +128,7 @@ Json data_of_view(const analysis::Merged& merged, int rank, const SpaceFigures& 
       {"peak_at", or_null(space.peak_at, data_of_moment)},
       {"live", space.live_bytes},
       {"limit", limit},
+      {"failure", failure},
       {"levels", list_of(levels_of(space), printable)},
       {"subtrees", subtrees},
       {"steps", list_of(detail.steps, data_of_step)},

@@ -34,8 +34,10 @@ class Process {
     const analysis::Replay replay = analysis::replay_of(detail_, step);
     const std::size_t end = start + replay.instants.size();
     const bool has_ended = step.number <= rank_.steps;
-    add(absl::StrFormat("step %d%s", step.number, has_ended ? "" : ", unfinished"), 'X', start, 0, R"(,"dur":%d)",
-        end - start);
+    const std::string name = !has_ended && rank_.state == State::finished
+                                 ? "after the last step"
+                                 : absl::StrFormat("step %d%s", step.number, has_ended ? "" : ", unfinished");
+    add(name, 'X', start, 0, R"(,"dur":%d)", end - start);
     std::set<ledger::SpaceId> past_peak;
     for (std::size_t i = 0; i < replay.instants.size(); ++i) {
       for (const Change& change : replay.changes_of(i)) take(change, start + i);
@@ -49,7 +51,8 @@ class Process {
       }
       changed_.clear();
     }
-    if (!has_ended && is_dead(rank_.state)) add_mark(verb_of(rank_.state) + (" " + where(rank_)), end - 1);
+    if (&step == &detail_.steps.back() && is_dead(rank_.state))
+      add_mark(verb_of(rank_.state) + (" " + where(rank_)), end);
     while (!open_.empty()) exit(open_.back().call, end);
     // The next kept step need not follow this one.
     for (auto& [key, bytes] : counters_) {

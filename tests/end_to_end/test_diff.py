@@ -78,7 +78,35 @@ def test_a_run_that_is_not_whole_cannot_pass_the_gate(end, options, cause):
     record("before", a=1000)
     record("after", *end, **options, a=10)
     assert cause in diff().stdout
-    assert cause in diff("--fail-above", "5%", status=2).stderr
+    gated = diff("--fail-above", "5%", status=2)
+    assert (cause in gated.stderr, "Within" in gated.stdout) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("before", "after", "status"),
+    [
+        ([{0: 100}], [{3: 100}], 0),
+        ([{0: 100}], [{}], 2),  # the GPU's source may be lost
+        ([{}], [{0: 100}], 1),
+        ([{0: 100}, {1: 50}], [{0: 50}, {1: 100}], 0),
+        ([{0: 100}, {1: 100}], [{0: 100}, {1: 100, 0: 1}], 0),
+        ([{0: 300}, {1: 100, 0: 1}], [{2: 100}, {3: 100}], 0),
+        ([{}, {0: 1, 1: 100}], [{}, {0: 90, 1: 100}], 1),
+    ],
+)
+def test_gpus_are_compared_whatever_their_numbers(before, after, status):
+    for name, ranks in {"before": before, "after": after}.items():
+        for rank, gpus in enumerate(ranks):
+            words = [word for gpu, size in gpus.items() for word in (f"gpu={gpu}", f"alloc={size}")]
+            record(name, *words, rank=rank, ranks=len(ranks), a=1)
+    diff("--fail-above", "5%", status=status)
+
+
+def test_a_peak_that_moves_to_another_stage_of_a_pipeline_is_said_to():
+    for name, size in {"before": 99, "after": 101}.items():
+        record(name, rank=0, ranks=2, first=100)
+        record(name, rank=1, ranks=2, second=size)
+    assert "moved from rank 0 to rank 1, which has other layers" in diff().stdout
 
 
 def test_a_run_that_measured_nothing_is_not_an_improvement():

@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from running import BUILD, MIB, mpirun, report, run
+from running import BUILD, MIB, mpirun, report, run, without_sanitizers
 
 PACKAGE, DRAM = "tree/intel-rapl/intel-rapl:0", "tree/intel-rapl/intel-rapl:0/intel-rapl:0:1"
 
@@ -121,6 +121,7 @@ def test_on_a_cpu_each_step_has_the_hosts_figures():
     assert rank["windows"]["step"]["series"][1]["seconds"] >= 0.05
 
 
+@without_sanitizers("UBSan probes memory by writing it to a pipe")
 def test_the_jobs_io_is_counted_and_layermems_own_is_not():
     Path("data").write_bytes(bytes(3 * MIB))
     rank = scripted("step", "read=data", "step", "put=123:small", "step", "step", options=("--log", "jsonl"))

@@ -45,7 +45,13 @@ def test_the_installed_command_finds_its_malloc_source_even_in_a_path_with_a_spa
 
 def test_only_the_public_api_is_exported():
     symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", BUILD / "lib/liblayermem.so").stdout
-    public = ("layermem_", "layermem::Report::", "layermem::Error", "layermem::is_brief_format")
+    public = (
+        "layermem_",
+        "layermem::Report::",
+        "layermem::Error",
+        "layermem::is_brief_format",
+        "layermem::needs_pictures",
+    )
     names = [line.rsplit(" for ", 1)[-1] for line in symbols.splitlines()]
     assert "layermem_start" in names
     assert [name for name in names if not name.startswith(public)] == []

@@ -50,6 +50,11 @@ def test_a_dead_ranks_last_step_is_closed_and_marked_and_names_stay_text():
     ]
 
 
+def test_a_death_between_steps_is_marked():
+    run("scripted", "start", "alloc=9", "step", "kill", status=-9)
+    assert "died in step 2, outside any layer" in [event["name"] for event in traced()]
+
+
 def test_a_step_that_is_not_kept_is_said_to_be_missing():
     run("scripted", "start", *["alloc=1"] * 40, "step", env={"LAYERMEM_JOURNAL_EVENTS": "16"})
     assert "LAYERMEM_JOURNAL_EVENTS" in run("layermem", "report", "--format", "trace").stderr

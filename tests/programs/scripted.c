@@ -1,5 +1,6 @@
 /* Does what its arguments say, in order: start, stop, step, kill, quit, wait, enter=LAYER, exit, alloc=BYTES, status=N,
- * begin=WINDOW, end=WINDOW, level=N, samples=N, sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE. */
+ * gpu=N, release, fail=BYTES, begin=WINDOW, end=WINDOW, level=N, samples=N, sleep=MILLISECONDS, put=NUMBER:FILE,
+ * read=FILE. */
 #include <layermem/monitor.h>
 
 #include <signal.h>
@@ -43,6 +44,8 @@ static void monitor(const char* word) {
 
 int main(int argc, char** argv) {
   layermem_call call = 0;
+  layermem_space space = LAYERMEM_HOST;
+  const char* latest = NULL;
   for (int i = 1; i < argc; ++i) {
     const char* word = argv[i];
     if (strcmp(word, "start") == 0) layermem_start(NULL);
@@ -52,7 +55,10 @@ int main(int argc, char** argv) {
     if (strcmp(word, "kill") == 0) raise(SIGKILL);
     if (strcmp(word, "quit") == 0) _exit(0);
     if (after(word, "enter=")) call = layermem_enter(layermem_layer(word + 6, "Scripted"), LAYERMEM_FORWARD);
-    if (after(word, "alloc=")) layermem_on_alloc(LAYERMEM_HOST, word, strtoull(word + 6, NULL, 10));
+    if (after(word, "gpu=")) space = LAYERMEM_CUDA(strtoul(word + 4, NULL, 10));
+    if (after(word, "alloc=")) layermem_on_alloc(space, latest = word, strtoull(word + 6, NULL, 10));
+    if (after(word, "fail=")) layermem_on_failure(space, strtoull(word + 5, NULL, 10));
+    if (strcmp(word, "release") == 0) layermem_on_free(space, latest);
     if (after(word, "status=")) return (int)strtol(word + 7, NULL, 10);
     if (strcmp(word, "wait") == 0) {
       puts("waiting");

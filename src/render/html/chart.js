@@ -86,13 +86,13 @@ class Chart {
     this.pen.fillText(text, x, y);
   }
 
-  /** A dot with a label above it, or below. */
-  flag(x, y, text, colour = 'text', below = false) {
+  /** A dot with a label above it. */
+  flag(x, y, text, colour = 'text') {
     if (x < this.left || x > this.right) return;
-    const align = x < this.left + 70 ? 'left' : x > this.right - 70 ? 'right' : 'center';
+    const align = x < this.left + 110 ? 'left' : x > this.right - 110 ? 'right' : 'center';
     this.dot(x, y, 'card', 5.5);
     this.dot(x, y, colour, 4);
-    this.text(text, x, y + (below ? 15 : -13), {align, colour, weight: 600});
+    this.text(text, x, y - 13, {align, colour, weight: 600});
   }
 
   /** Only where it is near enough to matter. Call it with the highest value, for the height that the plot needs. */

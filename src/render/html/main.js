@@ -1,16 +1,22 @@
 // What the reader chooses, and what is drawn again for it.
+function nameOfMoment() {
+  const {view, moment, step} = state, at = view.peak_at;
+  if (moment === 'at_peak') return ['at the peak', `step ${at.step}, ${describe(at.layer, at.phase)}`];
+  if (moment === 'live') return [endName(view), endName(view) === 'at the end' ? '' : view.where];
+  const when = moment === step.failure ? 'as a request failed' : `at moment ${step.frames[moment][0]}`;
+  return [when, `step ${step.number}, ${placeInStep(view, step.frames[moment])}`];
+}
+
 function drawHolders() {
-  const {view, moment, step, tree} = state, at = view.peak_at;
-  const [when, where] = moment === 'at_peak' ?
-      ['at the peak', `step ${at.step}, ${describe(at.layer, at.phase)}`] :
-      moment === 'live' ?
-      [endName(view), view.state === 'finished' ? '' : view.where] :
-      [`at moment ${step.frames[moment][0]}`, `step ${step.number}, ${placeInStep(view, step.frames[moment])}`];
+  const {view, moment, step, tree} = state, [when, where] = nameOfMoment();
   fill($('#holders h2'), `${size(totalOf(tree.root))} held ${when} `, element('span', {}, where));
   const option = (label, name) => [label, moment === name, () => pickMoment(name)];
-  fill($('#holders .controls'), choice('Moment', [
-         option('At the peak', 'at_peak'), option(endName(view).replace(/./, (c) => c.toUpperCase()), 'live')
-       ]));
+  const options =
+      [option('At the peak', 'at_peak'), option(endName(view).replace(/./, (c) => c.toUpperCase()), 'live')];
+  const failed = view.steps.filter(({failure}) => failure >= 0).at(-1);
+  const pickFailure = () => (showStep(failed), pickMoment(failed.failure));
+  if (failed) options.splice(1, 0, ['At the failure', step === failed && moment === step.failure, pickFailure]);
+  fill($('#holders .controls'), choice('Moment', options));
   drawIcicle();
   drawTable();
 }
@@ -77,7 +83,7 @@ function pickView(space, view) {
   const views = data.spaces.flatMap(
       (each) => each.views.map(
           (its) =>
-              [`${each.name}, rank ${its.rank}${endName(its) === 'at death' ? ', died' : ''}`, its === view,
+              [`${each.name}, rank ${its.rank}${isDead(its) ? ', died' : ''}`, its === view,
                () => pickView(each, its)]));
   fill($('#views'), views.length > 1 && choice('Space and rank', views));
   const warnings =

@@ -59,7 +59,15 @@ const framesInView = (step) => state.range.map((x) => Math.min(placeOf(step.edge
 const shortName = (name) =>
     state.tree.prefix && name.startsWith(state.tree.prefix) ? name.slice(state.tree.prefix.length) : name;
 const placeInStep = (view, frame) => describe(view.layers[frame[1]].name, data.phases[frame[2]]);
-const endName = (view) => ({running: 'now', finished: 'at the end'})[view.state] ?? 'at death';
+const isDead = (view) => !['running', 'finished'].includes(view.state);
+// After a request has failed, the program may free much on its way out.
+const endName = (view) => view.state === 'running' ? 'now' : isDead(view) && !view.failure ? 'at death' : 'at the end';
+
+/** The frame in which the rank died, or -1. */
+function deathIn(view, step) {
+  if (!step?.isOpen || !isDead(view)) return -1;
+  return !view.failure ? step.frames.length - 1 : view.failure.is_here ? step.failure : -1;
+}
 
 /** `moment` is 'at_peak', 'live', or the place of a frame in the step that is shown. */
 function setMoment(moment) {

@@ -75,8 +75,12 @@ function drawTimeline() {
   fill($('#timeline .note'), hasPeak ? '' : `The profile does not have the peak's step in full.${whyNot}`);
   for (const part of $('#timeline').querySelectorAll('canvas, .legend, .hint, .controls')) part.hidden = !step;
   if (!step) return;
-  const nameOf = ({number, peak, isOpen}) =>
-      `Step ${number}${peak >= 0 ? ', peak' : ''}${isOpen ? ', unfinished' : ''}`;
+  const nameOf = ({number, peak, isOpen}) => {
+    const name = !isOpen ? `Step ${number}` :
+        view.state === 'finished' ? 'After the last step' :
+                                    `Step ${number}, unfinished`;
+    return peak >= 0 ? `${name}, peak` : name;
+  };
   const stackBy = (byLayer) => () => (state.byLayer = byLayer, drawTimeline());
   fill(
       $('#timeline .controls'),

@@ -1,7 +1,8 @@
 // Memory through one kept step. Its axis counts allocations and frees, since events have an order and no time.
-const hues =
-    'weight activation optimizer_state communication gradient workspace activation_gradient pale-blue brown pale-green violet pale-red'
-        .split(' ');
+const hues = [
+  'weight', 'activation', 'optimizer_state', 'communication', 'gradient', 'workspace', 'activation_gradient',
+  'pale-blue', 'brown', 'pale-green', 'violet', 'pale-red'
+];
 const phaseColours = {
   setup: 'other',
   forward: 'activation',
@@ -101,20 +102,18 @@ function plotStep(canvas, step) {
   drawCalls(chart, columns, step);
   chart.limit(view, high);
 
-  const xOf = (place) => chart.x(middleOf(step, place)), cursor = chosenFrame(), last = step.frames.length - 1;
+  const xOf = (place) => chart.x(middleOf(step, place)), cursor = chosenFrame();
   if (cursor >= 0 && xOf(cursor) >= chart.left) {
     const x = xOf(cursor);
     chart.line([[x, chart.y(step.totals[cursor])], [x, chart.bottom]], 'text', 1.5);
     chart.dot(x, chart.y(step.totals[cursor]), 'text');
   }
-  const hasDied = step.isOpen && endName(view) === 'at death';
-  if (hasDied && step.peak !== last)
-    chart.flag(xOf(last), chart.y(step.totals[last]), 'died here', 'alarm', step.peak >= 0);
-  if (step.peak >= 0) {
-    const diedThere = hasDied && step.peak === last;
-    chart.flag(
-        xOf(step.peak), chart.y(view.peak), `peak ${size(view.peak)}${diedThere ? '; died here' : ''}`,
-        diedThere ? 'alarm' : 'text');
-  }
+  const death = deathIn(view, step), how = view.failure ? `could not get ${size(view.failure.bytes)}` : 'died here';
+  const flag = (place, ...label) => place >= 0 && chart.flag(xOf(place), chart.y(step.totals[place]), ...label);
+  // The peak is often just before the death, and then one label tells of both.
+  const isNear = death >= 0 && step.peak >= 0 && Math.abs(xOf(death) - xOf(step.peak)) < 160 &&
+      step.totals[death] > 0.9 * view.peak;
+  flag(step.peak, isNear ? '' : `peak ${size(view.peak)}`);
+  flag(death, isNear ? `peak ${size(view.peak)}; ${how}` : how, 'alarm');
   return {chart, columns, bands, sums};
 }

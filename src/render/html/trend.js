@@ -55,7 +55,7 @@ function drawMetrics(last) {
 
 function plotTrend() {
   const {view} = state, {series, peak_at: at} = view, canvas = $('#trend canvas');
-  const hasDied = endName(view) === 'at death', last = Math.max(view.step_count + hasDied, at.step);
+  const hasDied = isDead(view) && view.failure?.is_here !== false, last = Math.max(view.step_count + hasDied, at.step);
   const chart = new Chart(canvas, 220);
   chart.spanX(0.5, last + 0.5);
   chart.spanBytes(Math.max(view.peak, Chart.limitOver(view, view.peak)));
@@ -64,11 +64,10 @@ function plotTrend() {
   drawCurve(chart, series, series.map((entry) => entry[3]), 'activation');
   chart.limit(view, view.peak);
   if (hasDied) {
-    const x = chart.x(view.step_count + 1);
-    chart.line([[x, chart.y(view.live)], [x, chart.bottom]], 'alarm', 1.5, [3, 3]);
-    chart.dot(x, chart.y(view.live), 'alarm', 4);
-    chart.text(
-        `died with ${size(view.live)}`, x - 8, chart.bottom - 12, {align: 'right', colour: 'alarm', weight: 600});
+    const x = chart.x(view.step_count + 1), held = view.failure?.live ?? view.live;
+    chart.line([[x, chart.y(held)], [x, chart.bottom]], 'alarm', 1.5, [3, 3]);
+    chart.dot(x, chart.y(held), 'alarm', 4);
+    chart.text(`died with ${size(held)}`, x - 8, chart.bottom - 12, {align: 'right', colour: 'alarm', weight: 600});
   }
   chart.flag(chart.x(at.step), chart.y(view.peak), `peak ${size(view.peak)}`);
 

@@ -204,6 +204,26 @@ def test_a_rank_that_died_has_its_own_view_with_its_last_step(show):
     assert "unfinished" in page.inner_text("#timeline [aria-pressed=true]")
 
 
+def test_the_holders_at_a_failure_are_those_before_the_program_unwound(show):
+    failing = ["enter=b", "alloc=60", "fail=900", "release", "exit", "status=1"]
+    scripted("gpu=0", "alloc=500", "release", *holding(w=5), "step", *failing, status=1)
+    page = show()
+    click(page, "At the failure")
+    assert page.inner_text("#holders h2") == "65 B held as a request failed step 2, forward of b"
+    click(page, "At the end")
+    assert page.inner_text("#holders h2").strip() == "5 B held at the end"
+
+
+def test_each_gpu_of_one_rank_has_its_own_step(show):
+    scripted("alloc=1", "step", rank=0, ranks=2)
+    scripted("gpu=0", *holding(a=2), "gpu=1", *holding(b=100), "step", rank=1, ranks=2)
+    page = show()
+    for space, held in {"cuda:1": {"b": 100}, "cuda:0": {"a": 2}}.items():
+        click(page, f"{space}, rank 1")
+        page.press("#timeline canvas", "End")
+        assert {name: row["total"] for name, row in table(page).items()} == held
+
+
 def test_a_leak_leads_the_page_and_the_trend_has_each_step(show):
     run("layermem", "run", "--malloc", "--", "training", "steps=40", "leak_kib=1024")
     page = show()
