@@ -13,6 +13,7 @@
 #include <absl/strings/ascii.h>
 
 #include <bit>
+#include <cmath>
 
 namespace {
 
@@ -59,8 +60,8 @@ void layermem_end_window(const char* name) { pass_edge(journal::Kind::end_window
 
 uint32_t layermem_define_metric(const layermem_metric* metric) {
   if (metric == nullptr || metric->size < sizeof *metric || metric->name == nullptr || *metric->name == '\0' ||
-      metric->kind < LAYERMEM_GAUGE || metric->kind > LAYERMEM_TIMER ||
-      !(0 <= metric->update_seconds && metric->update_seconds <= 1e9)) {
+      metric->kind < LAYERMEM_GAUGE || metric->kind > LAYERMEM_TIMER || !std::isfinite(metric->update_seconds) ||
+      metric->update_seconds < 0 || metric->update_seconds > 1e9) {
     return 0;
   }
   std::uint32_t id = 0;

@@ -33,7 +33,7 @@ Json data_of_space(const Merged& merged, const SpaceAcross& space, std::size_t s
   const std::vector<Line> head = heading_lines(merged, space, false);
   const std::size_t shifts = most_shifts / spaces / (merged.focus ? 8 : 3);
   Json views = {data_of_view(merged, space.worst_rank, space.worst, shifts)};
-  if (const SpaceFigures* own = space_in_focus(merged, space))
+  if (const SpaceFigures* own = space_in_focus(merged, space); own != nullptr && merged.focus)
     views.push_back(data_of_view(merged, merged.focus->rank, *own, shifts));
   Json json = {{"name", printable(space.worst.name)},
                {"title", printable(head[0].text)},

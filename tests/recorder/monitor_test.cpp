@@ -42,6 +42,7 @@ TEST_F(Monitor, CountsFromManyThreadsAllArrive) {
   start(256);
   {
     std::vector<std::jthread> threads;
+    threads.reserve(4);
     for (int thread = 0; thread < 4; ++thread) {
       threads.emplace_back([name = std::to_string(thread)] {
         const Window window(name.c_str());
