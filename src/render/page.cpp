@@ -79,9 +79,9 @@ std::vector<Line> heading_lines(const Merged& merged, const SpaceAcross& space, 
   } else if (space.worst.is_unwatched_device()) {
     head.push_back({Line::warning, "Peak n/a: no source watched this device's blocks. The notes say why."});
   } else if (space.worst.sources.empty()) {
+    const std::string remedy = space.worst.name == "host" ? "Use layermem run --malloc, or report" : "Report";
     head.push_back(
-        {Line::warning,
-         "Peak n/a: no source watched this memory. Use layermem run --malloc, or report allocations through the API."});
+        {Line::warning, "Peak n/a: no source watched this memory. " + remedy + " allocations through the API."});
   } else {
     head.push_back({Line::strong, "Peak 0 B: no block was recorded."});
   }

@@ -98,5 +98,14 @@ TEST(Text, WhatNothingWatchedIsNotShownAsZero) {
   EXPECT_THAT(render::as_text(merged({rank})), HasSubstr("Peak n/a: no source watched"));
 }
 
+TEST(Text, MallocIsAdvisedOnlyForTheHost) {
+  RankFigures rank = rank_holding(0, {});
+  rank.spaces[0].sources.clear();
+  EXPECT_THAT(render::as_text(merged({rank})), HasSubstr("--malloc"));
+  rank.spaces[0].name = "cuda:0";
+  rank.spaces[0].pools.emplace();
+  EXPECT_THAT(render::as_text(merged({rank})), HasSubstr("this memory. Report allocations through the API."));
+}
+
 }  // namespace
 }  // namespace layermem::test
