@@ -12,6 +12,7 @@ set(LAYERMEM_CUDA AUTO CACHE STRING "Build the CUDA source: ON, OFF, or AUTO for
 option(LAYERMEM_EXAMPLES "Build the examples, which need MPI and oneDNN, and for two of them cuDNN or RocksDB" OFF)
 option(LAYERMEM_TESTS "Build the tests and benchmarks" OFF)
 option(LAYERMEM_FUZZ "Build the reader's fuzzer, which needs Clang" OFF)
+option(LAYERMEM_UNITY "Compile each folder of sources as one unit, which is quicker from scratch" ON)
 set(LAYERMEM_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 
 set(CMAKE_CXX_STANDARD 20)
@@ -39,6 +40,7 @@ elseif(LAYERMEM_MPI)
 endif()
 
 include(cmake/cuda.cmake)
+include(cmake/unity.cmake)
 
 add_subdirectory(src)
 if(LAYERMEM_EXAMPLES)

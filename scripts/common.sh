@@ -4,11 +4,11 @@
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
 
-build_packages=(g++ cmake ninja-build libabsl-dev libcli11-dev nlohmann-json3-dev libprotozero-dev libxxhash-dev
+build_packages=(g++ cmake ninja-build ccache libabsl-dev libcli11-dev nlohmann-json3-dev libprotozero-dev libxxhash-dev
   libopenmpi-dev openmpi-bin libdnnl-dev)
 # shellcheck disable=SC2034  # for the scripts that source this
-test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest pkg-config valgrind libjemalloc2
-  librocksdb-dev)
+test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest python3-pytest-xdist pkg-config valgrind
+  libjemalloc2 librocksdb-dev)
 
 say() { echo "${0##*/}: $*" >&2; }
 
@@ -37,9 +37,16 @@ install_packages() {
   "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 
+# Lets the wheel, and other checkouts, reuse the objects of a build.
+use_ccache() {
+  command -v ccache >/dev/null || return 0
+  export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+}
+
 # configure NAME [CMAKE_OPTION]...: prepares build/NAME.
 configure() {
   install_packages "${build_packages[@]}"
+  use_ccache
   cmake -S "$root" -B "$root/build/$1" -G Ninja --log-level=WARNING -DLAYERMEM_EXAMPLES=ON \
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}" >/dev/null
 }
@@ -96,6 +103,7 @@ find_cuda() {
 build_wheel() {
   install_packages "${build_packages[@]}"
   pytorch_environment
+  use_ccache
   say "building the wheel in build/wheel"
   rm -f "$root"/build/wheel/*.whl
   "$environment/bin/pip" wheel --quiet --no-build-isolation --config-settings build-dir=build/wheel \

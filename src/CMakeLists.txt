@@ -45,7 +45,7 @@ add_library(layermem_pipeline STATIC
   render/lbann.cpp render/levels.cpp render/markdown.cpp render/notebook.cpp render/notes.cpp render/page.cpp
   render/peak_table.cpp render/tables.cpp render/text.cpp render/trace.cpp render/window_tables.cpp)
 include(render/html/embed.cmake)
-set_source_files_properties(render/html.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_CURRENT_BINARY_DIR}/generated)
+target_include_directories(layermem_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_pipeline
   PUBLIC layermem_support absl::btree absl::flat_hash_map absl::inlined_vector Threads::Threads
@@ -59,7 +59,7 @@ add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
   recorder/session.cpp)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-set_source_files_properties(recorder/process.cpp PROPERTIES COMPILE_DEFINITIONS LAYERMEM_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(layermem PRIVATE LAYERMEM_VERSION="${PROJECT_VERSION}")
 target_compile_features(layermem INTERFACE cxx_std_17)
 target_link_libraries(layermem PRIVATE layermem_pipeline ${CMAKE_DL_LIBS})
 
@@ -103,6 +103,12 @@ if(TARGET layermem_cuda)
 else()
   target_sources(layermem_cli PRIVATE cli/doctor_no_cuda.cpp)
 endif()
+
+foreach(target layermem_support layermem_pipeline layermem layermem_cuda layermem_cli)
+  if(TARGET ${target})
+    compile_by_folder(${target})
+  endif()
+endforeach()
 
 # Sources, not a library: they must be compiled against the user's own LibTorch.
 add_library(layermem_torch INTERFACE)

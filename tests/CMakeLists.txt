@@ -6,8 +6,7 @@ add_executable(unit_tests
   analysis/merge_test.cpp analysis/nodes_test.cpp analysis/timeline_test.cpp analysis/windows_test.cpp
   callbacks/pmr_test.cpp callbacks/training_test.cpp
   ledger/address_table_test.cpp ledger/failures_test.cpp ledger/history_test.cpp ledger/leaks_test.cpp
-  ledger/naive_model.cpp ledger/random_test.cpp ledger/rules_test.cpp ledger/sources_test.cpp
-  ledger/windows_test.cpp
+  ledger/random_test.cpp ledger/rules_test.cpp ledger/sources_test.cpp ledger/windows_test.cpp
   profile/reader_test.cpp profile/run_test.cpp
   recorder/api_test.cpp recorder/kill_test.cpp recorder/limits_test.cpp recorder/monitor_test.cpp
   recorder/observers_test.cpp recorder/threads_test.cpp
@@ -19,6 +18,8 @@ if(TARGET rocksdb_library)
   target_sources(unit_tests PRIVATE callbacks/rocksdb_test.cpp)
   target_link_libraries(unit_tests PRIVATE rocksdb_library)
 endif()
+compile_by_folder(unit_tests)
+target_sources(unit_tests PRIVATE ledger/naive_model.cpp)  # alone, so that it shares no name with the tests
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
 # The programs that tests/end_to_end runs.

@@ -34,7 +34,8 @@ void doctor_energy() {
     const std::string result = !metric.unavailable.empty() ? "is unavailable: " + metric.unavailable
                                : used.value > 0            ? absl::StrFormat("works: %.0f W", used.value / used.seconds)
                                                            : "is read, but did not move";
-    say("--energy", (metric.device.empty() ? metric.name.substr(energy_prefix.size()) : metric.device) + " " + result);
+    print_check("--energy",
+                (metric.device.empty() ? metric.name.substr(energy_prefix.size()) : metric.device) + " " + result);
   }
 }
 
@@ -54,7 +55,7 @@ int doctor_pytorch(const std::string& python) {
 
 }  // namespace
 
-void say(const std::string& part, const std::string& text) {
+void print_check(const std::string& part, const std::string& text) {
   std::cout << absl::StrFormat("%-9s %s\n", part, printable(text)) << std::flush;
 }
 
@@ -74,14 +75,15 @@ Trial::~Trial() {
 int doctor() {
   const std::filesystem::path malloc_source = library_path(LAYERMEM_MALLOC_LIBRARY);
   const bool has_malloc_source = std::filesystem::exists(malloc_source);
-  say("layermem", LAYERMEM_VERSION);
-  say("--malloc", (has_malloc_source ? "works: " : "is missing; reinstall layermem: ") + malloc_source.string());
+  print_check("layermem", LAYERMEM_VERSION);
+  print_check("--malloc",
+              (has_malloc_source ? "works: " : "is missing; reinstall layermem: ") + malloc_source.string());
   const bool cuda_works = doctor_cuda();
   doctor_energy();
 
   // The command that pip installs names its interpreter.
   const std::string python = environment("LAYERMEM_PYTHON");
-  if (python.empty()) say("PyTorch", "needs the Python package: pip install it, and use its layermem command");
+  if (python.empty()) print_check("PyTorch", "needs the Python package: pip install it, and use its layermem command");
   const int status = python.empty() ? 0 : doctor_pytorch(python);
   return has_malloc_source && cuda_works ? status : 2;
 }

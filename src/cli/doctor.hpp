@@ -6,7 +6,7 @@
 namespace layermem::cli {
 
 /// One line of its output.
-void say(const std::string& part, const std::string& text);
+void print_check(const std::string& part, const std::string& text);
 
 /// A recording that leaves no file. Throws Error if it cannot start.
 class Trial {

@@ -126,15 +126,15 @@ bool check_way(const Way& way, const std::string& device) {
     const Call call(Layer(layer), Phase::forward);
     given = static_cast<Bytes>(way.allocate());
   } catch (const Error& error) {
-    say("", absl::StrFormat("%-15s not checked: %s", way.name, error.what()));
+    print_check("", absl::StrFormat("%-15s not checked: %s", way.name, error.what()));
     return true;
   }
   for (const LayerFigures& figures : space_now(space).layers) {
     if (figures.name == layer) std::tie(most, left) = std::pair(figures.max_bytes, total(figures.live));
   }
   const bool right = most == given && left == 0;
-  say("",
-      absl::StrFormat("%-15s %s", way.name,
+  print_check("", absl::StrFormat(
+                      "%-15s %s", way.name,
                       right ? absl::StrFormat("works: saw %d bytes", given)
                             : absl::StrFormat("WRONG: saw %d of %d bytes, and %d after the free", most, given, left)));
   return right;
@@ -149,9 +149,9 @@ bool check_device(CUdevice device) {
   CALL(cuCtxSetCurrent, context);
   end_step();
   const SpaceFigures space = space_now(name);
-  say(name, absl::StrFormat(
-                "%s; its own figure %s", model.data(),
-                space.reading ? "works: " + format_size(space.reading->charged_bytes) + " in use" : "CANNOT be read"));
+  print_check(name, absl::StrFormat("%s; its own figure %s", model.data(),
+                                    space.reading ? "works: " + format_size(space.reading->charged_bytes) + " in use"
+                                                  : "CANNOT be read"));
   bool right = space.reading && !space.sources.empty();
   if (!space.sources.empty()) {
     for (const Way& way : ways_on(device)) right &= check_way(way, name);
@@ -167,7 +167,8 @@ bool doctor_cuda() {
   const bool wanted = environment_switch("LAYERMEM_CUDA").value_or(true);
   const int version = wanted ? gpu::driver_version() : 0;
   if (version == 0) {
-    say("CUDA", wanted ? std::string("is not checked, because ") + gpu::no_driver : "is switched off by LAYERMEM_CUDA");
+    print_check("CUDA",
+                wanted ? std::string("is not checked, because ") + gpu::no_driver : "is switched off by LAYERMEM_CUDA");
     return true;
   }
   const Trial trial;
@@ -177,21 +178,21 @@ bool doctor_cuda() {
     CALL(cuInit, 0);
     CALL(cuDeviceGetCount, &count);
   } catch (const Error& error) {
-    say("CUDA", absl::StrFormat("is not checked, because %s", error.what()));
+    print_check("CUDA", absl::StrFormat("is not checked, because %s", error.what()));
     return true;
   }
-  say("CUDA", absl::StrFormat("the driver is for %d.%d, and has %s", version / 1000, version % 1000 / 10,
-                              counted(count, "device")));
+  print_check("CUDA", absl::StrFormat("the driver is for %d.%d, and has %s", version / 1000, version % 1000 / 10,
+                                      counted(count, "device")));
   bool right = true;
   for (CUdevice device = 0; device < count; ++device) {
     try {
       right &= check_device(device);
     } catch (const Error& error) {
-      say(absl::StrFormat("cuda:%d", device), absl::StrFormat("is not checked, because %s", error.what()));
+      print_check(absl::StrFormat("cuda:%d", device), absl::StrFormat("is not checked, because %s", error.what()));
     }
   }
   const std::vector<std::string> notices = Report::current().ranks().at(0).adapter_notices;
-  for (const std::string& notice : notices) say("CUPTI", notice);
+  for (const std::string& notice : notices) print_check("CUPTI", notice);
   return (right && notices.empty()) || !environment_switch("LAYERMEM_CUPTI").value_or(true);
 }
 

@@ -3,7 +3,7 @@
 namespace layermem::cli {
 
 bool doctor_cuda() {
-  say("CUDA", "was left out of this build; rebuild it with a toolkit in CUDA_HOME, or install it with pip");
+  print_check("CUDA", "was left out of this build; rebuild it with a toolkit in CUDA_HOME, or install it with pip");
   return true;
 }
 

@@ -10,7 +10,7 @@
 namespace layermem::ledger {
 namespace {
 
-constexpr std::size_t most_series_entries = 256, most_metrics_in_series = 128, most_ended = 1024;
+constexpr std::size_t most_window_entries = 256, most_metrics_in_series = 128, most_ended = 1024;
 
 double seconds_from(Time since, Time now) { return since < now ? static_cast<double>(now - since) / 1e9 : 0; }
 
@@ -19,7 +19,7 @@ void add_to_series(std::vector<WindowValues>& series, const Windows& one, const 
   for (const Statistic& statistic : one.statistics) {
     if (entry.values.size() < most_metrics_in_series) entry.values.push_back(statistic.samples ? statistic.value : NAN);
   }
-  append_thinning(series, entry, most_series_entries, [&](WindowValues& into, const WindowValues& later) {
+  append_thinning(series, entry, most_window_entries, [&](WindowValues& into, const WindowValues& later) {
     const auto statistic_of = [](double value, std::uint64_t count) {
       return std::isnan(value) ? Statistic{} : Statistic{count, value, value};
     };

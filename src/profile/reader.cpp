@@ -31,7 +31,7 @@ std::string damaged(const std::filesystem::path& path, const std::string& what) 
   return path.string() + ": the profile is damaged: " + what;
 }
 
-Header read_header(const File& file, const std::filesystem::path& path) {
+Header checked_header(const File& file, const std::filesystem::path& path) {
   for (int tries = 0; tries < most_tries; ++tries) {
     Header header{.magic = {}};
     const std::size_t bytes = file.read(&header, sizeof header, 0);
@@ -143,19 +143,19 @@ void replay(Profile& profile, const std::string& bytes, const Tail& tail) {
 
 }  // namespace
 
-Header read_header(const std::filesystem::path& path) { return read_header(open_profile(path), path); }
+Header read_header(const std::filesystem::path& path) { return checked_header(open_profile(path), path); }
 
 Profile read_file(const std::filesystem::path& path) {
   const File file = open_profile(path);
   for (int tries = 0; tries < most_tries; ++tries) {
     Profile profile;
     profile.is_running = flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
-    const Header& header = profile.header = read_header(file, path);
+    const Header& header = profile.header = checked_header(file, path);
     profile.vitals = read_vitals(file, header);
     const std::string bytes = read_bytes(file, header.checkpoint_offset, header.checkpoint_bytes);
     const bool is_whole = hash(bytes) == header.checkpoint_hash, without_tail = tries >= most_tries / 2;
     const Tail tail = without_tail ? Tail{} : read_tail(file, header, profile.is_running);
-    if (!(is_whole && without_tail) && read_header(file, path).header_hash != header.header_hash) continue;
+    if (!(is_whole && without_tail) && checked_header(file, path).header_hash != header.header_hash) continue;
 
     if (!is_whole) {
       salvage(profile, file, path, bytes);

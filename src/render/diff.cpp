@@ -26,14 +26,14 @@ std::string status_of(const LayerDiff& layer) {
   return !layer.exists.before ? "added" : !layer.exists.after ? "removed" : "";
 }
 
-std::string describe(const RankFigures& rank) {
+std::string run_words(const RankFigures& rank) {
   std::vector<std::string> parts{rank.program, counted(rank.world_size, "rank"), counted(rank.steps, "step")};
   std::ranges::move(labels_of(rank), std::back_inserter(parts));
   return absl::StrJoin(parts, " · ");
 }
 
-std::string describe(const analysis::Peak& peak) {
-  return peak.at ? StrFormat("rank %d, %s", peak.rank, render::describe(*peak.at)) : "no block";
+std::string peak_words(const analysis::Peak& peak) {
+  return peak.at ? StrFormat("rank %d, %s", peak.rank, describe(*peak.at)) : "no block";
 }
 
 std::vector<Line> peak_lines(const SpaceDiff& space, bool has_gaps) {
@@ -46,7 +46,7 @@ std::vector<Line> peak_lines(const SpaceDiff& space, bool has_gaps) {
   if (change != 0 && before.bytes != 0)
     line += StrFormat(" (%+.1f%%)", 100 * static_cast<double>(change) / static_cast<double>(before.bytes));
   std::vector<Line> lines{{Line::strong, line + "."}};
-  const std::string was = describe(before), is = describe(after);
+  const std::string was = peak_words(before), is = peak_words(after);
   lines.push_back({Line::plain, was == is ? "Both: " + is + "." : "Before: " + was + ". After: " + is + "."});
   if (space.allowed && has_gaps && !space.is_over_budget()) {
     lines.push_back({Line::warning, "The budget cannot be checked, since a peak may be too low."});
@@ -76,7 +76,7 @@ Unit unit_for(std::span<const LayerDiff> layers, const auto& bytes_of) {
   return Unit::for_peak(most);
 }
 
-Table peak_table(const SpaceDiff& space, const ReportOptions& options) {
+Table peak_changes(const SpaceDiff& space, const ReportOptions& options) {
   std::vector<LayerDiff> layers = space.layers;
   std::erase_if(layers, [](const LayerDiff& layer) { return !layer.differs_at_peak(); });
   if (layers.empty()) return {};
@@ -105,7 +105,7 @@ Table peak_table(const SpaceDiff& space, const ReportOptions& options) {
 }
 
 /// It holds wherever the peak has moved to.
-Table max_table(const SpaceDiff& space, const ReportOptions& options) {
+Table max_changes(const SpaceDiff& space, const ReportOptions& options) {
   std::vector<LayerDiff> layers = space.layers;
   const Bytes noise = options.top == 0 ? 0 : std::max(space.peak.before.bytes, space.peak.after.bytes) / 1000;
   std::erase_if(layers, [&](const LayerDiff& layer) { return std::abs(layer.max_change()) <= noise; });
@@ -142,15 +142,15 @@ List layer_list(const SpaceDiff& space, const ReportOptions& options) {
 }
 
 Page page_of(const Diff& diff) {
-  std::vector<Line> head{{Line::plain, "Before: " + describe(diff.first_ranks.before)},
-                         {Line::plain, "After:  " + describe(diff.first_ranks.after)}};
+  std::vector<Line> head{{Line::plain, "Before: " + run_words(diff.first_ranks.before)},
+                         {Line::plain, "After:  " + run_words(diff.first_ranks.after)}};
   for (const auto* sentences : {&diff.gaps, &diff.warnings}) {
     for (const std::string& sentence : *sentences) head.push_back({Line::warning, sentence});
   }
   Page page{head};
   for (const SpaceDiff& space : diff.spaces) {
     page.emplace_back(peak_lines(space, !diff.gaps.empty()));
-    for (const Table& table : {peak_table(space, diff.options), max_table(space, diff.options)}) {
+    for (const Table& table : {peak_changes(space, diff.options), max_changes(space, diff.options)}) {
       if (!table.rows.empty()) page.emplace_back(table);
     }
     if (List list = layer_list(space, diff.options); !list.items.empty()) page.emplace_back(std::move(list));

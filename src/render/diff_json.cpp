@@ -22,7 +22,7 @@ Json json_of_peak(const analysis::Peak& peak) {
   return {{"bytes", peak.bytes}, {"rank", peak.rank}, {"at", or_null(peak.at, json_of_moment)}};
 }
 
-Json json_of_layer(const analysis::LayerDiff& layer) {
+Json json_of_change(const analysis::LayerDiff& layer) {
   ByRole change;
   for (const Role role : roles) change[role] = layer.change(role);
   return {{"name", layer.name},
@@ -44,7 +44,7 @@ std::string as_json(const analysis::Diff& diff) {
                           {"change_bytes", space.change()},
                           {"allowed_bytes", or_null(space.allowed)},
                           {"over_budget", space.is_over_budget()},
-                          {"layers", list_of(space.layers, json_of_layer)}};
+                          {"layers", list_of(space.layers, json_of_change)}};
   }
   return dump({{"schema", 1},
                {"runs", json_of_both(diff.first_ranks, json_of_run)},

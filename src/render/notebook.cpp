@@ -9,21 +9,21 @@
 namespace layermem::render {
 namespace {
 
-std::string escaped(const std::string& raw) {
+std::string as_html_text(const std::string& raw) {
   return absl::StrReplaceAll(printable(raw),
                              {{"&", "&amp;"}, {"<", "&lt;"}, {">", "&gt;"}, {"\"", "&quot;"}, {"'", "&#39;"}});
 }
 
 std::string element(const std::string& tag, const std::string& raw, const char* attributes = "") {
-  return absl::StrCat("<", tag, attributes, ">", escaped(raw), "</", tag, ">");
+  return absl::StrCat("<", tag, attributes, ">", as_html_text(raw), "</", tag, ">");
 }
 
-void add(std::string& text, const std::vector<Line>& lines) {
+void add_element(std::string& text, const std::vector<Line>& lines) {
   constexpr std::array tags{"h4", "b", "span", "mark"};
   for (const Line& line : lines) absl::StrAppend(&text, "<div>", element(tags.at(line.style), line.text), "</div>\n");
 }
 
-void add(std::string& text, const Table& table) {
+void add_element(std::string& text, const Table& table) {
   const auto add_row = [&](const char* tag, const auto& cell) {
     text += "<tr>";
     for (std::size_t i = 0; i < table.columns.size(); ++i) {
@@ -42,10 +42,10 @@ void add(std::string& text, const Table& table) {
   for (const std::string& caption : table.captions) text += element("p", caption) + "\n";
 }
 
-void add(std::string& text, const List& list) {
+void add_element(std::string& text, const List& list) {
   text += element("h5", list.title) + "<ul>\n";
   for (const auto& [label, sentence] : list.items) {
-    absl::StrAppend(&text, "<li>", element("b", label), ": ", escaped(sentence), "</li>\n");
+    absl::StrAppend(&text, "<li>", element("b", label), ": ", as_html_text(sentence), "</li>\n");
   }
   text += "</ul>\n";
 }
@@ -54,7 +54,7 @@ void add(std::string& text, const List& list) {
 
 std::string lay_out_html(const Page& page) {
   std::string text;
-  for (const auto& part : page) std::visit([&](const auto& value) { add(text, value); }, part);
+  for (const auto& part : page) std::visit([&](const auto& value) { add_element(text, value); }, part);
   return text;
 }
 

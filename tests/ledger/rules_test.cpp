@@ -3,8 +3,6 @@
 namespace layermem::test {
 namespace {
 
-constexpr Address a = 1 * 1024 * MiB, b = 2 * a, c = 3 * a;
-
 class Rules : public testing::Test, public Script {};
 
 TEST_F(Rules, ScratchIsWorkspaceAndTheOutputIsAnActivation) {

@@ -9,6 +9,8 @@ namespace layermem::test {
 
 using journal::Kind;
 
+constexpr Address a = 1 * 1024 * MiB, b = 2 * a, c = 3 * a;
+
 class Script {
  public:
   std::uint32_t thread = 1;

@@ -3,8 +3,6 @@
 namespace layermem::test {
 namespace {
 
-constexpr Address a = 1 * 1024 * MiB, b = 2 * a;
-
 class Sources : public testing::Test, public Script {
  protected:
   /// Peak, live, most reserved and cached; -1 where there is no pool.

@@ -16,10 +16,10 @@ namespace {
 constexpr std::array<const char*, 3> names{"a", "b", "c"};
 
 /// A seeded program that keeps its own count. It takes more than it frees, so its checkpoints grow.
-class Program {
+class Victim {
  public:
   /// Only the program on the host enters layers and ends steps.
-  Program(unsigned seed, Space space, bool records) : random_(seed), space_(space), records_(records) {}
+  Victim(unsigned seed, Space space, bool records) : random_(seed), space_(space), records_(records) {}
 
   /// Does one thing, which is one event.
   void advance() {
@@ -90,7 +90,7 @@ using Counts = std::array<std::atomic<std::uint64_t>, 2>;  // of completed event
 
 [[noreturn]] void run_until_killed(unsigned seed, Counts& completed) {
   const auto run = [&](Space space) {
-    for (Program program(seed + space, space, true);; ++completed.at(space)) program.advance();
+    for (Victim program(seed + space, space, true);; ++completed.at(space)) program.advance();
   };
   if (seed % 4 == 0) std::thread(run, pinned).detach();
   run(host);
@@ -129,7 +129,7 @@ TEST_F(Kills, EachOf200LeavesEveryCompletedEvent) {
     EXPECT_EQ(rank.quality.dropped_events + rank.quality.unknown_frees + rank.quality.unbalanced_calls, 0);
     for (const SpaceFigures& space : rank.spaces) expect_sums_agree(space);
     for (const Space space : {host, pinned}) {
-      Program program(seed + space, space, false);
+      Victim program(seed + space, space, false);
       for (std::uint64_t i = 0; i < completed.at(space); ++i) program.advance();
       if (program.matches(rank)) continue;
       // The event under way may be there too, as an end of step is while it is being settled.

@@ -1,0 +1,23 @@
+# Compiles the sources of each of a target's folders as one unit. Much of a file's compile time goes into the headers
+# and templates that it shares with its neighbours. So names that are private to a file must be unique in its folder.
+# CMake's own unity files hold absolute paths, which would keep ccache from sharing objects between build trees.
+function(compile_by_folder target)
+  if(NOT LAYERMEM_UNITY)
+    return()
+  endif()
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    string(REGEX MATCH "^[a-z_]+/" folder ${source})
+    string(MAKE_C_IDENTIFIER "${folder}all" unit)
+    string(APPEND text_of_${unit} "#include \"${source}\"\n")
+    list(APPEND units ${unit})
+  endforeach()
+  list(REMOVE_DUPLICATES units)
+  set_property(TARGET ${target} PROPERTY SOURCES "")
+  foreach(unit IN LISTS units)
+    set(path ${CMAKE_CURRENT_BINARY_DIR}/units/${target}/${unit}.cpp)
+    file(CONFIGURE OUTPUT ${path} CONTENT "${text_of_${unit}}")
+    target_sources(${target} PRIVATE ${path})
+  endforeach()
+  target_include_directories(${target} PRIVATE .)
+endfunction()
