@@ -30,8 +30,9 @@ std::optional<Outlook> outlook_of(const Standing& standing, const std::vector<co
       const auto same = [&](const Limit& theirs) { return is_shared(limit) && is_same(limit, theirs); };
       if (other == &standing || std::ranges::any_of(other->limits, same)) rate += rate_of(*other);
     }
-    if (!limit.spare_bytes || rate <= 0) continue;
-    const auto steps = static_cast<std::uint64_t>(*limit.spare_bytes / rate);
+    const auto spare = limit.spare_bytes;
+    if (!spare || rate <= 0) continue;
+    const auto steps = static_cast<std::uint64_t>(*spare / rate);
     if (!soonest || steps < soonest->steps) soonest = {steps, limit};
   }
   return soonest;
