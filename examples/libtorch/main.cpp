@@ -24,7 +24,7 @@ struct Net : torch::nn::Module {
   torch::nn::Linear head = register_module("head", torch::nn::Linear(2048, 10));
 };
 
-int main() {
+int main() try {
   const layermem::Recording recording;
   const lt::Watch watch;
   Net net;
@@ -41,4 +41,7 @@ int main() {
     layermem::end_step();
   }
   std::cout << layermem::Report::current().render();
+} catch (const std::exception& error) {
+  std::cerr << error.what() << "\n";
+  return 1;
 }
