@@ -40,10 +40,14 @@ add_library(layermem_pipeline STATIC
   analysis/nodes.cpp analysis/shards.cpp analysis/timeline.cpp analysis/windows.cpp
   analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
   analysis/findings/leak.cpp analysis/findings/pressure.cpp analysis/findings/workspace.cpp
+  analysis/plan/blocks.cpp analysis/plan/by_grid.cpp analysis/plan/by_tag.cpp analysis/plan/forecast.cpp
+  analysis/plan/geometry.cpp analysis/plan/growth.cpp analysis/plan/matching.cpp analysis/plan/model.cpp
+  analysis/plan/planner.cpp analysis/plan/runs.cpp analysis/plan/sharding.cpp
   render/csv.cpp render/death.cpp render/diff.cpp render/diff_json.cpp render/formats.cpp render/html.cpp
-  render/html_ranks.cpp render/html_view.cpp render/json.cpp render/json_windows.cpp render/keys.cpp
-  render/lbann.cpp render/levels.cpp render/markdown.cpp render/notebook.cpp render/notes.cpp render/page.cpp
-  render/peak_table.cpp render/tables.cpp render/text.cpp render/trace.cpp render/window_tables.cpp)
+  render/html_ranks.cpp render/html_view.cpp render/json.cpp render/json_plan.cpp render/json_windows.cpp
+  render/keys.cpp render/lbann.cpp render/levels.cpp render/markdown.cpp render/notebook.cpp render/notes.cpp
+  render/page.cpp render/peak_table.cpp render/plan.cpp render/tables.cpp render/text.cpp render/trace.cpp
+  render/window_tables.cpp)
 include(render/html/embed.cmake)
 target_include_directories(layermem_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
@@ -88,8 +92,8 @@ if(TARGET MPI::MPI_CXX)
 endif()
 
 add_executable(layermem_cli
-  cli/child.cpp cli/diff.cpp cli/doctor.cpp cli/main.cpp cli/progress.cpp cli/report.cpp cli/run.cpp cli/watch.cpp
-  cli/witness.cpp)
+  cli/child.cpp cli/diff.cpp cli/doctor.cpp cli/main.cpp cli/plan.cpp cli/progress.cpp cli/report.cpp cli/run.cpp
+  cli/watch.cpp cli/witness.cpp)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(layermem_cli PROPERTIES OUTPUT_NAME layermem EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
 target_compile_definitions(layermem_cli PRIVATE

@@ -38,6 +38,7 @@ target_compile_options(bump_malloc PRIVATE -fno-builtin)
 
 add_program(plain.c)
 add_program(scripted.c layermem)
+add_program(blocks.cpp layermem)
 add_program(host_calls.cpp layermem OpenMP::OpenMP_CXX)
 add_program(hazards.cpp layermem ${CMAKE_DL_LIBS})
 add_library(plug_in MODULE programs/plug_in.cpp)

@@ -263,9 +263,11 @@ class Gather : public Layer {
 }  // namespace
 
 void prepare_kernels() {
-  constexpr std::int64_t n = 256;  // smaller products have kernels of their own
+  constexpr std::int64_t n = 256;
   const Buffer factor(n * n), product(n * n);
   dnnl::sgemm('N', 'N', n, n, n, 1, factor.data(), n, factor.data(), n, 0, product.data(), n);
+  // With AVX-512, a dense layer has kernels of its own for a small batch.
+  dnnl::sgemm('N', 'T', 4, n, n, 1, factor.data(), n, factor.data(), n, 0, product.data(), n);
 }
 
 LayerPointer convolution(const std::string& name, std::int64_t channels, bool first) {

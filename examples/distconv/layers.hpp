@@ -37,8 +37,8 @@ class Layer {
 
 using LayerPointer = std::unique_ptr<Layer>;
 
-/// oneDNN generates its matrix-multiplication code on first use, and keeps it. Without this, those 5 MiB would be the
-/// first convolution's.
+/// oneDNN generates its matrix-multiplication code on first use, and keeps it. Without this, those 5 to 17 MiB would
+/// be activations of the layer that came first, and would depend on the batch.
 void prepare_kernels();
 
 /// 3x3x3, with padding 1. The first layer of a network passes no gradient on.

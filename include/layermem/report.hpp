@@ -32,6 +32,16 @@ struct ReportOptions {
   bool pictures = true;  ///< Keep the steps in full, and the rest that only html and trace need.
 };
 
+/// The options of `layermem plan`, as they are typed there; see docs/planning.md.
+struct PlanOptions {
+  std::optional<std::string> set{};     ///< `batch=64`
+  std::optional<std::string> vary{};    ///< `batch`
+  std::optional<std::string> grid{};    ///< `4x2x2`
+  std::optional<std::string> fit{};     ///< `80GiB`
+  std::optional<std::string> margin{};  ///< `5%`, which is the default, or `2GiB`
+  std::vector<std::string> ignored_tags{};
+};
+
 struct Finding {
   std::string kind;
   int rank = 0;
@@ -49,6 +59,9 @@ class LAYERMEM_API Report {
   static Report load(const std::filesystem::path& path, const ReportOptions& options = {});
   /// This process so far, or its last recording if that has stopped. With neither, it is a missing rank.
   static Report current(const ReportOptions& options = {});
+  /// The predicted report of a run that has not been made. Each of `runs` is a path as for `load`.
+  static Report plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
+                     const ReportOptions& options = {});
   static Report deserialize(std::string_view bytes);
 
   Report(const Report& other);
@@ -65,6 +78,8 @@ class LAYERMEM_API Report {
   /// In order of rank. In a brief report they have no spaces.
   [[nodiscard]] const std::vector<RankFigures>& ranks() const;
   [[nodiscard]] std::vector<Finding> findings() const;
+  /// False only for a plan whose need is over the size that it was to fit.
+  [[nodiscard]] bool fits() const;
   /// Sentences that name the ranks that are missing, dead or still running, and the files that were left out.
   [[nodiscard]] std::vector<std::string> warnings() const;
   /// `format` is text, json, csv, markdown, html, trace, notebook, lbann or death.

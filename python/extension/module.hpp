@@ -11,6 +11,7 @@ namespace layermem::python {
 using Owned = std::unique_ptr<PyObject, decltype([](PyObject* object) { Py_DecRef(object); })>;
 
 PyObject* load(PyObject* module, PyObject* arguments);
+PyObject* plan(PyObject* module, PyObject* arguments);
 PyObject* render(PyObject* module, PyObject* arguments);
 
 PyObject* add_logger(PyObject* module, PyObject* arguments);

@@ -20,20 +20,51 @@ PyObject* as_bytes(Work&& work) try {
   return nullptr;
 }
 
+/// A converter for PyArg_ParseTuple, from the tuple `View` of _core.pyi.
+int to_options(PyObject* view, ReportOptions* options) {
+  const char *space = nullptr, *sort = nullptr;
+  int rank = 0;
+  if (PyArg_ParseTuple(view, "isiis", &rank, &space, &options->depth, &options->top, &sort) == 0) return 0;
+  if (rank >= 0) options->rank = rank;
+  options->space = space;
+  options->sort = sort;
+  return 1;
+}
+
+/// The same from a list of bytes.
+int to_texts(PyObject* list, std::vector<std::string>* texts) {
+  for (Py_ssize_t i = 0; i < PyList_Size(list); ++i) {
+    char* text = nullptr;
+    if (PyBytes_AsStringAndSize(PyList_GetItem(list, i), &text, nullptr) != 0) return 0;
+    texts->emplace_back(text);
+  }
+  return PyErr_Occurred() == nullptr ? 1 : 0;
+}
+
 }  // namespace
 
 PyObject* load(PyObject* /*module*/, PyObject* arguments) {
-  const char *path = nullptr, *space = nullptr, *sort = nullptr;
-  int rank = 0;
+  const char* path = nullptr;
   ReportOptions options;
-  if (PyArg_ParseTuple(arguments, "yisiis", &path, &rank, &space, &options.depth, &options.top, &sort) == 0) {
+  if (PyArg_ParseTuple(arguments, "yO&", &path, to_options, &options) == 0) return nullptr;
+  return as_bytes([&] { return (*path == '\0' ? Report::current(options) : Report::load(path, options)).serialize(); });
+}
+
+PyObject* plan(PyObject* /*module*/, PyObject* arguments) {
+  std::vector<std::string> runs;
+  const char *set = nullptr, *vary = nullptr, *grid = nullptr, *fit = nullptr, *margin = nullptr;
+  PlanOptions question;
+  ReportOptions options;
+  if (PyArg_ParseTuple(arguments, "O&zzzzzO&O&", to_texts, &runs, &set, &vary, &grid, &fit, &margin, to_texts,
+                       &question.ignored_tags, to_options, &options) == 0) {
     return nullptr;
   }
   return as_bytes([&] {
-    if (rank >= 0) options.rank = rank;
-    options.space = space;
-    options.sort = sort;
-    return (*path == '\0' ? Report::current(options) : Report::load(path, options)).serialize();
+    const auto given = [](const char* text) {
+      return text == nullptr ? std::nullopt : std::optional<std::string>(text);
+    };
+    question = {given(set), given(vary), given(grid), given(fit), given(margin), question.ignored_tags};
+    return Report::plan({runs.begin(), runs.end()}, question, options).serialize();
   });
 }
 

@@ -3,9 +3,24 @@
 from layermem import loggers
 from layermem._error import Error
 from layermem._monitor import count, gauge, timer, window
+from layermem._plan import Plan, plan
 from layermem._profile import Profile, profile
 from layermem._region import region
 from layermem._report import Report, load
 
-__all__ = ["Error", "Profile", "Report", "count", "gauge", "load", "loggers", "profile", "region", "timer", "window"]
+__all__ = [
+    "Error",
+    "Plan",
+    "Profile",
+    "Report",
+    "count",
+    "gauge",
+    "load",
+    "loggers",
+    "plan",
+    "profile",
+    "region",
+    "timer",
+    "window",
+]
 __version__ = "0.1.0"

@@ -2,9 +2,22 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-def load(path: bytes, rank: int, space: str, depth: int, top: int, sort: str, /) -> bytes:
-    """A serialized report. An empty path is this process, and a negative rank is all."""
+View = tuple[int, str, int, int, str]  # rank, or -1 for all; space; depth; top; sort
 
+def load(path: bytes, view: View, /) -> bytes:
+    """A serialized report. An empty path is this process."""
+
+def plan(
+    runs: list[bytes],
+    set: str | None,
+    vary: str | None,
+    grid: str | None,
+    fit: str | None,
+    margin: str | None,
+    ignored_tags: list[bytes],
+    view: View,
+    /,
+) -> bytes: ...
 def render(report: bytes, format: str, /) -> bytes: ...
 def add_logger(receiver: int, every: int, /) -> int:
     """Returns the id for `layermem_flush_logger`."""

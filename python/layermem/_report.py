@@ -10,6 +10,8 @@ if TYPE_CHECKING:
     import pandas
     from typing_extensions import Unpack
 
+    from layermem._core import View
+
 
 class Options(TypedDict, total=False):
     """Those of `layermem report`."""
@@ -65,16 +67,18 @@ class Report:
         return isinstance(other, Report) and self.render("json") == other.render("json")
 
 
-def read(
-    path: bytes, *, rank: int | None = None, space: str = "", depth: int = 0, top: int = 12, sort: str = ""
-) -> Report:
-    """An empty path is this process."""
-    from layermem import _core
-
+def view(*, rank: int | None = None, space: str = "", depth: int = 0, top: int = 12, sort: str = "") -> View:
     for name, count in (("rank", 0 if rank is None else rank), ("depth", depth), ("top", top)):
         if not hasattr(count, "__index__") or not 0 <= count < 2**31:
             raise Error(f"{name}: {count!r} is not a whole number of 0 or more")
-    return Report(_core.load(path, -1 if rank is None else rank, space, depth, top, sort))
+    return -1 if rank is None else rank, space, depth, top, sort
+
+
+def read(path: bytes, **options: Unpack[Options]) -> Report:
+    """An empty path is this process."""
+    from layermem import _core
+
+    return Report(_core.load(path, view(**options)))
 
 
 def load(path: str | os.PathLike[str] | None = None, **options: Unpack[Options]) -> Report:

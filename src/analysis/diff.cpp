@@ -119,18 +119,18 @@ void add_news(std::vector<std::string>& warnings, const RankFigures& earlier, co
 
 }  // namespace
 
-Budget Budget::parse(const std::string& text) {
+Budget Budget::parse(const std::string& text, const std::string& what) {
   const std::string typed(absl::StripAsciiWhitespace(text));
   const bool is_share = typed.ends_with('%');
   // `5` could be either, and 5 bytes is never meant.
   const bool is_bare = typed.find_first_not_of("0123456789.") == std::string::npos;
   double number = 0;
-  if (!is_share && !is_bare && absl::ascii_isalnum(typed.back())) return {parse_size(text, "--fail-above")};
+  if (!is_share && !is_bare && absl::ascii_isalnum(typed.back())) return {parse_size(text, what)};
   if (absl::SimpleAtod(typed.substr(0, typed.size() - (is_share ? 1 : 0)), &number) && 0 <= number && number <= 1e9 &&
       (is_share || number == 0)) {
     return {0, number};
   }
-  throw Error("--fail-above: '" + text + "' is not a share or a size with its unit; write it like 5% or 64MiB");
+  throw Error(what + ": '" + text + "' is not a share or a size with its unit; write it like 5% or 64MiB");
 }
 
 Bytes Budget::for_peak(Bytes before) const {

@@ -34,8 +34,8 @@ struct Budget {
   Bytes bytes = 0;
   std::optional<double> percent{};  // in place of the bytes
 
-  /// `5%` or `64MiB`. Throws Error.
-  static Budget parse(const std::string& text);
+  /// `5%` or `64MiB`. Throws Error, whose message starts with `what`.
+  static Budget parse(const std::string& text, const std::string& what);
   [[nodiscard]] Bytes for_peak(Bytes before) const;
 };
 

@@ -47,12 +47,6 @@ void merge(SpaceAcross& into, SpaceAcross& from) {
   merge(into.layers, from.layers);
 }
 
-/// `cuda` stands for every device.
-bool is_picked(const std::string& space, const std::string& typed) {
-  const std::string wanted = absl::AsciiStrToLower(absl::StripAsciiWhitespace(typed));
-  return wanted.empty() || space == wanted || space.starts_with(wanted + ":");
-}
-
 void drop_metrics_of_other_spaces(RankFigures& rank, const std::string& typed) {
   for (std::size_t place = rank.metrics.size(); place-- > 0;) {
     const MetricFigures& metric = rank.metrics[place];
@@ -104,6 +98,11 @@ Merged empty_with(const ReportOptions& options) {
 }
 
 }  // namespace
+
+bool is_picked(const std::string& space, const std::string& typed) {
+  const std::string wanted = absl::AsciiStrToLower(absl::StripAsciiWhitespace(typed));
+  return wanted.empty() || space == wanted || space.starts_with(wanted + ":");
+}
 
 Spread spread_of(std::vector<Bytes> values) {
   std::ranges::sort(values);

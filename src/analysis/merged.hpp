@@ -1,6 +1,7 @@
 // Ranks merged. Merging is associative and commutative, so a tree of MPI ranks and a loop over files agree.
 #pragma once
 
+#include "analysis/prediction.hpp"
 #include "ledger/kept_step.hpp"
 #include "support/figure_fields.hpp"
 
@@ -92,13 +93,18 @@ struct Merged {
   std::vector<Standing> standings;   // in order of rank
   std::optional<RankFigures> focus;  // the dead rank, or with `now` the running one, that a report leads with
   std::vector<Detail> details;  // in order of rank; if the options say brief, only each space's worst and the focus
+  std::optional<Prediction> prediction;
 
   /// The highest peak first.
   [[nodiscard]] std::vector<const SpaceAcross*> spaces_by_peak() const;
 };
 inline auto fields(Merged& v) {
-  return std::tie(v.options, v.ranks, v.spaces, v.missing_ranks, v.notices, v.standings, v.focus, v.details);
+  return std::tie(v.options, v.ranks, v.spaces, v.missing_ranks, v.notices, v.standings, v.focus, v.details,
+                  v.prediction);
 }
+
+/// Whether --space picks it. `cuda` stands for every device.
+bool is_picked(const std::string& space, const std::string& typed);
 
 /// Applies the options; one that picks another rank leaves the result empty. Throws Error if they make no sense.
 Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<ledger::KeptStep> steps = {});

@@ -36,7 +36,7 @@ Node node_of(const std::vector<const Standing*>& ranks) {
 std::vector<Node> nodes_of(const Merged& merged) {
   std::map<std::string_view, std::vector<const Standing*>> by_host;
   for (const Standing& standing : merged.standings) {
-    if (standing.space == "host") by_host[standing.host].push_back(&standing);
+    if (standing.space == "host" && !merged.prediction) by_host[standing.host].push_back(&standing);
   }
   std::vector<Node> nodes;
   nodes.reserve(by_host.size());

@@ -21,7 +21,7 @@ void check(const std::vector<Change>& changes, std::size_t layers) {
     const bool is_phase = 0 <= change.bytes && change.bytes < std::ssize(phases);
     if (change.layer >= layers || !is_known(change.role) || (change.kind == Change::enter && !is_phase) ||
         (is_amount && (change.bytes > room || change.bytes < -room))) {
-      throw Error("a profile has a kept step that makes no sense; text and JSON do not need it");
+      throw Error("a profile has a kept step that makes no sense; a report in text or JSON does not need it");
     }
     if (is_amount) room -= std::abs(change.bytes);
   }
@@ -82,11 +82,18 @@ std::span<const Change> Replay::changes_of(std::size_t instant) const {
   return std::span(changes).first(instants[instant].end).subspan(instant == 0 ? 0 : instants[instant - 1].end);
 }
 
+std::pair<std::vector<Change>, std::size_t> checked_changes(const ledger::KeptStep& step, std::size_t layers) {
+  std::vector<Change> changes = ledger::unpack(step.start);
+  const std::size_t start = changes.size();
+  std::ranges::copy(ledger::unpack(step.changes), std::back_inserter(changes));
+  check(changes, layers);
+  return {std::move(changes), start};
+}
+
 Replay replay_of(const Detail& detail, const ledger::KeptStep& step) {
-  Replay replay{ledger::unpack(step.start), {}};
-  const std::size_t start = replay.changes.size();
-  std::ranges::copy(ledger::unpack(step.changes), std::back_inserter(replay.changes));
-  check(replay.changes, detail.layers.size());
+  Replay replay;
+  std::size_t start = 0;
+  std::tie(replay.changes, start) = checked_changes(step, detail.layers.size());
 
   OpenCalls calls;
   for (const Change& change : std::span(replay.changes).first(start)) calls.pass(change, start);
@@ -111,8 +118,7 @@ Replay replay_of(const Detail& detail, const ledger::KeptStep& step) {
 }
 
 std::vector<Frame> frames_of(const Replay& replay, const std::string& space, std::size_t most_shifts) {
-  ledger::SpaceId id = 0;
-  while (id < 255 && ledger::space_name(id) != space) ++id;
+  const ledger::SpaceId id = ledger::space_id(space);
   std::vector<Frame> all;
   Bytes used = 0, reserved = 0;
   const auto failure = std::find_if(replay.changes.rbegin(), replay.changes.rend(), [&](const Change& change) {

@@ -20,7 +20,8 @@ struct Replay {
   [[nodiscard]] std::span<const ledger::Change> changes_of(std::size_t instant) const;
 };
 
-/// Throws Error if the step makes no sense.
+/// All of a step's changes, and how many of them build its start. Both throw Error if the step makes no sense.
+std::pair<std::vector<ledger::Change>, std::size_t> checked_changes(const ledger::KeptStep& step, std::size_t layers);
 Replay replay_of(const Detail& detail, const ledger::KeptStep& step);
 
 struct Shift {

@@ -2,6 +2,7 @@
 
 #include "analysis/findings.hpp"
 #include "analysis/load.hpp"
+#include "analysis/plan.hpp"
 #include "analysis/shards.hpp"
 #include "recorder/recorder.hpp"
 #include "render/formats.hpp"
@@ -73,12 +74,18 @@ Report Report::current(const ReportOptions& options) {
   }));
 }
 
+Report Report::plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
+                    const ReportOptions& options) {
+  return Report(own([&] { return std::make_unique<Data>(Data{analysis::plan(runs, question, options)}); }));
+}
+
 Report Report::deserialize(std::string_view bytes) {
   return Report(own([&] { return std::make_unique<Data>(Data{wire::decode<analysis::Merged>(bytes)}); }));
 }
 
 void Report::merge(Report other) {
   own([&] {
+    if (data_->merged.prediction || other.data_->merged.prediction) throw Error("a predicted report cannot be merged");
     analysis::merge(data_->merged, std::move(other.data_->merged));
     analysis::sum_global_shapes(data_->merged);
   });
@@ -93,6 +100,8 @@ const std::vector<RankFigures>& Report::ranks() const { return data_->merged.ran
 std::vector<Finding> Report::findings() const {
   return for_caller([&] { return analysis::findings(data_->merged); });
 }
+
+bool Report::fits() const { return !data_->merged.prediction || data_->merged.prediction->fits(); }
 
 std::vector<std::string> Report::warnings() const {
   return for_caller([&] { return render::warnings_of(data_->merged); });

@@ -40,6 +40,14 @@ struct DiffArguments {
 
 int diff(DiffArguments arguments);
 
+struct PlanArguments {
+  std::vector<std::string> runs;
+  PlanOptions question;
+  ReportArguments common;
+};
+
+int plan(PlanArguments arguments);
+
 /// Checks the output, and gives the format and colour their defaults.
 void choose_output(ReportArguments& arguments);
 analysis::Merged load(const std::string& path, const ReportOptions& options, Progress& progress);

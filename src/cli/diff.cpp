@@ -15,7 +15,7 @@ int diff(DiffArguments arguments) {
   }
   if (arguments.before.empty() || arguments.after.empty()) throw Error("diff: the name of a run is empty");
   std::optional<analysis::Budget> budget;
-  if (arguments.fail_above) budget = analysis::Budget::parse(*arguments.fail_above);
+  if (arguments.fail_above) budget = analysis::Budget::parse(*arguments.fail_above, "--fail-above");
   common.options.brief = true;
   common.options.pictures = false;
 

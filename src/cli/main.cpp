@@ -26,14 +26,20 @@ CLI::Option* add_count(CLI::App& command, const std::string& name, Target& targe
   return command.add_option_function<std::string>(name, store, help)->type_name("N");
 }
 
+/// Even an empty text counts as given.
+void add_text(CLI::App& command, const std::string& name, const std::string& type, std::optional<std::string>& target,
+              const std::string& help) {
+  command.add_option_function<std::string>(
+             name, [&target](const std::string& text) { target = text; }, help)
+      ->type_name(type);
+}
+
 CLI::App& add_run(CLI::App& app, cli::RunArguments& arguments) {
   CLI::App& run = *app.add_subcommand("run", "Run a program and record it: layermem run [OPTIONS] -- COMMAND...");
   run.add_option("-o,--output", arguments.output, "Where profiles go (default: ./layermem-out)")->type_name("DIR");
   run.add_flag("--malloc", arguments.malloc, "Follow malloc, operator new and anonymous mmap");
-  run.add_option_function<std::string>(
-         "--min-block", [&](const std::string& text) { arguments.min_block = text; },
-         "The smallest block that --malloc follows (default: 1KiB; 0 is all)")
-      ->type_name("SIZE");
+  add_text(run, "--min-block", "SIZE", arguments.min_block,
+           "The smallest block that --malloc follows (default: 1KiB; 0 is all)");
   run.add_flag_function(
          "--cupti,!--no-cupti", [&](std::int64_t count) { arguments.cupti = count > 0; },
          "Follow the GPU driver's allocations (default: on, but not in PyTorch)")
@@ -82,12 +88,27 @@ CLI::App& add_diff(CLI::App& app, cli::DiffArguments& arguments) {
       ->type_name("")
       ->required();
   diff.add_option("AFTER", arguments.after, "The same")->type_name("")->required();
-  diff.add_option_function<std::string>(
-          "--fail-above", [&](const std::string& text) { arguments.fail_above = text; },
-          "Exit with 1 if a peak grows by more than this, such as 5% or 64MiB")
-      ->type_name("LIMIT");
+  add_text(diff, "--fail-above", "LIMIT", arguments.fail_above,
+           "Exit with 1 if a peak grows by more than this, such as 5% or 64MiB");
   add_view_options(diff, arguments.common, "markdown or json");
   return diff;
+}
+
+CLI::App& add_plan(CLI::App& app, cli::PlanArguments& arguments) {
+  CLI::App& plan = *app.add_subcommand("plan", "Predict a larger job from two or more small runs");
+  PlanOptions& question = arguments.question;
+  plan.add_option("DIR", arguments.runs, "Runs that differ in one tag, or in their grid")->type_name("");
+  add_text(plan, "--set", "TAG=VALUE", question.set, "Predict this value of a tag, such as batch=64");
+  add_text(plan, "--grid", "DxHxW", question.grid, "Predict this process grid");
+  add_text(plan, "--fit", "SIZE", question.fit, "The memory that a rank has. Alone, it ranks the grids that fit");
+  add_text(plan, "--vary", "TAG", question.vary, "With --fit: find the largest value of this tag that fits");
+  add_text(plan, "--margin", "LIMIT", question.margin, "What --fit leaves free (default: 5%; or a size, or 0)");
+  plan.add_option("--ignore-tag", question.ignored_tags, "Another tag that may differ; may be repeated")
+      ->type_name("TAG")
+      ->allow_extra_args(false);
+  add_view_options(plan, arguments.common, "json, csv or markdown");
+  plan.add_option("--sort", arguments.common.options.sort, "As for report")->type_name("COLUMN");
+  return plan;
 }
 
 int dispatch(std::span<char*> argv) {
@@ -97,9 +118,11 @@ int dispatch(std::span<char*> argv) {
   cli::RunArguments run_arguments;
   cli::ReportArguments report_arguments;
   cli::DiffArguments diff_arguments;
+  cli::PlanArguments plan_arguments;
   const CLI::App& run = add_run(app, run_arguments);
   const CLI::App& report = add_report(app, report_arguments);
   const CLI::App& diff = add_diff(app, diff_arguments);
+  const CLI::App& plan = add_plan(app, plan_arguments);
   const CLI::App& doctor =
       *app.add_subcommand("doctor", "Say what works here, check the GPU, and build the part for PyTorch");
 
@@ -119,8 +142,9 @@ int dispatch(std::span<char*> argv) {
     return cli::report(report_arguments);
   }
   if (diff.parsed()) return cli::diff(diff_arguments);
+  if (plan.parsed()) return cli::plan(plan_arguments);
   if (doctor.parsed()) return cli::doctor();
-  if (!run.parsed()) throw Error("name a command, run, report, diff or doctor; see layermem --help");
+  if (!run.parsed()) throw Error("name a command, run, report, diff, plan or doctor; see layermem --help");
   const std::vector<std::string> before_dashes = run.remaining();
   if (!before_dashes.empty() && before_dashes.front().starts_with('-')) {
     throw Error("run: there is no option " + before_dashes.front() + "; see layermem run --help");

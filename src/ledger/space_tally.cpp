@@ -23,6 +23,12 @@ std::string space_name(SpaceId space) {
   return space < names.size() ? names.at(space) : "cuda:" + std::to_string(space - names.size());
 }
 
+SpaceId space_id(const std::string& name) {
+  SpaceId id = 0;
+  while (id < 255 && space_name(id) != name) ++id;
+  return id;
+}
+
 SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::vector<LayerId>& parents)
     : figures_(std::move(figures)), progress_(std::move(progress)), nodes_(parents.size()) {
   for (LayerId layer = 0; layer < nodes_.size(); ++layer) {

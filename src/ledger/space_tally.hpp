@@ -12,6 +12,8 @@
 namespace layermem::ledger {
 
 std::string space_name(SpaceId space);
+/// 255 for an unknown name.
+SpaceId space_id(const std::string& name);
 
 /// What one open call has done in one space.
 struct CallTally {

@@ -27,7 +27,7 @@ std::string as_csv(const analysis::Merged& merged) {
     absl::StrAppend(&text, ",", figure, "_bytes");
     for (const Role role : roles) absl::StrAppend(&text, ",", figure, "_", name_of(role));
   }
-  text += "\n";
+  text += merged.prediction ? ",predicted\n" : "\n";
 
   const auto add = [&](Bytes all, const ByRole& bytes) {
     absl::StrAppend(&text, ",", all);
@@ -40,7 +40,7 @@ std::string as_csv(const analysis::Merged& merged) {
         add(total(layer.at_peak), layer.at_peak);
         add(layer.max_bytes, layer.max);
         add(total(layer.live), layer.live);
-        text += "\n";
+        text += merged.prediction ? ",true\n" : "\n";
       }
     }
   }

@@ -221,7 +221,7 @@ Json json_of_roles(const ByRole& bytes) {
 
 std::string as_json(const analysis::Merged& merged) {
   const RankFigures& first = merged.ranks.front();
-  const Json run = {
+  Json run = {
       {"program", first.program},
       {"world_size", first.world_size},
       {"missing_ranks", merged.missing_ranks},
@@ -229,8 +229,11 @@ std::string as_json(const analysis::Merged& merged) {
       {"target", or_null(first.target)},
       {"tags", first.tags},
       {"notices", merged.notices}};
+  if (merged.prediction) run["predicted"] = true;
   // One rank at a time, because a tree of thousands would not fit.
-  std::string text = "{\"schema\":1,\n\"run\":" + dump(run) + ",\n\"ranks\":[";
+  std::string text = "{\"schema\":1,\n\"run\":" + dump(run);
+  if (const auto& prediction = merged.prediction) text += ",\n\"plan\":" + dump(json_of_plan(*prediction));
+  text += ",\n\"ranks\":[";
   for (const RankFigures& rank : merged.ranks) text += (&rank == &first ? "\n" : ",\n") + dump(json_of_rank(rank));
   text += "],\n\"across_ranks\":" + dump(json_across_ranks(merged));
   text += ",\n\"windows\":" + dump(json_of_windows_across(merged.ranks));

@@ -1,7 +1,7 @@
 // What the files that write JSON share.
 #pragma once
 
-#include <layermem/figures.hpp>
+#include "analysis/prediction.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -31,6 +31,8 @@ inline std::string dump(const Json& json) { return json.dump(-1, ' ', true, Json
 
 Json json_of_moment(const Moment& moment);
 Json json_of_roles(const ByRole& bytes);
+
+Json json_of_plan(const analysis::Prediction& plan);
 
 // json_windows.cpp
 

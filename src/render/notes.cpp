@@ -136,6 +136,9 @@ std::vector<std::string> warnings_of(const analysis::Merged& merged) {
 
 std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged& merged) {
   std::vector<std::pair<std::string, std::string>> notes;
+  if (const auto& prediction = merged.prediction) {
+    for (const std::string& assumption : prediction->assumptions) notes.emplace_back("assumed", assumption);
+  }
   for (const analysis::SpaceAcross* space : merged.spaces_by_peak()) {
     const SpaceFigures& figures = space->worst;
     if (figures.sources.empty()) continue;

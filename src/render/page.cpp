@@ -24,7 +24,9 @@ std::string title_of(const Merged& merged, const std::string& space) {
       first.program,
       (merged.ranks.size() < world_size ? std::to_string(merged.ranks.size()) + " of " : "") +
           counted(std::max(world_size, merged.ranks.size()), "rank"),
-      (fewest->steps == most->steps ? "" : std::to_string(fewest->steps) + " to ") + counted(most->steps, "step"),
+      merged.prediction
+          ? "predicted"
+          : (fewest->steps == most->steps ? "" : std::to_string(fewest->steps) + " to ") + counted(most->steps, "step"),
       space};
   std::ranges::move(labels_of(first), std::back_inserter(parts));
   return absl::StrJoin(parts, " · ");
@@ -55,7 +57,7 @@ void add_space(Page& page, const Merged& merged, const SpaceAcross& space) {
 
   if (peak_at) {
     Table at_peak = peak_table(space, merged.options);
-    at_peak.captions = levels_of(space.worst);
+    if (!merged.prediction) at_peak.captions = levels_of(space.worst);
     page.emplace_back(std::move(at_peak));
     page.emplace_back(max_table(space, merged.options));
     if (space.peaks.size() > 1) page.emplace_back(ranks_table(space, merged.options));
@@ -73,7 +75,8 @@ std::vector<Line> heading_lines(const Merged& merged, const SpaceAcross& space, 
   std::vector<Line> head{{Line::title, title_of(merged, space.worst.name)}};
   const std::optional<Moment>& peak_at = space.worst.peak_at;
   if (peak_at) {
-    head.push_back({Line::strong, peak_line(space, *peak_at)});
+    const std::string line = peak_line(space, *peak_at);
+    head.push_back({Line::strong, merged.prediction ? predicted(line) : line});
   } else if (!merged.ranks.front().notices.empty()) {
     head.push_back({Line::warning, "Peak n/a: the record is incomplete."});
   } else if (space.worst.is_unwatched_device()) {
@@ -94,7 +97,7 @@ std::vector<Line> heading_lines(const Merged& merged, const SpaceAcross& space, 
 /// A graph that is kept alive leaks in every layer, so only the first few leaks get a line each.
 List finding_list(const Merged& merged, const std::vector<Finding>& findings) {
   const std::size_t most_leaks = merged.options.top == 0 ? findings.size() : 5;
-  List list{"Findings", {}};
+  List list{merged.prediction ? "Predicted findings" : "Findings", {}};
   std::size_t leaks = 0;
   Bytes rest = 0;
   for (const Finding& finding : findings) {
@@ -144,7 +147,11 @@ Page page_of(const Merged& merged) {
   if (const std::optional<Merged> as_one = analysis::with_devices_as_one(merged)) return page_of(*as_one);
   Page page;
   for (const SpaceAcross* space : shown_spaces(merged)) add_space(page, merged, *space);
-  std::ranges::move(run_tables(merged), std::back_inserter(page));
+  if (const auto& prediction = merged.prediction) {
+    page = with_prediction(std::move(page), merged, *prediction);
+  } else {
+    std::ranges::move(run_tables(merged), std::back_inserter(page));
+  }
   add_list(page, finding_list(merged, analysis::findings(merged)));
   add_list(page, {"Notes", notes_of(merged)});
   return page;

@@ -58,6 +58,11 @@ std::vector<std::string> labels_of(const RankFigures& rank);
 std::vector<Table> run_tables(const analysis::Merged& merged);
 List finding_list(const analysis::Merged& merged, const std::vector<Finding>& findings);
 
+/// `Peak 1 MiB` becomes `Predicted peak 1 MiB`.
+std::string predicted(std::string words);
+/// Labels the tables of a predicted report, and adds its answer and its doubts.
+Page with_prediction(Page report, const analysis::Merged& merged, const analysis::Prediction& plan);
+
 /// What the rank in focus held, and the order of deaths. Empty if there is no such rank.
 Page death_of(const analysis::Merged& merged);
 /// The call that a rank is in, or died in.

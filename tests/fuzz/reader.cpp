@@ -1,5 +1,7 @@
 // A libFuzzer target for everything between a profile's bytes and a report.
 #include "analysis/load.hpp"
+#include "analysis/plan/growth.hpp"
+#include "analysis/plan/model.hpp"
 #include "profile/format.hpp"
 #include "render/formats.hpp"
 
@@ -44,9 +46,17 @@ void read_and_render(const std::string& bytes) try {
   static const int file = memfd_create("profile", 0);
   if (ftruncate(file, 0) != 0 || pwrite(file, bytes.data(), bytes.size(), 0) != std::ssize(bytes)) std::abort();
   const auto depth = static_cast<int>(profile::hash(bytes) % 2);
-  const analysis::Merged merged = analysis::load("/proc/self/fd/" + std::to_string(file), {.depth = depth});
+  const std::string path = "/proc/self/fd/" + std::to_string(file);
+  const analysis::Merged merged = analysis::load(path, {.depth = depth});
   for (const char* format : {"text", "json", "csv", "markdown", "html", "trace", "notebook", "lbann", "death"})
     render::render(merged, format);
+
+  // As the two runs of a plan.
+  using namespace analysis::planning;
+  const Run run{"run", profile::find_run(path)}, other = run;
+  const Rank one = read_rank(run, run.files.by_rank.begin()->first), two{&other, one.figures, one.steps};
+  const Growth growth({1, 2});
+  forecast(model_of(std::array{&one, &two}, growth, ""), growth.features(4));
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right; any other exception is a fault
 }
 

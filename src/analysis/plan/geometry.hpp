@@ -1,0 +1,76 @@
+// How a run's tensors are split, from their descriptions, and how another grid would split them.
+#pragma once
+
+#include "analysis/plan/runs.hpp"
+
+namespace layermem::analysis::planning {
+
+/// D, H and W. A tensor with fewer of them has 1 for the first.
+using Extents = std::array<std::int64_t, 3>;
+
+constexpr std::int64_t product(const Extents& extents) { return extents[0] * extents[1] * extents[2]; }
+std::string grid_name(const Extents& parts);
+
+/// A rank's place in a grid.
+struct Place {
+  Extents parts{1, 1, 1}, index{};
+
+  /// W varies fastest.
+  static Place of_rank(const Extents& parts, int rank);
+  bool operator==(const Place&) const = default;
+};
+
+/// A rank's part of one tensor.
+struct Box {
+  Place place;
+  Extents local{}, stored{};
+  double cell_bytes = 0;  // of one point, over the samples and channels
+
+  bool operator==(const Box&) const = default;
+};
+
+using TensorName = std::pair<std::string, std::string>;  // its layer's, and its own
+
+struct RunShards {
+  const Run* run = nullptr;
+  Extents parts{1, 1, 1};                                     // the finest split of any tensor
+  std::map<TensorName, std::vector<std::int64_t>> globals{};  // the whole shapes
+  std::vector<std::map<TensorName, Box>> boxes{};             // by rank
+  std::vector<Bytes> peaks{};                                 // by rank, summed over its spaces
+};
+
+/// Reads every rank. Throws Error.
+RunShards shards_of(const Run& run);
+
+/// What a halo adds to an extent.
+struct Halo {
+  std::int64_t unsplit = 0, first = 0, inner = 0, last = 0;
+};
+
+/// A tensor that is split as the grid is.
+struct Sharded {
+  TensorName name;
+  std::size_t layer = 0;  // its id in the base
+  Extents global{};
+  double cell_bytes = 0;
+  std::array<Halo, 3> halos{};
+
+  /// The first n mod p parts of n get one more than the rest.
+  [[nodiscard]] Box box_at(const Place& place) const;
+};
+
+struct Geometry {
+  std::vector<Sharded> tensors;  // in the model's order
+  std::size_t dimensions = 0;    // how many of D, H and W they have
+  std::array<bool, 3> was_split{};
+  bool was_uneven = false;
+
+  /// Why the grid cannot be predicted; empty if it can.
+  [[nodiscard]] std::string too_fine(const Extents& parts) const;
+};
+
+/// The tensors are those that `base`, a rank of the first run, has split. Throws Error if there are none, or if their
+/// global shapes differ between the runs.
+Geometry geometry_of(std::span<const RunShards> runs, const RankFigures& base);
+
+}  // namespace layermem::analysis::planning

@@ -1,0 +1,168 @@
+#include "analysis/plan/sharding.hpp"
+
+namespace layermem::analysis::planning {
+namespace {
+
+/// After the 1, the features are the grid's size, and then these bytes of each tensor.
+enum Measure : std::uint8_t {
+  local,
+  stored,
+  received,   // the halo that neighbours send, with edges and corners
+  faces,      // the same without those
+  padding,    // the whole halo
+  face,       // its largest side
+  elsewhere,  // the other ranks' shards, which a gather moves
+  measures,
+};
+constexpr std::size_t grid_size = 1, first_measure = 2;
+constexpr std::size_t near_tensors = 6;
+constexpr Bytes rounding = 512;
+
+constexpr const char* scratch_may_differ = "scratch, scaled as the shard";
+constexpr const char* follows_no_shard = "follows no shard";
+
+double cells_of(const Extents& extents) {
+  return static_cast<double>(extents[0]) * static_cast<double>(extents[1]) * static_cast<double>(extents[2]);
+}
+
+void add_measures(Features& features, const Sharded& tensor, const Box& box) {
+  const double own = cells_of(box.local);
+  double with_received = 1, all_faces = 0, largest_face = 0;
+  for (std::size_t d = 0; d < 3; ++d) {
+    const int neighbours = (box.place.index[d] > 0 ? 1 : 0) + (box.place.index[d] + 1 < box.place.parts[d] ? 1 : 0);
+    const double width = static_cast<double>(tensor.halos[d].inner) / 2;
+    const auto extent = static_cast<double>(std::max<std::int64_t>(1, box.local[d]));
+    with_received *= extent + neighbours * width;
+    all_faces += neighbours * width * own / extent;
+    if (neighbours != 0) largest_face = std::max(largest_face, width * own / extent);
+  }
+  for (const double cells : {own, cells_of(box.stored), with_received - own, all_faces, cells_of(box.stored) - own,
+                             largest_face, cells_of(tensor.global) - own}) {
+    features.push_back(cells * box.cell_bytes);
+  }
+}
+
+bool are_equal(const Sizes& sizes) {
+  return std::ranges::all_of(sizes, [&](const std::optional<Bytes>& size) { return !size || size == sizes.front(); });
+}
+
+}  // namespace
+
+Features features_of(const Geometry& geometry, const Place& place, const std::map<TensorName, Box>& measured) {
+  Features features{1, cells_of(place.parts)};
+  for (const Sharded& tensor : geometry.tensors) {
+    const auto own = measured.find(tensor.name);
+    add_measures(features, tensor, own == measured.end() ? tensor.box_at(place) : own->second);
+  }
+  return features;
+}
+
+/// A surface grows as the volume shrinks, and an inner rank has up to 26 neighbours where a corner has 7.
+Likeness Sharding::likeness(std::size_t rank) const { return {ranks_.front()[grid_size] / ranks_[rank][grid_size], 4}; }
+
+/// Of the layer's own tensors, and then of those before and after it. The volumes come first.
+std::vector<std::size_t> Sharding::features_near(std::size_t layer, bool with_surfaces) const {
+  std::vector<std::size_t> tensors(geometry_.tensors.size()), features;
+  std::iota(tensors.begin(), tensors.end(), 0);
+  const auto near = tensors.begin() + std::min<std::ptrdiff_t>(near_tensors, std::ssize(tensors));
+  std::ranges::partial_sort(tensors, near, {}, [&](std::size_t tensor) {
+    const std::size_t its = geometry_.tensors[tensor].layer;
+    return std::pair(its <= layer ? 2 * (layer - its) : 2 * (its - layer) + 1, tensor);
+  });
+  tensors.erase(near, tensors.end());
+  for (const auto& [from, to] :
+       {std::pair(local, received), std::pair(received, with_surfaces ? measures : received)}) {
+    for (const std::size_t tensor : tensors) {
+      for (std::size_t measure = from; measure < to; ++measure)
+        features.push_back(first_measure + tensor * measures + measure);
+    }
+  }
+  return features;
+}
+
+std::optional<Bytes> Sharding::error_of(const Rule& rule, const Sizes& sizes) const {
+  Bytes most = 0;
+  for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
+    const std::optional<Bytes> size = sizes[rank];
+    if (!size) continue;
+    const Bytes error = std::abs(rule.at(ranks_[rank]) - *size);
+    if (error > std::min(rounding, *size / 100)) return std::nullopt;
+    most = std::max(most, error);
+  }
+  return most;
+}
+
+/// One copy of a measure; or two or four, to send and receive on both sides. The first of the closest.
+std::optional<Rule> Sharding::copies_of(std::span<const std::size_t> features, const Sizes& sizes) const {
+  std::optional<Rule> best;
+  Bytes least = rounding + 1;
+  for (const double copies : {1, 2, 4}) {
+    for (const std::size_t feature : features) {
+      const Rule rule{{{feature, copies}}};
+      if (const Bytes error = error_of(rule, sizes).value_or(least); error < least)
+        std::tie(best, least) = std::pair(rule, error);
+    }
+  }
+  return best;
+}
+
+/// Through the base and the rank that differs from it most, if it rises and starts at about 0 or above.
+std::optional<Rule> Sharding::line_in(std::size_t feature, const Sizes& sizes) const {
+  const auto base = static_cast<double>(sizes.front().value_or(0));
+  double run = 0, rise = 0;
+  for (std::size_t rank = 1; rank < sizes.size(); ++rank) {
+    const double its = ranks_[rank][feature] - ranks_.front()[feature];
+    if (const auto size = sizes[rank]; size && std::abs(its) > std::abs(run)) {
+      std::tie(run, rise) = std::pair(its, static_cast<double>(*size) - base);
+    }
+  }
+  if (run * rise <= 0) return std::nullopt;
+  const double start = base - rise / run * ranks_.front()[feature];
+  if (start < -static_cast<double>(rounding) && feature != grid_size) return std::nullopt;
+  return Rule{{{0, start}, {feature, rise / run}}};
+}
+
+Rule Sharding::in_proportion(std::size_t feature, const Sizes& sizes) const {
+  const Bytes bytes = sizes.front().value_or(0);
+  const double measure = ranks_.front()[feature];
+  return measure > 0 ? Rule{{{feature, static_cast<double>(bytes) / measure}}} : Rule::fixed(bytes);
+}
+
+Rule Sharding::rule(std::size_t layer, Role role, const Sizes& sizes) const {
+  // Two grids can give a buffer the same surface, so an equal one may still change on a third.
+  const bool is_exchanged = role == Role::communication;
+  if (are_equal(sizes) && !is_exchanged) return Rule::fixed(sizes.front().value_or(0));
+  const std::vector<std::size_t> features = features_near(layer, true);
+  if (const std::optional<Rule> rule = copies_of(features, sizes)) return *rule;
+  if (are_equal(sizes)) return Rule::fixed(sizes.front().value_or(0));
+
+  // Scratch may follow a plane of the shard, or a library's blocking, which the runs need not have varied.
+  for (const std::size_t feature : features_near(layer, is_exchanged)) {
+    std::optional<Rule> rule = line_in(feature, sizes);
+    if (!rule || rule->terms.front().second > 2 * rounding || !error_of(*rule, sizes)) continue;
+    if (role == Role::workspace) rule->doubt = scratch_may_differ;
+    return *rule;
+  }
+  Rule rule = line_in(features.front(), sizes)
+                  .value_or(line_in(grid_size, sizes).value_or(in_proportion(features.front(), sizes)));
+  rule.doubt = role == Role::workspace && error_of(rule, sizes) ? scratch_may_differ : follows_no_shard;
+  return rule;
+}
+
+Rule Sharding::rule_of_one(std::size_t layer, Role role, bool /*stays*/, const Sizes& sizes) const {
+  const std::vector<std::size_t> features = features_near(layer, role == Role::communication);
+  const Rule otherwise =
+      role == Role::workspace ? in_proportion(features.front(), sizes) : Rule::fixed(sizes.front().value_or(0));
+  return is_of_weights(role) ? otherwise : copies_of(features, sizes).value_or(otherwise);
+}
+
+/// The most of any rank that has the base's grid size.
+Rule Sharding::overhead(const Sizes& sizes) const {
+  Bytes most = 0;
+  for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
+    if (ranks_[rank][grid_size] == ranks_.front()[grid_size]) most = std::max(most, sizes[rank].value_or(0));
+  }
+  return Rule::fixed(most);
+}
+
+}  // namespace layermem::analysis::planning

@@ -1,0 +1,34 @@
+// Sizes as multiples of the volumes and surfaces of shards.
+#pragma once
+
+#include "analysis/plan/geometry.hpp"
+#include "analysis/plan/rule.hpp"
+
+namespace layermem::analysis::planning {
+
+/// `measured` has the rank's own boxes, which count where it has them.
+Features features_of(const Geometry& geometry, const Place& place, const std::map<TensorName, Box>& measured = {});
+
+class Sharding : public Sizer {
+ public:
+  /// The features of each measured rank, the base's first. `geometry` must outlive this.
+  Sharding(const Geometry& geometry, std::vector<Features> ranks) : geometry_(geometry), ranks_(std::move(ranks)) {}
+
+  [[nodiscard]] Likeness likeness(std::size_t rank) const override;
+  [[nodiscard]] Rule rule(std::size_t layer, Role role, const Sizes& sizes) const override;
+  [[nodiscard]] Rule rule_of_one(std::size_t layer, Role role, bool stays, const Sizes& sizes) const override;
+  [[nodiscard]] Rule overhead(const Sizes& sizes) const override;
+
+ private:
+  [[nodiscard]] std::vector<std::size_t> features_near(std::size_t layer, bool with_surfaces) const;
+  [[nodiscard]] std::optional<Rule> copies_of(std::span<const std::size_t> features, const Sizes& sizes) const;
+  [[nodiscard]] std::optional<Rule> line_in(std::size_t feature, const Sizes& sizes) const;
+  /// Nothing if it is more than rounding.
+  [[nodiscard]] std::optional<Bytes> error_of(const Rule& rule, const Sizes& sizes) const;
+  [[nodiscard]] Rule in_proportion(std::size_t feature, const Sizes& sizes) const;
+
+  const Geometry& geometry_;
+  std::vector<Features> ranks_;
+};
+
+}  // namespace layermem::analysis::planning

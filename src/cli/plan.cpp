@@ -1,0 +1,28 @@
+#include "analysis/plan.hpp"
+#include "cli/commands.hpp"
+#include "render/formats.hpp"
+#include "support/text.hpp"
+
+namespace layermem::cli {
+
+int plan(PlanArguments arguments) {
+  ReportArguments& common = arguments.common;
+  choose_output(common);
+  const render::Format& format = render::format_named(common.format);
+  render::require_plan_format(format);
+  common.options.brief = format.brief;
+
+  std::optional<Progress> progress("Planning");
+  const analysis::Merged merged =
+      analysis::plan({arguments.runs.begin(), arguments.runs.end()}, arguments.question, common.options,
+                     [&](std::size_t done, std::size_t all) { progress->set("Planning", done, all); });
+  const std::string text = render::render(merged, common.format);
+  progress.reset();
+  write_report(text, common.output);
+  if (!format.brief) {
+    for (const std::string& warning : merged.notices) warn(warning);
+  }
+  return merged.prediction && merged.prediction->fits() ? 0 : 1;
+}
+
+}  // namespace layermem::cli

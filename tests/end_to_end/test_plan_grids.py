@@ -1,0 +1,85 @@
+"""Plans by a grid, for a program that is not the example: images, with a halo only towards a neighbour."""
+
+import itertools
+
+import pytest
+from models import COMMUNICATION, WEIGHT, Program, plan, refusal
+from running import MIB, report, run
+
+HALO = 3
+
+
+def rank_of(grid, place, size):
+    local = [len(range(size)[index::parts]) for parts, index in zip(grid, place, strict=True)]
+    sides = [(index > 0) + (index < parts - 1) for parts, index in zip(grid, place, strict=True)]
+    stored = [extent + HALO * count for extent, count in zip(local, sides, strict=True)]
+    program = Program()
+    program.say("gpu", 0)
+    program.declared(MIB, "conv", WEIGHT)
+    program.declared(2 * 4 * HALO * (sides[0] * local[1] + sides[1] * local[0]) or 1, "conv", COMMUNICATION)
+    if place == (0, 0):
+        program.alloc(5000)
+    for _ in range(2):
+        with program.call("conv"):
+            padded = program.alloc(4 * stored[0] * stored[1])
+            program.say("describe", padded, "conv", size, size, *local, *stored)
+            output = program.alloc(4 * 7 * local[0] * local[1])
+        with program.call("head"):
+            program.free(program.alloc(30_000))
+        program.free(padded, output)
+        program.say("step")
+    return program
+
+
+def ranks_of(grid, size=601):
+    return [rank_of(grid, place, size) for place in itertools.product(*map(range, grid))]
+
+
+def recorded(grid, size=601, **tags):
+    ranks = ranks_of(grid, size)
+    for rank, program in enumerate(ranks):
+        name = program.record(f"{grid[0]}x{grid[1]}-{size}", rank, len(ranks), **tags)
+    return name
+
+
+def peaks(result):
+    return [rank["spaces"]["cuda:0"]["peak_bytes"] for rank in result["ranks"]]
+
+
+@pytest.mark.parametrize("grid", [(4, 4), (1, 7), (5, 3)])
+def test_every_rank_is_predicted_with_its_own_halos_and_buffers(grid):
+    result = plan(recorded((2, 1), gpus=2), recorded((2, 2), gpus=4), "--grid", "x".join(map(str, grid)))
+    assert peaks(result) == [program.peak for program in ranks_of(grid)]
+    assert result["run"]["tags"] == {"grid": f"1x{grid[0]}x{grid[1]}", "gpus": str(grid[0] * grid[1])}
+    assert result["plan"]["fixed_bytes"] - MIB - 30_000 in (0, 5000)
+    real = report(recorded(grid))
+    for ours, theirs in zip(result["ranks"], real["ranks"], strict=True):
+        assert ours["spaces"]["cuda:0"]["layers"] == theirs["spaces"]["cuda:0"]["layers"]
+
+
+def test_the_grids_that_fit_are_ranked_fewest_ranks_first():
+    runs = recorded((2, 1)), recorded((2, 2))
+    few = [grid for grid in itertools.product(range(1, 13), repeat=2) if grid[0] * grid[1] <= 12]
+    worst = {grid: max(program.peak for program in ranks_of(grid)) for grid in few}
+    limit = worst[3, 3]
+    answer = plan(*runs, "--fit", limit, "--margin=0")["plan"]
+    listed = [(each["ranks"], each["need_bytes"], each["grid"]) for each in answer["grids_that_fit"]]
+    expected = [(h * w, peak, f"1x{h}x{w}") for (h, w), peak in worst.items() if peak <= limit]
+    assert sorted(each for each in listed if each[0] <= 12) == sorted(expected)
+    assert listed == sorted(listed, key=lambda each: each[:2])
+    assert answer["value"] == listed[0][2] == "1x3x3"
+
+    least = min(each["need_bytes"] for each in answer["best_grids"])
+    assert answer["enough"] == next(each for each in answer["best_grids"] if each["need_bytes"] <= 1.05 * least)
+    assert f"stop helping at {answer['enough']['ranks']} " in run("layermem", "plan", *runs, "--fit", limit).stdout
+    assert "no grid fits" in run("layermem", "plan", *runs, "--fit=1MiB", "--rank=0", status=1).stdout
+
+
+def test_grids_that_cannot_be_predicted_are_refused():
+    two, four = recorded((2, 1)), recorded((2, 2))
+    assert "too fine for the layer conv" in refusal(two, four, "--grid=1x602x1")
+    assert "thinner than their halo" in refusal(two, four, "--grid=1x1x201")
+    assert "an extent of 1 in D" in refusal(two, four, "--grid=2x2x2")
+    assert "2 dimensions" in refusal(two, four, "--grid=8")
+    assert "grids of the same size" in refusal(two, recorded((1, 2)), "--grid=4x4")
+    assert "1x1x300x300 and 1x1x601x601" in refusal(two, recorded((2, 2), 300), "--grid=4x4")
