@@ -35,9 +35,9 @@ add_library(layermem_pipeline STATIC
   ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp ledger/tally_windows.cpp ledger/trend.cpp
   ledger/window_tally.cpp
   profile/check.cpp profile/file.cpp profile/format.cpp profile/live_file.cpp profile/outcome.cpp profile/reader.cpp
-  profile/run.cpp profile/sections.cpp profile/writer.cpp
+  profile/run.cpp profile/sections.cpp profile/skim.cpp profile/writer.cpp
   analysis/deaths.cpp analysis/diff.cpp analysis/energy.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp
-  analysis/nodes.cpp analysis/shards.cpp analysis/timeline.cpp analysis/windows.cpp
+  analysis/nodes.cpp analysis/shards.cpp analysis/skimmer.cpp analysis/timeline.cpp analysis/windows.cpp
   analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
   analysis/findings/leak.cpp analysis/findings/pressure.cpp analysis/findings/workspace.cpp
   analysis/plan/blocks.cpp analysis/plan/by_grid.cpp analysis/plan/by_tag.cpp analysis/plan/forecast.cpp

@@ -1,6 +1,7 @@
 #include "analysis/load.hpp"
 
 #include "analysis/shards.hpp"
+#include "analysis/skimmer.hpp"
 #include "profile/outcome.hpp"
 #include "profile/run.hpp"
 
@@ -22,9 +23,11 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options, con
   Merged merged;
   merged.options = options;
   std::set<std::string> spaces;
+  Skimmer skimmer;
   for (std::size_t done = 0; const auto& [rank, file] : run.by_rank) {
     if (options.rank && rank != *options.rank) continue;
     if (on_progress) on_progress(done++, options.rank ? 1 : run.by_rank.size());
+    if (skimmer.try_merge(merged, file)) continue;
     ledger::Checkpoint rank_so_far;
     try {
       profile::Profile profile = profile::read_profile(file);

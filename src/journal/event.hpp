@@ -51,6 +51,7 @@ struct Stamp {
 };
 
 struct Event {
+  using RawOnWire = void;
   std::uint64_t address = 0;
   std::uint64_t bytes = 0;
   alignas(8) Stamp stamp;

@@ -31,7 +31,7 @@ Events Ring::read(std::uint64_t begin, std::uint64_t end) const {
       if (tries > 1000) std::this_thread::sleep_for(std::chrono::microseconds(20));
     }
   }
-  return {slots, begin, end, capacity - 1};
+  return committed(begin, end);
 }
 
 void Ring::cancel(std::uint64_t position) {

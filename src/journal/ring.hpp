@@ -47,6 +47,10 @@ class Ring {
 
   /// Waits until the claimed positions [begin, end) are committed.
   [[nodiscard]] Events read(std::uint64_t begin, std::uint64_t end) const;
+  /// For positions that have been read already.
+  [[nodiscard]] Events committed(std::uint64_t begin, std::uint64_t end) const {
+    return {slots_, begin, end, capacity_ - 1};
+  }
   /// Turns a committed event into `nothing`.
   void cancel(std::uint64_t position);
   /// Lets writers reuse the slots of all positions before this one.

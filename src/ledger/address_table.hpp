@@ -5,6 +5,7 @@
 // caller can prefetch.
 #pragma once
 
+#include "support/page_array.hpp"
 #include "support/ranges.hpp"
 
 #include <cstddef>
@@ -24,7 +25,7 @@ class AddressTable {
 
   [[nodiscard]] std::size_t size() const { return size_; }
   void prefetch(Address address) const {
-    const Entry* home = slots_.data() + home_of(address);
+    const Entry* home = slots_.begin() + home_of(address);
     __builtin_prefetch(home);
     __builtin_prefetch(home + 1);  // erasing looks there
   }
@@ -37,7 +38,7 @@ class AddressTable {
   /// Returns the entry, and whether it is new. A new one's value is unspecified.
   std::pair<Entry*, bool> insert(Address address) {
     if (size_ >= limit_) [[unlikely]] {
-      reserve(size_ + size_ / 2);
+      reserve(size_ + std::max(size_ / 4, std::min<std::size_t>(size_, 1024)));
     }
     Entry& entry = slots_[probe(address)];
     if (entry.address != 0) return {&entry, false};
@@ -48,7 +49,7 @@ class AddressTable {
 
   void erase(Entry* entry) {
     // Later entries of the same run move back, unless that would put one before its home.
-    auto hole = static_cast<std::size_t>(entry - slots_.data());
+    auto hole = static_cast<std::size_t>(entry - slots_.begin());
     for (std::size_t slot = after(hole); slots_[slot].address != 0; slot = after(slot)) {
       const std::size_t home = home_of(slots_[slot].address);
       if (hole < slot ? home <= hole || home > slot : home <= hole && home > slot) {
@@ -59,16 +60,29 @@ class AddressTable {
     --size_;
   }
 
+  /// In place, so that memory never holds two tables.
   [[gnu::noinline]] void reserve(std::size_t entries) {
     if (entries <= limit_) return;
-    // A sparse table is faster; a large one is kept dense, at 40 to 60 bytes an entry.
-    const std::size_t slots = entries + entries / 4 + std::min<std::size_t>(4 * entries, 1U << 16U);
-    const std::vector<Entry> old = std::exchange(slots_, std::vector<Entry>(slots));
-    slot_count_ = slots;
+    // A sparse table is faster; a large one is kept dense, at 50 to 62 bytes an entry.
+    const std::size_t old_count = slot_count_;
+    slots_.grow(entries + entries * 11 / 20 + std::min<std::size_t>(3 * entries, 1U << 15U));
+    if (slots_.size() >= huge_table) slots_.prefer_huge_pages();
+    slot_count_ = slots_.size();
     limit_ = entries;
-    for (const Entry& entry : old) {
-      if (entry.address != 0) slots_[probe(entry.address)] = entry;
+    // Homes keep their order and move up, so from the top down each entry lands among those that have moved. The few
+    // that would not, at the two ends, wait.
+    std::vector<Entry> waiting;
+    for (std::size_t slot = old_count; slot-- > 0;) {
+      if (slots_[slot].address == 0) continue;
+      const Entry entry = std::exchange(slots_[slot], {});
+      const std::size_t home = home_of(entry.address);
+      if (const std::size_t place = probe(entry.address); slot <= home && home <= place) {
+        slots_[place] = entry;
+      } else {
+        waiting.push_back(entry);
+      }
     }
+    for (const Entry& entry : waiting) slots_[probe(entry.address)] = entry;
   }
 
   template <class Visit>
@@ -79,6 +93,8 @@ class AddressTable {
   }
 
  private:
+  static constexpr std::size_t huge_table = 1U << 18U;
+
   [[nodiscard]] std::size_t home_of(Address address) const {
     constexpr std::uint64_t odd = 0x9e3779b97f4a7c15U;
     const std::uint64_t mixed = address * odd;
@@ -94,7 +110,7 @@ class AddressTable {
   }
 
   std::size_t slot_count_ = 16, limit_ = 4, size_ = 0;
-  std::vector<Entry> slots_ = std::vector<Entry>(slot_count_);
+  PageArray<Entry> slots_{slot_count_};
 };
 
 }  // namespace layermem::ledger

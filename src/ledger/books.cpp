@@ -60,6 +60,7 @@ void Books::end_step() {
 }
 
 void Books::leave_undecided() {
+  if (calls_.threads_in_calls() == 0) return;
   for_each_piece([&](SpaceId space, Piece& piece) {
     if (!may_be_workspace(piece)) return;
     relabel(space, piece, piece.layer, Role::undecided);

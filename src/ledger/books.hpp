@@ -5,6 +5,7 @@
 #include "ledger/changes.hpp"
 #include "ledger/pieces.hpp"
 
+#include <functional>
 #include <optional>
 #include <tuple>
 #include <vector>
@@ -20,8 +21,17 @@ struct StoredPiece {
   Piece piece;
 };
 
+/// Some of the pieces of one table.
+struct StoredPieces {
+  static constexpr std::size_t most = 2048;
+  SpaceId space = 0;
+  bool of_framework = false;
+  std::vector<StoredPiece> pieces{};
+};
+inline auto fields(StoredPieces& v) { return std::tie(v.space, v.of_framework, v.pieces); }
+
 struct StoredSpace {
-  std::vector<StoredPiece> system, framework;
+  std::vector<StoredPiece> system, framework;  // only in formats 1 and 2
   std::map<Address, Address> segments, inner_segments, absorbed;
 };
 inline auto fields(StoredSpace& v) { return std::tie(v.system, v.framework, v.segments, v.inner_segments, v.absorbed); }
@@ -45,8 +55,10 @@ class Books {
  public:
   explicit Books(std::uint64_t most_blocks) : most_blocks_(most_blocks) {}
   /// Throws Error if `stored` contradicts itself or names a layer beyond `layers`.
-  Books(const StoredBooks& stored, std::size_t layers, const Quality& quality);
+  Books(const StoredBooks& stored, std::span<const StoredPieces> pieces, std::size_t layers, const Quality& quality);
+  /// Without the pieces, which come a few at a time so that they are never all copied.
   StoredBooks store();
+  void store_pieces(const std::function<void(const StoredPieces&)>& take);
 
   Changes& changes() { return changes_; }
   [[nodiscard]] const Calls& calls() const { return calls_; }

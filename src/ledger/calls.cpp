@@ -44,14 +44,10 @@ void Calls::pop(ThreadId thread) {
   free_.push_back(slot);
 }
 
-void Calls::set_innermost(ThreadId thread, CallSlot slot) {
-  if (slot == 0) {
-    innermost_.erase(thread);
-  } else {
-    innermost_[thread] = slot;
-  }
+void Calls::switch_to(ThreadId thread) {
+  if (latest_innermost_ != 0) others_[latest_thread_] = latest_innermost_;
+  others_.erase(thread);
   latest_thread_ = thread;
-  latest_innermost_ = slot;
 }
 
 }  // namespace layermem::ledger

@@ -41,15 +41,20 @@ class Calls {
   [[nodiscard]] const std::vector<OpenCall>& slots() const { return slots_; }
 
   [[nodiscard]] CallSlot innermost(ThreadId thread) const {
-    if (thread == latest_thread_) return latest_innermost_;
-    const auto found = innermost_.find(thread);
-    return found == innermost_.end() ? 0 : found->second;
+    if (thread == latest_thread_) [[likely]] {
+      return latest_innermost_;
+    }
+    const auto found = others_.find(thread);
+    return found == others_.end() ? 0 : found->second;
   }
+
+  [[nodiscard]] std::size_t threads_in_calls() const { return others_.size() + (latest_innermost_ == 0 ? 0 : 1); }
 
   /// The call that owns what `thread` allocates.
   [[nodiscard]] CallSlot owner(ThreadId thread, bool openmp_worker) const {
     const CallSlot own = innermost(thread);
-    return own == 0 && openmp_worker && innermost_.size() == 1 ? innermost_.begin()->second : own;
+    if (own != 0 || !openmp_worker || threads_in_calls() != 1) return own;
+    return others_.empty() ? latest_innermost_ : others_.begin()->second;
   }
 
   /// Whether the call that had `slot` at `position` is still open.
@@ -65,13 +70,20 @@ class Calls {
   void pop(ThreadId thread);
 
  private:
-  void set_innermost(ThreadId thread, CallSlot slot);
+  void set_innermost(ThreadId thread, CallSlot slot) {
+    if (thread != latest_thread_) [[unlikely]] {
+      switch_to(thread);
+    }
+    latest_innermost_ = slot;
+  }
+  void switch_to(ThreadId thread);
 
   std::vector<OpenCall> slots_;
   std::vector<CallSlot> free_;
-  absl::flat_hash_map<ThreadId, CallSlot> innermost_;  // only threads with an open call
-  ThreadId latest_thread_ = 0;                         // a copy of the entry that changed last
+  // The innermost calls: of the thread that entered or exited last, and of the others that have one open.
+  ThreadId latest_thread_ = 0;
   CallSlot latest_innermost_ = 0;
+  absl::flat_hash_map<ThreadId, CallSlot> others_;
 };
 
 }  // namespace layermem::ledger

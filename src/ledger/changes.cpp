@@ -29,7 +29,7 @@ void Changes::seal() {
   corrections_ = std::move(sealed);
 }
 
-void Changes::grow() { changes_.resize(size_ + 1024); }
+void Changes::grow() { changes_.grow(size_ + size_ / 4 + 1024); }
 
 void Changes::restart_at(Position start) {
   start_ = start;

@@ -1,6 +1,8 @@
 // What the events of one step, or one part of it, did to each layer's bytes.
 #pragma once
 
+#include "support/page_array.hpp"
+
 #include <layermem/figures.hpp>
 
 #include <cstdint>
@@ -92,7 +94,7 @@ class Changes {
   /// Calls `visit` with consecutive spans of the sealed changes.
   template <class Visit>
   void for_each_span(Visit&& visit) const {
-    std::span<const Change> rest(changes_.data(), size_);
+    std::span<const Change> rest(changes_.begin(), size_);
     for (const Correction& correction : corrections_) {
       const std::size_t before = rest.size() - (next() - correction.position);
       visit(rest.first(before));
@@ -112,7 +114,7 @@ class Changes {
   void grow();
 
   Position start_ = 0;
-  std::vector<Change> changes_;
+  PageArray<Change> changes_;
   std::size_t size_ = 0;  // how many of them are in use
   std::vector<Correction> corrections_;
 };

@@ -52,7 +52,7 @@ Progress& progress_of(Checkpoint& checkpoint) {
 
 Ledger::Ledger(Checkpoint checkpoint)
     : tally_(std::move(checkpoint.figures), std::move(progress_of(checkpoint).tally)),
-      books_(progress_of(checkpoint).books, tally_.layer_count(), tally_.rank().quality),
+      books_(progress_of(checkpoint).books, checkpoint.pieces, tally_.layer_count(), tally_.rank().quality),
       kept_(std::move(checkpoint.steps)),
       note_(std::move(progress_of(checkpoint).note)),
       split_(progress_of(checkpoint).split),
@@ -60,6 +60,14 @@ Ledger::Ledger(Checkpoint checkpoint)
       failing_thread_(progress_of(checkpoint).failing_thread),
       refused_(progress_of(checkpoint).refused) {
   if (books_.calls().slots().size() != tally_.store().calls.size()) throw Error("two different lists of calls");
+  std::vector<Event> turn;
+  for (StoredEvents& some : checkpoint.turns) {
+    std::ranges::copy(std::exchange(some.events, {}), std::back_inserter(turn));
+    if (!some.ends_turn) continue;
+    settle({turn.data(), 0, turn.size()}, Cut::journal_full);
+    windows().forget_ended();
+    turn.clear();
+  }
 }
 
 void Ledger::settle(journal::Events events, Cut cut) {
@@ -106,21 +114,57 @@ void Ledger::take(journal::Events events) {
       if (latest_is_unpacked_ && !has_end_of_step(events)) keep_latest_step();
       begin_part();
     }
-    if (const std::uint64_t after = take_blocks(events); after != events.begin) {
-      events.begin = after;
-    } else {
-      const Event& event = events[events.begin++];
-      if (!take(event, events)) ++books_.quality().dropped_events;
-    }
+    events.begin = take_common(events);
+    if (events.begin == events.end) break;
+    const Event& event = events[events.begin++];
+    if (!take(event, events)) ++books_.quality().dropped_events;
   }
+}
+
+/// Takes the blocks and calls that `events` starts with, and returns the position after them.
+std::uint64_t Ledger::take_common(journal::Events events) {
+  while (events.begin < events.end) {
+    const Event& event = events[events.begin];
+    const Kind kind = event.stamp.kind;
+    if (Kind::alloc <= kind && kind <= Kind::system_free) {
+      events.begin = take_blocks(events);
+      continue;
+    }
+    if (kind == Kind::exit) {
+      books_.exit(event.stamp.subject, event.address);
+    } else if (kind != Kind::enter) {
+      break;
+    } else if (!take_enter(event)) {
+      ++books_.quality().dropped_events;
+    }
+    ++events.begin;
+  }
+  return events.begin;
+}
+
+bool Ledger::take_enter(const Event& event) {
+  const ThreadId thread = event.stamp.subject;
+  if (failing_thread_ && (*failing_thread_ == thread || *failing_thread_ == 0)) [[unlikely]] {
+    failing_thread_.reset();
+    refused_.reset();
+    books_.changes().add({.kind = Change::retry});
+  }
+  // A call of an unknown layer or phase is still opened, so that its exit is balanced.
+  const Phase phase{event.stamp.detail};
+  const bool known = event.bytes < tally_.layer_count() && is_known(phase);
+  const bool opened =
+      books_.enter(thread, event.address, known ? static_cast<LayerId>(event.bytes) : 0, known ? phase : Phase::setup);
+  if (!opened && !std::exchange(had_too_many_calls_, true)) {
+    narrow("65,535 calls were open at once; deeper ones are charged to the innermost of those");
+  }
+  return known && opened;
 }
 
 /// Takes the allocations and frees that `events` starts with, and returns the position after them. They are nearly all
 /// events, so they have a loop of their own, which loads each address's slot ahead of time.
-std::uint64_t Ledger::take_blocks(journal::Events events) {
+[[gnu::noinline]] std::uint64_t Ledger::take_blocks(journal::Events events) {
   const journal::Stamp first = events[events.begin].stamp;
   const bool system = first.kind == Kind::system_alloc || first.kind == Kind::system_free;
-  if (!system && first.kind != Kind::alloc && first.kind != Kind::free) return events.begin;
   if (!system && first_framework_in(first.space)) tally_.add_source(first.space, "api", 0);
   const Kind alloc = system ? Kind::system_alloc : Kind::alloc, free = system ? Kind::system_free : Kind::free;
   const Books::Table table = books_.table(first.space, system ? Level::system : Level::framework);
@@ -178,24 +222,6 @@ bool Ledger::take(const Event& event, journal::Events later) {
       if (!sound || subject >= tally_.layer_count() || Role{detail} >= Role::undecided) return false;
       books_.declare(space, range, subject, Role{detail});
       return true;
-    case Kind::enter: {
-      if (failing_thread_ == subject || failing_thread_ == 0) {
-        failing_thread_.reset();
-        refused_.reset();
-        books_.changes().add({.kind = Change::retry});
-      }
-      // A call of an unknown layer or phase is still opened, so that its exit is balanced.
-      const bool known = event.bytes < tally_.layer_count() && is_known(Phase{detail});
-      const bool opened = books_.enter(subject, event.address, known ? static_cast<LayerId>(event.bytes) : 0,
-                                       known ? Phase{detail} : Phase::setup);
-      if (!opened && !std::exchange(had_too_many_calls_, true)) {
-        narrow("65,535 calls were open at once; deeper ones are charged to the innermost of those");
-      }
-      return known && opened;
-    }
-    case Kind::exit:
-      books_.exit(subject, event.address);
-      return true;
     case Kind::end_thread:
       books_.end_thread(subject);
       return true;
@@ -241,7 +267,9 @@ bool Ledger::take(const Event& event, journal::Events later) {
       return true;
     case Kind::nothing:
       return true;
-    case Kind::system_alloc:  // these four go to take_blocks
+    case Kind::enter:  // these six go to take_common
+    case Kind::exit:
+    case Kind::system_alloc:
     case Kind::system_free:
     case Kind::alloc:
     case Kind::free:

@@ -31,13 +31,22 @@ inline auto fields(Progress& v) {
   return std::tie(v.books, v.tally, v.note, v.split, v.spaces_with_framework, v.failing_thread, v.refused);
 }
 
+/// Some of the events of one turn of the journal.
+struct StoredEvents {
+  std::vector<journal::Event> events;
+  bool ends_turn = false;
+};
+inline auto fields(StoredEvents& v) { return std::tie(v.events, v.ends_turn); }
+
 /// A ledger as a profile stores it.
 struct Checkpoint {
   RankFigures figures;
-  std::vector<KeptStep> steps;       // the first, each space's peak's, the latest, and one that is under way
-  std::optional<Progress> progress;  // absent once the run has stopped
+  std::vector<KeptStep> steps;         // the first, each space's peak's, the latest, and one that is under way
+  std::optional<Progress> progress;    // absent once the run has stopped
+  std::vector<StoredPieces> pieces{};  // the live blocks, which belong to the progress
+  std::vector<StoredEvents> turns{};   // what has happened since all the above
 };
-inline auto fields(Checkpoint& v) { return std::tie(v.figures, v.steps, v.progress); }
+inline auto fields(Checkpoint& v) { return std::tie(v.figures, v.steps, v.progress, v.pieces, v.turns); }
 
 class Ledger {
  public:
@@ -61,7 +70,9 @@ class Ledger {
   /// Every space lists every layer, by id.
   [[nodiscard]] RankFigures figures() const;
   [[nodiscard]] const std::vector<KeptStep>& kept_steps();
+  /// With no pieces; those come from `books`.
   [[nodiscard]] Checkpoint checkpoint();
+  Books& books() { return books_; }
   [[nodiscard]] const Tally& tally() const { return tally_; }
   WindowTally& windows() { return tally_.windows(); }
   /// Why events are being left out; empty until they are.
@@ -69,6 +80,8 @@ class Ledger {
 
  private:
   void take(journal::Events events);
+  std::uint64_t take_common(journal::Events events);
+  bool take_enter(const journal::Event& event);
   std::uint64_t take_blocks(journal::Events events);
   [[nodiscard]] CallSlot owner_of(const journal::Event& event) const;
   bool take(const journal::Event& event, journal::Events later);

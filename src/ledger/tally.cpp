@@ -253,7 +253,9 @@ void Tally::exit(CallSlot slot) {
   for (SpaceTally& space : spaces_) {
     space.exit(slot, call.parent, open_, space.figures().layers[call.layer].phases[call.phase], rank_.steps == 0);
   }
-  if (const auto found = std::find(open_.rbegin(), open_.rend(), slot); found != open_.rend()) {
+  if (!open_.empty() && open_.back() == slot) [[likely]] {
+    open_.pop_back();
+  } else if (const auto found = std::find(open_.rbegin(), open_.rend(), slot); found != open_.rend()) {
     open_.erase(std::prev(found.base()));
   }
 }

@@ -64,9 +64,9 @@ bool can_be_summed(const SpaceFigures& space) {
   return std::ranges::all_of(space.layers, layer_fits) && std::ranges::all_of(space.leaks, fits, &Leak::bytes_per_step);
 }
 
-bool is_sound(const SpaceFigures& space) {
+bool layers_add_up(const SpaceFigures& space) {
   return adds_up(space.layers, &LayerFigures::at_peak, space.peak_bytes) &&
-         adds_up(space.layers, &LayerFigures::live, space.live_bytes) && can_be_summed(space);
+         adds_up(space.layers, &LayerFigures::live, space.live_bytes);
 }
 
 /// Format 1 lists no holders.
@@ -87,13 +87,23 @@ bool windows_fit(const RankFigures& figures) {
 
 }  // namespace
 
-void check(const ledger::Checkpoint& checkpoint) {
-  const RankFigures& figures = checkpoint.figures;
-  if (!is_bounded(checkpoint)) throw Error("a figure that is too large");
-  if (figures.spaces.empty() || figures.spaces.size() > 256 || !std::ranges::all_of(figures.spaces, is_sound) ||
+void check_without_layers(const RankFigures& figures) {
+  if (!is_bounded(figures)) throw Error("a figure that is too large");
+  const auto is_summable = [](const SpaceFigures& space) {
+    return space.peak_bytes >= 0 && space.live_bytes >= 0 && can_be_summed(space);
+  };
+  if (figures.spaces.empty() || figures.spaces.size() > 256 || !std::ranges::all_of(figures.spaces, is_summable) ||
       !std::ranges::all_of(figures.failures, holders_add_up) || !windows_fit(figures)) {
     throw Error("figures that do not add up");
   }
+}
+
+void check(const LayerFigures& layer) { check_without_layers({.spaces = {{.layers = {layer}}}}); }
+
+void check(const ledger::Checkpoint& checkpoint) {
+  check_without_layers(checkpoint.figures);
+  if (!is_bounded(checkpoint.progress) || !is_bounded(checkpoint.pieces)) throw Error("a figure that is too large");
+  if (!std::ranges::all_of(checkpoint.figures.spaces, layers_add_up)) throw Error("figures that do not add up");
 }
 
 }  // namespace layermem::profile

@@ -11,7 +11,7 @@
 
 namespace layermem::profile {
 
-inline constexpr std::uint32_t format_version = 2;
+inline constexpr std::uint32_t format_version = 3;
 inline constexpr std::array<char, 8> magic{'L', 'A', 'Y', 'E', 'R', 'M', 'E', 'M'};
 inline constexpr std::string_view extension = ".lmem";
 inline constexpr std::uint64_t journal_offset = 4096;
@@ -81,5 +81,16 @@ inline constexpr std::uint64_t first_checkpoint_offset = sizeof(Header) + 2 * si
 std::uint64_t hash(const Vitals& vitals);
 std::uint64_t hash(std::string_view bytes);
 std::uint64_t hash(const Header& header);
+
+/// The hash of bytes that come in parts.
+class RunningHash {
+ public:
+  RunningHash();
+  void add(std::string_view bytes);
+  [[nodiscard]] std::uint64_t value() const;
+
+ private:
+  alignas(64) std::array<std::byte, 640> state_{};
+};
 
 }  // namespace layermem::profile

@@ -60,14 +60,6 @@ void write_header(const File& file, Header header) {
   file.write({reinterpret_cast<const char*>(&header), sizeof header}, 0);
 }
 
-void write_at(const File& file, Header& header, const std::string& checkpoint, std::uint64_t offset) {
-  header.checkpoint_offset = offset;
-  header.checkpoint_bytes = checkpoint.size();
-  header.checkpoint_hash = hash(checkpoint);
-  file.write(checkpoint, offset);
-  write_header(file, header);
-}
-
 }  // namespace
 
 std::string host_name() {
@@ -127,17 +119,39 @@ void LiveFile::mark_stopped_early() {
   write_header(file(), header_);
 }
 
-void LiveFile::write_checkpoint(const std::string& bytes, std::uint64_t position) {
+void LiveFile::write_checkpoint(const Parts& parts, std::uint64_t most_bytes, std::uint64_t position) {
   // The first is small, and lies before the journal, where it survives a file's being cut short. A later one goes
   // before the present one if there is room, else after it: the file never holds more than about three.
   const std::uint64_t present = header_.checkpoint_offset, after_journal = end_of_journal(header_);
   std::uint64_t offset = present + header_.checkpoint_bytes;
-  if (present < after_journal || after_journal + bytes.size() <= present) offset = after_journal;
-  if (present == 0 && first_checkpoint_offset + bytes.size() <= journal_offset) offset = first_checkpoint_offset;
+  if (present < after_journal || after_journal + most_bytes <= present) offset = after_journal;
+  if (present == 0 && first_checkpoint_offset + most_bytes <= journal_offset) offset = first_checkpoint_offset;
   Header header = header_;
   header.journal_position = position;
-  write_at(file(), header, bytes, offset);
+  header.checkpoint_offset = offset;
+  header.checkpoint_bytes = 0;
+  append(parts, header, {});
+}
+
+void LiveFile::extend_checkpoint(const Parts& parts, std::uint64_t position) {
+  Header header = header_;
+  header.journal_position = position;
+  append(parts, header, hash_);
+}
+
+/// Nothing has changed until the header is written.
+void LiveFile::append(const Parts& parts, Header header, const RunningHash& so_far) {
+  const File& open = file();
+  RunningHash hash = so_far;
+  parts([&](std::string_view bytes) {
+    open.write(bytes, header.checkpoint_offset + header.checkpoint_bytes);
+    header.checkpoint_bytes += bytes.size();
+    hash.add(bytes);
+  });
+  header.checkpoint_hash = hash.value();
+  write_header(open, header);
   header_ = header;
+  hash_ = hash;
 }
 
 std::string LiveFile::read_checkpoint() {
@@ -162,7 +176,11 @@ void replace_file(const std::string& path, Header header, const std::string& che
   const std::string temporary = temporary_name(std::filesystem::absolute(path).parent_path(), header.identity);
   const absl::Cleanup remove = [&] { unlink(temporary.c_str()); };
   const File file(open(temporary.c_str(), O_CREAT | O_TRUNC | create_flags, 0666), path);
-  write_at(file, header, checkpoint, sizeof header);
+  header.checkpoint_offset = sizeof header;
+  header.checkpoint_bytes = checkpoint.size();
+  header.checkpoint_hash = hash(checkpoint);
+  file.write(checkpoint, sizeof header);
+  write_header(file, header);
   if (std::rename(temporary.c_str(), path.c_str()) != 0) fail(path, "replace", errno);
 }
 

@@ -5,6 +5,7 @@
 #include "profile/file.hpp"
 #include "profile/format.hpp"
 
+#include <functional>
 #include <span>
 
 namespace layermem::profile {
@@ -30,8 +31,11 @@ class LiveFile {
   void rename(const std::string& path);
   void set_identity(const Identity& identity);
   void mark_stopped_early();
-  /// When this returns, the journal before `position` is no longer needed.
-  void write_checkpoint(const std::string& bytes, std::uint64_t position);
+  /// It gives its argument the bytes, in parts.
+  using Parts = std::function<void(const std::function<void(std::string_view)>&)>;
+  /// When these return, the journal before `position` is no longer needed.
+  void write_checkpoint(const Parts& parts, std::uint64_t most_bytes, std::uint64_t position);
+  void extend_checkpoint(const Parts& parts, std::uint64_t position);
   std::string read_checkpoint();
   /// In a mapped file this neither allocates nor fails.
   void write_vitals(Vitals vitals);
@@ -40,7 +44,9 @@ class LiveFile {
 
  private:
   const File& file();
+  void append(const Parts& parts, Header header, const RunningHash& so_far);
 
+  RunningHash hash_;  // of the checkpoint
   Header header_;
   std::string temporary_, path_;
   File file_;

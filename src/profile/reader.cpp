@@ -145,6 +145,15 @@ void replay(Profile& profile, const std::string& bytes, const Tail& tail) {
 
 Header read_header(const std::filesystem::path& path) { return checked_header(open_profile(path), path); }
 
+std::optional<Header> read_settled(const std::filesystem::path& path, std::string& bytes) {
+  const File file = open_profile(path);
+  const Header header = checked_header(file, path);
+  if (!is_settled(header) || header.checkpoint_bytes > file.size()) return std::nullopt;
+  bytes.resize(header.checkpoint_bytes);
+  bytes.resize(file.read(bytes.data(), bytes.size(), header.checkpoint_offset));
+  return hash(bytes) == header.checkpoint_hash ? std::optional(header) : std::nullopt;
+}
+
 Profile read_file(const std::filesystem::path& path) {
   const File file = open_profile(path);
   for (int tries = 0; tries < most_tries; ++tries) {

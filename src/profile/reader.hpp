@@ -19,6 +19,9 @@ struct Profile {
 
 Header read_header(const std::filesystem::path& path);
 
+/// Puts a finished file's checkpoint into `bytes`. Nothing for any other file, or a damaged one.
+std::optional<Header> read_settled(const std::filesystem::path& path, std::string& bytes);
+
 /// The one file as it is, with no state decided.
 Profile read_file(const std::filesystem::path& path);
 

@@ -8,19 +8,53 @@ namespace {
 
 constexpr std::uint32_t hash_field = 15;
 
+constexpr std::uint64_t events_at_once = 2048;
+
+void add_section(std::string& bytes, const ledger::Checkpoint& section) {
+  const std::size_t begin = bytes.size();
+  wire::encode_onto(bytes, section);
+  protozero::pbf_writer(bytes).add_fixed64(hash_field, hash(std::string_view(bytes).substr(begin)));
+}
+
 }  // namespace
 
 std::string encode_sections(ledger::Checkpoint checkpoint) {
   std::string bytes;
-  const auto add = [&](const ledger::Checkpoint& section) {
-    const std::size_t begin = bytes.size();
-    wire::encode_onto(bytes, section);
-    protozero::pbf_writer(bytes).add_fixed64(hash_field, hash(std::string_view(bytes).substr(begin)));
-  };
-  add({.figures = std::move(checkpoint.figures)});
-  add({.steps = std::move(checkpoint.steps)});
-  if (checkpoint.progress) add({.progress = std::move(checkpoint.progress)});
+  add_section(bytes, {.figures = std::move(checkpoint.figures)});
+  add_section(bytes, {.steps = std::move(checkpoint.steps)});
+  if (checkpoint.progress) add_section(bytes, {.progress = std::move(checkpoint.progress)});
   return bytes;
+}
+
+void emit_pieces(ledger::Books& books, const Emit& emit) {
+  std::string bytes;
+  ledger::Checkpoint section;
+  books.store_pieces([&](const ledger::StoredPieces& some) {
+    section.pieces.assign(1, some);
+    bytes.clear();
+    add_section(bytes, section);
+    emit(bytes);
+  });
+}
+
+std::uint64_t bytes_of_pieces(const ledger::Books& books) {
+  constexpr std::uint64_t frame = 32, tables = 2 * 256;
+  const std::uint64_t count = books.piece_count();
+  return count * sizeof(ledger::StoredPiece) + (std::min(count, tables) + count / ledger::StoredPieces::most) * frame;
+}
+
+void emit_turn(journal::Events turn, const Emit& emit) {
+  std::string bytes;
+  ledger::Checkpoint section{.turns = {{}}};
+  ledger::StoredEvents& some = section.turns.front();
+  while (turn.begin < turn.end) {
+    some.events.resize(std::min(events_at_once, turn.end - turn.begin));
+    for (journal::Event& event : some.events) event = turn[turn.begin++];
+    some.ends_turn = turn.begin == turn.end;
+    bytes.clear();
+    add_section(bytes, section);
+    emit(bytes);
+  }
 }
 
 std::string_view sound_sections(std::string_view bytes) {

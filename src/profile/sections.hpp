@@ -5,7 +5,15 @@
 
 namespace layermem::profile {
 
+/// Without its pieces and turns.
 std::string encode_sections(ledger::Checkpoint checkpoint);
+
+/// These give `emit` one small section at a time.
+using Emit = std::function<void(std::string_view)>;
+void emit_pieces(ledger::Books& books, const Emit& emit);
+void emit_turn(journal::Events turn, const Emit& emit);
+/// No fewer than `emit_pieces` gives.
+std::uint64_t bytes_of_pieces(const ledger::Books& books);
 
 /// The sections before the first damaged one. Empty if that is the figures.
 std::string_view sound_sections(std::string_view bytes);

@@ -10,12 +10,12 @@
 
 namespace layermem::profile {
 
-Writer::Writer(std::string directory, const Identity& identity, std::uint64_t journal_events, ledger::Checkpoint first,
+Writer::Writer(std::string directory, const Identity& identity, std::uint64_t journal_events, ledger::Ledger& first,
                std::uint64_t position, const Vitals& vitals)
     : directory_(std::move(directory)), file_(directory_, identity, 0666) {
   place_journal(journal_events);
   set_vitals(vitals);
-  write(std::move(first), position, true);
+  write(first, {nullptr, position, position}, true);
   set_identity(identity);
 }
 
@@ -82,11 +82,25 @@ void Writer::set_identity(const Identity& identity) {
   file_.rename(name);
 }
 
-void Writer::write(ledger::Checkpoint checkpoint, std::uint64_t position, bool publish) {
+void Writer::write(ledger::Ledger& ledger, journal::Events turn, bool publish) {
   check_not_deleted();
-  const std::string bytes = encode_sections(std::move(checkpoint));
-  primary().write_checkpoint(bytes, position);
-  if (local_ && publish) file_.write_checkpoint(bytes, position);
+  // With many live blocks, writing them all at each turn would make every event dear. So turns are added to the
+  // checkpoint as they are, until that has tripled.
+  const std::uint64_t turn_bytes = (turn.end - turn.begin) * sizeof(journal::Event);
+  const std::uint64_t piece_bytes = bytes_of_pieces(ledger.books());
+  const bool has_many_blocks = ledger.books().piece_count() * sizeof(ledger::StoredPiece) > turn_bytes;
+  if (!publish && has_many_blocks && primary().header().checkpoint_bytes + turn_bytes <= 3 * whole_bytes_) {
+    primary().extend_checkpoint([&](const Emit& emit) { emit_turn(turn, emit); }, turn.end);
+    return;
+  }
+  const std::string bytes = encode_sections(ledger.checkpoint());
+  const auto parts = [&](const Emit& emit) {
+    emit(bytes);
+    emit_pieces(ledger.books(), emit);
+  };
+  primary().write_checkpoint(parts, bytes.size() + piece_bytes, turn.end);
+  whole_bytes_ = primary().header().checkpoint_bytes;
+  if (local_ && publish) file_.write_checkpoint(parts, bytes.size() + piece_bytes, turn.end);
   if (!has_journal() && publish) file_.write_vitals(vitals_);
 }
 

@@ -13,7 +13,7 @@ namespace layermem::profile {
 class Writer {
  public:
   /// `position` is where the journal starts.
-  Writer(std::string directory, const Identity& identity, std::uint64_t journal_events, ledger::Checkpoint first,
+  Writer(std::string directory, const Identity& identity, std::uint64_t journal_events, ledger::Ledger& first,
          std::uint64_t position, const Vitals& vitals = {});
 
   [[nodiscard]] std::span<journal::Event> journal() const { return journal_; }
@@ -24,8 +24,8 @@ class Writer {
 
   /// A helper's file has no name, and vanishes with the process. Any other is named after its identity.
   void set_identity(const Identity& identity);
-  /// When this returns, the journal before `position` is no longer needed.
-  void write(ledger::Checkpoint checkpoint, std::uint64_t position, bool publish);
+  /// `ledger` has settled `turn`, the events since the last write. When this returns, the journal need not keep those.
+  void write(ledger::Ledger& ledger, journal::Events turn, bool publish);
   /// The one that was written last.
   ledger::Checkpoint read();
   /// Neither allocates nor fails.
@@ -54,6 +54,7 @@ class Writer {
   std::unique_ptr<void, Unmap> memory_{nullptr, {0}};
   std::span<journal::Event> journal_;
   Vitals vitals_;
+  std::uint64_t whole_bytes_ = 0;  // of the last checkpoint, before any turn was added to it
   bool warned_ = false;
 };
 

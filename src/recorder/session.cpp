@@ -34,19 +34,19 @@ Session::Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger led
                  const std::string& directory, const profile::Identity& identity, std::uint64_t journal_events)
     : ring_(ring),
       ledger_(std::move(ledger)),
-      file_(directory, identity, journal_events, first_checkpoint(std::move(notes)), position, gauges_.last()),
+      file_(directory, identity, journal_events, prepared(std::move(notes)), position, gauges_.last()),
       checkpointed_(position),
       settled_(position) {
   ring_.open(file_.journal(), position);
 }
 
-ledger::Checkpoint Session::first_checkpoint(std::vector<journal::Event> notes) {
+ledger::Ledger& Session::prepared(std::vector<journal::Event> notes) {
   gauges_.read(true);
   std::ranges::copy(gauges_.news(false), std::back_inserter(notes));
   for (const std::uint32_t window : {run_window, step_window})
     notes.push_back(edge(journal::Kind::begin_window, window));
   ledger().prepare({notes.data(), 0, notes.size()});
-  return ledger().checkpoint();
+  return ledger();
 }
 
 journal::Event Session::edge(journal::Kind kind, std::uint32_t window) {
@@ -116,7 +116,7 @@ bool Session::may_publish() {
 }
 
 void Session::checkpoint(bool publish) {
-  file_.write(ledger().checkpoint(), settled_, publish);
+  file_.write(ledger(), ring_.committed(checkpointed_, settled_), publish);
   checkpointed_ = settled_;
   ring_.recycle(settled_);
 }

@@ -47,7 +47,7 @@ class Session {
   std::optional<ledger::Checkpoint> finish(std::uint64_t end, Ended& ended);
 
  private:
-  ledger::Checkpoint first_checkpoint(std::vector<journal::Event> notes);
+  ledger::Ledger& prepared(std::vector<journal::Event> notes);
   ledger::Ledger& ledger();
   void drop_ledger();
   void settle(std::uint64_t end);

@@ -18,7 +18,7 @@ using analysis::Prediction;
 std::string answer_of(const Prediction& plan, int ranks) {
   const bool is_grid = plan.tag == "grid" && plan.value.find('x') != std::string::npos;
   const std::string what = plan.tag + " " + plan.value + (is_grid ? " (" + counted(ranks, "rank") + ")" : "");
-  if (!plan.limit_bytes) return what + " needs " + format_size(plan.need.bytes()) + " on its worst rank";
+  if (!plan.limit_bytes) return what + " needs " + format_size(plan.need.bytes());
   const std::string room =
       format_size(*plan.limit_bytes) +
       (plan.margin_bytes == 0 ? " with no margin" : " less a margin of " + format_size(plan.margin_bytes));
@@ -27,12 +27,15 @@ std::string answer_of(const Prediction& plan, int ranks) {
   return what + (is_grid ? " has the fewest ranks that fit in " : " is the largest that fits in ") + room;
 }
 
-std::vector<Line> answer_lines(const Prediction& plan, int ranks) {
+std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one_rank) {
   const analysis::Need& need = plan.need;
   const auto measured = [](const std::optional<Bytes>& bytes) { return bytes ? format_size(*bytes) : "n/a"; };
   const Bytes doubtful = plan.doubtful_bytes();
   std::vector<Line> lines{
-      {Line::strong, "Predicted: " + answer_of(plan, ranks) + "."},
+      {Line::strong, "Predicted: " + answer_of(plan, ranks) +
+                         (is_of_one_rank     ? absl::StrFormat(", on rank %d alone.", need.rank)
+                          : plan.limit_bytes ? "."
+                                             : " on its worst rank.")},
       {Line::plain, absl::StrFormat("Predicted need on rank %d, %s: peak %s + cached %s + untracked %s = %s", need.rank,
                                     need.space, format_size(need.peak_bytes), measured(need.cached_bytes),
                                     measured(need.untracked_bytes), format_size(need.bytes()))},
@@ -44,6 +47,10 @@ std::vector<Line> answer_lines(const Prediction& plan, int ranks) {
   if (!need.untracked_bytes) {
     lines.push_back(
         {Line::warning, "The runs did not measure what the system charges beside the blocks, so the need is too low."});
+  } else if (plan.limit_bytes && (need.space == "host" || need.cached_bytes)) {
+    lines.push_back(
+        {Line::plain,
+         "Cached and untracked memory are rough: what an allocator keeps can grow faster than the runs show."});
   }
   return lines;
 }
@@ -114,7 +121,7 @@ std::string predicted(std::string words) {
 }
 
 Page with_prediction(Page report, const analysis::Merged& merged, const Prediction& plan) {
-  Page page{answer_lines(plan, merged.ranks.front().world_size)};
+  Page page{answer_lines(plan, merged.ranks.front().world_size, merged.options.rank.has_value())};
   if (plan.enough && !plan.grids.empty()) add_grids(page, plan, *plan.enough, merged.options);
   std::ranges::move(report, std::back_inserter(page));
   for (auto& part : page) {

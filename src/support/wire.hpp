@@ -125,6 +125,7 @@ void get(protozero::pbf_reader& reader, T& value) {
     } else if constexpr (Scalar<Item>) {
       const protozero::data_view bytes = get_bytes(reader);
       const char* end = bytes.data() + bytes.size();
+      value.reserve(std::min<std::size_t>(bytes.size(), LAYERMEM_MAX_DIMENSIONS));
       for (const char* at = bytes.data(); at != end;) {
         value.push_back(from_varint<Item>(protozero::decode_varint(&at, end)));
       }
@@ -151,15 +152,19 @@ std::string encode(const T& message) {
   return bytes;
 }
 
+/// The one that `reader` is at.
+template <class T>
+void decode_field(protozero::pbf_reader& reader, T& message) {
+  const std::uint32_t wanted = reader.tag();
+  std::uint32_t tag = 0;
+  const bool known = std::apply(
+      [&](auto&... field) { return ((++tag == wanted && (get(reader, field), true)) || ...); }, fields(message));
+  if (!known) reader.skip();
+}
+
 template <class T>
 void decode_into(protozero::pbf_reader reader, T& message) {
-  while (reader.next()) {
-    const std::uint32_t wanted = reader.tag();
-    std::uint32_t tag = 0;
-    const bool known = std::apply(
-        [&](auto&... field) { return ((++tag == wanted && (get(reader, field), true)) || ...); }, fields(message));
-    if (!known) reader.skip();
-  }
+  while (reader.next()) decode_field(reader, message);
 }
 
 /// Throws Error if `bytes` is malformed.

@@ -9,7 +9,8 @@ def peaks_in_mib(result):
 
 
 @pytest.mark.parametrize(
-    ("ranks", "format_"), [(1, "text"), (5, "text"), (7, "json"), (2, "csv"), (3, "markdown"), (4, "lbann")]
+    ("ranks", "format_"),
+    [(1, "text"), (5, "text"), (32, "text"), (7, "json"), (2, "csv"), (3, "markdown"), (4, "lbann")],
 )
 def test_the_collective_report_is_the_one_that_the_files_give(ranks, format_):
     collective = run(*mpirun(ranks), "pipeline", format_).stdout

@@ -43,6 +43,15 @@ def test_the_installed_command_finds_its_malloc_source_even_in_a_path_with_a_spa
     assert host(report())["peak_bytes"] == counted
 
 
+@without_sanitizers("packing their debug information is slow")
+def test_the_archive_runs_where_it_is_unpacked():
+    run("cpack", "--config", BUILD / "CPackConfig.cmake", "-B", Path.cwd())
+    run("tar", "xf", next(Path().glob("layermem-*.tar.gz")))
+    layermem = next(Path().glob("layermem-*/bin/layermem")).resolve()
+    counted = int(run(layermem, "run", "--malloc", "--min-block", "0", "--", "plain").stdout)
+    assert f'"peak_bytes":{counted},' in run(layermem, "report", "--format=json").stdout
+
+
 def test_only_the_public_api_is_exported():
     symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", BUILD / "lib/liblayermem.so").stdout
     public = (

@@ -65,11 +65,12 @@ def test_random_programs_are_predicted_to_the_byte(seed):
 @pytest.mark.parametrize(
     ("size", "values"),
     [
-        (lambda n: 40 * n * n + 7000 * n + 512, (32, 48, 64)),
+        (lambda n: 40 * n * n + 7000 * n + 512, (16, 32, 48, 64)),
         (lambda n: 100 * (n - 1), (32, 48, 64)),
         (lambda n: 4 * n**3 + 128, (16, 24, 32)),
-        (lambda n: 4 * n * (n // 2 + 2) ** 2, (16, 24, 32)),
-        (lambda n: 4 * (n + 2) ** 3, (8, 16, 24, 32, 40)),
+        (lambda n: 4 * n * (n // 2 + 2) ** 2, (8, 16, 24, 32)),
+        (lambda n: 4 * (n - 2) ** 3, (8, 16, 32)),
+        (lambda n: 4 * (n + 2) ** 3, (8, 16, 24)),
         (lambda n: 3 * 2**20 // n, (2, 4)),
     ],
 )
@@ -90,6 +91,15 @@ def test_two_runs_of_a_curve_ask_for_a_third():
     doubts = plan(*runs, "--set=n=256")["plan"]["less_certain"]
     assert doubts["share"] > 0.99
     assert "third run" in doubts["layers"][0]["reasons"][0]
+
+
+def test_a_curve_with_a_term_for_each_run_is_less_certain():
+    runs = recorded(lambda n: chain({"a": (64, 40 * n * n + 7000 * n + 512, 8)}), 32, 48, 64, tag="n")
+    doubt = plan(*runs, "--set=n=256")["plan"]["less_certain"]["layers"][0]
+    assert (doubt["max_bytes"], doubt["reasons"]) == (
+        40 * 256**2 + 7000 * 256 + 512,
+        ["a curve that no run checks: add one"],
+    )
 
 
 def switching(batch):
@@ -132,23 +142,27 @@ def test_a_long_group_is_matched_past_many_gaps():
     assert plan(*recorded(build, 4, 8), "--set=batch=64")["plan"]["peak_bytes"] == build(64).peak
 
 
-def test_blocks_that_grow_in_number_are_followed():
+@pytest.mark.parametrize("size", [lambda _: 4096, lambda turn: 4096 * (turn + 1)])
+@pytest.mark.parametrize("is_kept", [False, True])
+def test_blocks_that_grow_in_number_are_followed(size, is_kept):
     def recurrent(length):
-        program = Program()
+        program, states = Program(), []
         for _ in range(2):
-            states = []
-            for _ in range(length):
+            older, states = states, []
+            for turn in range(length):
                 with program.call("cell"):
-                    states.append(program.alloc(4096))
+                    states.append(program.alloc(size(turn)))
                     program.free(program.alloc(1000))
             with program.call("cell", BACKWARD):
-                program.free(*states)
+                program.free(*(older if is_kept else states))
             program.say("step")
         return program
 
-    answer = plan(*recorded(recurrent, 4, 8, tag="length"), "--set=length=100")["plan"]
-    assert answer["peak_bytes"] == 100 * 4096 + 1000
-    assert answer["less_certain"]["layers"][0]["name"] == "cell"
+    runs = recorded(recurrent, 8, 16, 32, tag="length")
+    for length in (2, 15, 100):
+        answer = plan(*runs, f"--set=length={length}")["plan"]
+        assert answer["peak_bytes"] == pytest.approx(recurrent(length).peak, abs=32)  # each block is rounded
+        assert answer["less_certain"]["layers"][0]["name"] == "cell"
 
 
 def test_a_cache_that_one_run_made_does_not_grow():
@@ -187,7 +201,8 @@ def test_fit_finds_the_largest_value_for_the_worst_rank():
     answer = plan("b4", "b8", "--fit=100 MiB", "--vary=batch")["plan"]
     assert answer["margin_bytes"] == 5 * MIB
     assert on_gpus(int(answer["value"])) <= 95 * MIB < on_gpus(int(answer["value"]) + 1)
-    assert plan("b4", "b8", "--set=batch=777", "--rank=0")["plan"]["peak_bytes"] == net(777).peak
+    alone = plan("b4", "b8", "--set=batch=777", "--rank=0")
+    assert (alone["plan"]["peak_bytes"], "rank 0 alone" in alone["run"]["notices"][0]) == (net(777).peak, True)
 
 
 def test_what_does_not_fit_has_the_status_1():
@@ -221,6 +236,14 @@ def test_a_run_that_cannot_show_its_later_steps_is_named():
             program.say("step")
         return program
 
+    def evaluates(batch):
+        program = net(batch)
+        with program.call("net.stem"):
+            program.free(program.alloc(30_000 * batch))
+        return program
+
+    notices = plan(*recorded(evaluates, 5, 6), "--set=batch=64")["run"]["notices"]
+    assert "net.stem held more outside the steps compared" in notices[0]
     assert "short last batch" in run("layermem", "plan", *recorded(last_is_short, 2, 3), "--set=batch=9").stdout
 
 
@@ -278,3 +301,5 @@ def test_questions_that_make_no_sense_are_refused():
     assert "two runs" in refusal(runs[0], "--set=batch=9")
     flat = recorded(lambda _: net(4), 1, 2, tag="seed")
     assert "does not grow with seed" in refusal(*flat, "--fit=1g", "--vary=seed")
+    falling = recorded(lambda n: net(256 // n), 2, 4, tag="parts")
+    assert "falls as parts rises" in refusal(*falling, "--fit=1g", "--vary=parts")

@@ -72,7 +72,16 @@ def test_the_grids_that_fit_are_ranked_fewest_ranks_first():
     least = min(each["need_bytes"] for each in answer["best_grids"])
     assert answer["enough"] == next(each for each in answer["best_grids"] if each["need_bytes"] <= 1.05 * least)
     assert f"stop helping at {answer['enough']['ranks']} " in run("layermem", "plan", *runs, "--fit", limit).stdout
-    assert "no grid fits" in run("layermem", "plan", *runs, "--fit=1MiB", "--rank=0", status=1).stdout
+    assert "no grid fits" in run("layermem", "plan", *runs, "--fit=1MiB", status=1).stdout
+
+
+def test_a_grid_has_the_untracked_memory_of_the_nearest_run_below_it():
+    for grid, contexts in [((2, 1), [7, 9]), ((2, 2), [3, 3, 5, 4])]:
+        for rank, program in enumerate(ranks_of(grid)):
+            program.say("charge", sum(program.live.values()) + contexts[rank] * MIB)
+            program.record(f"g{len(contexts)}", rank, len(contexts))
+    for grid, context in [("1x1", 7), ("2x1", 9), ("3x1", 9), ("2x2", 5), ("4x4", 5)]:
+        assert plan("g2", "g4", "--grid", grid)["plan"]["untracked_bytes"] == context * MIB
 
 
 def test_grids_that_cannot_be_predicted_are_refused():

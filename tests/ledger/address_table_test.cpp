@@ -9,7 +9,7 @@ namespace {
 
 TEST(AddressTable, AgreesWithAnOrderedMapWhileItGrowsAndShrinks) {
   std::mt19937 random(1);
-  for (const unsigned addresses : {6U, 100U, 200'000U}) {
+  for (const unsigned addresses : {6U, 100U, 3000U, 200'000U}) {
     AddressTable<int> table;
     std::map<Address, int> expected;
     for (int i = 0; i < 300'000; ++i) {

@@ -53,7 +53,9 @@ class Script {
   /// As when the journal fills. The ledger is then rebuilt from its encoded checkpoint, as a reader's would be.
   void cut() {
     settle(ledger::Ledger::Cut::journal_full);
-    ledger_ = ledger::Ledger(wire::decode<ledger::Checkpoint>(wire::encode(ledger_.checkpoint())));
+    ledger::Checkpoint stored = ledger_.checkpoint();
+    ledger_.books().store_pieces([&](const ledger::StoredPieces& some) { stored.pieces.push_back(some); });
+    ledger_ = ledger::Ledger(wire::decode<ledger::Checkpoint>(wire::encode(stored)));
   }
 
   /// As if the process died now.

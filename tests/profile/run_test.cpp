@@ -15,8 +15,8 @@ class Runs : public test::WithDirectory {
              Origin origin = Origin::participant, std::uint32_t parent = 0) {
     std::filesystem::create_directories(directory + "/" + run);
     ++files_;
-    const Writer writer(directory + "/" + run, {rank, world_size, origin, files_, job, files_, {parent}}, 16,
-                        ledger::Ledger().checkpoint(), 1);
+    ledger::Ledger empty;
+    const Writer writer(directory + "/" + run, {rank, world_size, origin, files_, job, files_, {parent}}, 16, empty, 1);
   }
 
   std::vector<int> found(const std::string& below = "") {

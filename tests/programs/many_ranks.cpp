@@ -1,5 +1,6 @@
-// many_ranks DIRECTORY RANKS LAYERS STEPS: a large run. Rank 0 is really recorded. The others are copies without steps
-// in full, whose layers have maxima of their own, on a grid that is 8 by 8 by the rest.
+// many_ranks DIRECTORY RANKS LAYERS STEPS [EVENTS]: a large run. Rank 0 is really recorded. The others are copies whose
+// layers have maxima of their own, on a grid that is 8 by 8 by the rest. With EVENTS, every step has that many.
+// Without, only those kept in full are long, and the copies leave them out.
 #include "profile/live_file.hpp"
 #include "profile/outcome.hpp"
 #include "profile/sections.hpp"
@@ -14,11 +15,12 @@ using namespace layermem;
 
 const void* address_of(std::size_t block) { return reinterpret_cast<const void*>((block + 1) << 24U); }
 
-void train(const std::vector<Layer>& layers, std::size_t steps) {
+void train(const std::vector<Layer>& layers, std::size_t steps, std::size_t events) {
   std::mt19937 random(1);
   for (std::size_t step = 1; step <= steps; ++step) {
     // The steps that are kept in full have 200,000 events, and the peak is one block in the middle of one.
-    const std::size_t blocks = step == 1 || step == steps / 3 || step == steps ? 100'000 / layers.size() : 0;
+    const bool is_kept = step == 1 || step == steps / 3 || step == steps;
+    const std::size_t blocks = events != 0 ? events / 2 / layers.size() - 3 : is_kept ? 100'000 / layers.size() : 0;
     for (std::size_t i = 0; i < layers.size() && (blocks != 0 || i < 10); ++i) {
       const Call call(layers[i], Phase::forward);
       layermem_on_alloc(LAYERMEM_HOST, address_of(i + 1), 1'000'000 + random() % 1'000'000);
@@ -36,9 +38,9 @@ void train(const std::vector<Layer>& layers, std::size_t steps) {
   }
 }
 
-void copy(const std::filesystem::path& first, int ranks) {
+void copy(const std::filesystem::path& first, int ranks, bool with_steps) {
   profile::Profile rank = profile::read_profile(first);
-  rank.checkpoint.steps.clear();
+  if (!with_steps) rank.checkpoint.steps.clear();
   std::mt19937 random(2);
   for (int number = 1; number < ranks; ++number) {
     rank.header.identity.rank = number;
@@ -54,7 +56,8 @@ void copy(const std::filesystem::path& first, int ranks) {
 }  // namespace
 
 int main(int argc, char** argv) {
-  if (argc != 5) return 2;
+  if (argc < 5) return 2;
+  const std::size_t events = argc > 5 ? std::stoul(argv[5]) : 0;
   const int ranks = std::stoi(argv[2]);
   layermem_set_rank(0, ranks);
   {
@@ -64,15 +67,15 @@ int main(int argc, char** argv) {
       layers.emplace_back("net.blocks." + std::to_string(i / 10) + ".conv" + std::to_string(i % 10), "Conv3d");
       describe(layers.back(), {.name = "in",
                                .address = address_of(0),
-                               .global_shape = {1, 4, ranks / 2, 256, 256},
+                               .global_shape = {1, 4, std::max(ranks / 2, 32), 256, 256},
                                .local_shape = {1, 4, 32, 32, 32},
                                .stored_shape = {1, 4, 34, 34, 34},
                                .shard_counts = {1, 1, (ranks + 63) / 64, 8, 8},
                                .shard_index = {0, 0, 0, 0, 0}});
     }
-    train(layers, std::stoul(argv[4]));
+    train(layers, std::stoul(argv[4]), events);
   }
   std::array<char, 4096> path{};
   layermem_profile_path(path.data(), path.size());
-  copy(path.data(), ranks);
+  copy(path.data(), ranks, events != 0);
 }

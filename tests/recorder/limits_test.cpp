@@ -20,6 +20,32 @@ TEST_F(Limits, AHundredThousandLayersKeepTheirOwnBytes) {
   EXPECT_EQ(rank.quality.dropped_events, 0);
 }
 
+TEST_F(Limits, WithManyLiveBlocksTheFileIsWholeAfterEveryTurnAndStaysBounded) {
+  constexpr std::uint64_t live = 5000, turn = 256;
+  start(turn);
+  const Call call(Layer("net"), Phase::forward);
+  std::vector<Bytes> sizes(live);
+  Bytes sum = 0, peak = 0;
+  std::uintmax_t largest = 0;
+  for (std::uint64_t i = 0; i < 8 * live; ++i) {
+    if (i >= live) layermem_on_free(host, at((1 + i % live) * MiB));
+    const auto bytes = static_cast<Bytes>(1 + i * i % 1000);
+    layermem_on_alloc(host, at((1 + i % live) * MiB), bytes);
+    peak = std::max(peak, sum += bytes - std::exchange(sizes[i % live], bytes));
+    if (i % 3000 == 0) end_step();
+    if (i % 997 != 0) continue;
+    // The file, against the test's own count and against the ledger that is running.
+    const Report file = Report::load(directory);
+    const SpaceFigures& space = file.ranks().at(0).spaces[0];
+    ASSERT_EQ(std::tuple(space.live_bytes, space.peak_bytes), std::tuple(sum, peak)) << i;
+    ASSERT_EQ(file.render("csv"), Report::current().render("csv")) << i;
+    std::array<char, 4096> path{};
+    layermem_profile_path(path.data(), path.size());
+    largest = std::max(largest, std::filesystem::file_size(path.data()));
+  }
+  EXPECT_LT(largest, 10 * 32 * live);
+}
+
 TEST_F(Limits, PastTheBlockLimitOnlyLargeBlocksAreFollowed) {
   setenv("LAYERMEM_MAX_BLOCKS", "32", 1);
   start(64);

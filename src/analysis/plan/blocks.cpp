@@ -15,7 +15,10 @@ using ledger::Change;
 
 class BlockReader {
  public:
-  explicit BlockReader(const SpaceFigures& space) : space_(space), id_(ledger::space_id(space.name)) {}
+  explicit BlockReader(const SpaceFigures& space)
+      : space_(space), id_(ledger::space_id(space.name)), by_layer_(space.layers.size()) {
+    read_.layer_highs = by_layer_;
+  }
 
   Blocks take() { return std::move(read_); }
 
@@ -55,7 +58,12 @@ class BlockReader {
     Group& group = read_.groups[{static_cast<int>(read_.peaks.size()) - 1, is_older, space_.layers[change.layer].name,
                                  phase, change.role}];
     group.blocks.push_back(block);
-    if ((group.live += change.bytes) > group.high) std::tie(group.high, group.high_at) = std::pair(group.live, event);
+    ++group.count;
+    if ((group.live += change.bytes) > group.high) {
+      group.high = group.live;
+      group.high_at = event;
+      group.count_at_high = group.count;
+    }
     read_.blocks.push_back({change.bytes, change.layer, event});
     held_.push_back({&group, change.role, change.bytes});
     live_[{change.block, +change.layer, change.role}].push_back(block);
@@ -79,7 +87,10 @@ class BlockReader {
   /// Returns whether nothing is left of it.
   bool shrink(const Change& change, std::size_t block) {
     held_[block].group->live += change.bytes;
-    if ((held_[block].bytes += change.bytes) == 0) read_.blocks[block].freed = read_.events.size();
+    if ((held_[block].bytes += change.bytes) == 0) {
+      read_.blocks[block].freed = read_.events.size();
+      --held_[block].group->count;
+    }
     add_use(change, block);
     return held_[block].bytes == 0;
   }
@@ -87,6 +98,8 @@ class BlockReader {
   void add_use(const Change& change, std::size_t block) {
     read_.events.push_back({change, block});
     read_.peaks.back() = std::max(read_.peaks.back(), used_ += change.bytes);
+    Bytes& high = read_.layer_highs[change.layer];
+    high = std::max(high, by_layer_[change.layer] += change.bytes);
     if (change.role == Role::activation) activations_ += change.bytes;
     read_.most_activations.back() = std::max(read_.most_activations.back(), activations_);
   }
@@ -104,6 +117,7 @@ class BlockReader {
   const SpaceFigures& space_;
   ledger::SpaceId id_;
   Blocks read_;
+  std::vector<Bytes> by_layer_;
   std::vector<Held> held_;  // by block
   std::map<ledger::CallSlot, Phase> calls_;
   absl::flat_hash_map<std::tuple<ledger::Position, ledger::LayerId, Role>, absl::InlinedVector<std::size_t, 1>> live_;

@@ -21,7 +21,8 @@ struct GroupKey {
 struct Group {
   std::vector<std::size_t> blocks;  // in order of birth
   Bytes live = 0, high = 0;
-  std::size_t high_at = 0;  // the event
+  std::size_t high_at = 0;                   // the event
+  std::size_t count = 0, count_at_high = 0;  // of live blocks
 };
 
 /// A block, or a piece of one, for as long as it has one owner and role.
@@ -41,6 +42,7 @@ struct Blocks {
   std::vector<Event> events;
   std::vector<Block> blocks;
   std::map<GroupKey, Group> groups;
+  std::vector<Bytes> layer_highs;              // by id
   std::vector<Bytes> peaks, most_activations;  // of each step
 };
 

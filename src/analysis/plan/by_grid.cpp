@@ -156,11 +156,11 @@ class GridPlanner {
     return always_is(tag, [](const RunShards& run) { return std::to_string(run.run->world_size); });
   }
 
-  /// Rank 0; or of the others, those with the highest peaks, but one for each shape of shards.
+  /// Rank 0; or of the others, those with the highest needs, but one for each shape of shards.
   [[nodiscard]] std::vector<std::pair<int, Features>> ranks_to_read(const RunShards& run, bool is_first) const {
-    std::vector<int> ranks(is_first || run.peaks.size() == 1 ? 1 : run.peaks.size() - 1);
-    std::iota(ranks.begin(), ranks.end(), is_first || run.peaks.size() == 1 ? 0 : 1);
-    std::ranges::stable_sort(ranks, std::greater(), [&](int rank) { return run.peaks[rank]; });
+    std::vector<int> ranks(is_first || run.needs.size() == 1 ? 1 : run.needs.size() - 1);
+    std::iota(ranks.begin(), ranks.end(), is_first || run.needs.size() == 1 ? 0 : 1);
+    std::ranges::stable_sort(ranks, std::greater(), [&](int rank) { return run.needs[rank]; });
     std::vector<std::pair<int, Features>> chosen;
     for (const int rank : ranks) {
       Features features = features_of(geometry_, Place::of_rank(run.parts, rank), run.boxes[rank]);

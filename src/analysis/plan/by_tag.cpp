@@ -56,7 +56,7 @@ std::vector<double> sort_by_value(Planner& planner, const std::string& tag) {
   return values;
 }
 
-/// One rank of every run. The events are those of the run whose value is nearest.
+/// One rank of every run. The events are those of the run with the next higher value, or else the highest.
 class RankAcross {
  public:
   RankAcross(Planner& planner, const std::vector<double>& values, int rank)
@@ -95,8 +95,7 @@ class RankAcross {
   };
 
   const Fitted& nearest(double value) {
-    const auto distance = [&](double its) { return std::abs(std::log(its / value)); };
-    const std::size_t base = std::ranges::min_element(values_, {}, distance) - values_.begin();
+    const std::size_t base = std::lower_bound(values_.begin(), values_.end() - 1, value) - values_.begin();
     if (by_base_[base] == nullptr) {
       std::vector<const Rank*> ranks(ranks_.size());
       std::ranges::transform(ranks_, ranks.begin(), [](const Rank& rank) { return &rank; });
@@ -190,6 +189,10 @@ void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<s
     for (const int rank : ranks) {
       planner.on_progress(done++, work);
       RankAcross across(planner, values, rank);
+      const Bytes first = across.need_at(values.front()).peak_bytes;
+      if (across.need_at(values.back()).peak_bytes < first - first / 100) {
+        throw Error("the peak falls as " + tag + " rises, so no value is the largest that fits; use --set");
+      }
       largest = largest_fit(across, prediction, largest);
     }
     if (largest == most_value) throw Error("the peak does not grow with " + tag + ", so no value is the largest");
@@ -199,6 +202,9 @@ void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<s
   for (const int rank : ranks) {
     planner.on_progress(done++, work);
     RankAcross(planner, values, rank).predict(planner, wanted);
+  }
+  if (values.size() == 2 && wanted > values.back()) {
+    prediction.assumptions.push_back("Sizes grow along a line in " + tag + ". A third run would check that.");
   }
 }
 

@@ -121,9 +121,10 @@ RunShards shards_of(const Run& run) {
   for (int rank = 0; rank < run.world_size; ++rank) {
     const RankFigures figures = read_rank(run, rank).figures;
     std::map<TensorName, Box>& boxes = shards.boxes.emplace_back();
-    Bytes& peak = shards.peaks.emplace_back();
+    Bytes& need = shards.needs.emplace_back();
     for (const SpaceFigures& space : figures.spaces) {
-      peak += space.peak_bytes;
+      const auto [cached, untracked] = overhead_of(space);
+      if (space.peak_at) need += space.peak_bytes + cached.value_or(0) + untracked.value_or(0);
       for (const LayerFigures& layer : space.layers) {
         for (const TensorFigures& tensor : layer.tensors) {
           const TensorName name{layer.name, tensor.name};
@@ -182,6 +183,10 @@ std::string Geometry::too_fine(const Extents& parts) const {
 
 Geometry geometry_of(std::span<const RunShards> runs, const RankFigures& base) {
   Geometry geometry;
+  for (const RunShards& run : runs) {
+    if (std::ranges::count(geometry.grid_sizes, product(run.parts)) == 0)
+      geometry.grid_sizes.push_back(product(run.parts));
+  }
   const RunShards& first = runs.front();
   const std::vector<LayerFigures>& layers = base.spaces.front().layers;
   const std::map<TensorName, Box>& boxes = first.boxes.front();

@@ -36,7 +36,7 @@ struct RunShards {
   Extents parts{1, 1, 1};                                     // the finest split of any tensor
   std::map<TensorName, std::vector<std::int64_t>> globals{};  // the whole shapes
   std::vector<std::map<TensorName, Box>> boxes{};             // by rank
-  std::vector<Bytes> peaks{};                                 // by rank, summed over its spaces
+  std::vector<Bytes> needs{};                                 // by rank, summed over its spaces
 };
 
 /// Reads every rank. Throws Error.
@@ -63,6 +63,7 @@ struct Geometry {
   std::vector<Sharded> tensors;  // in the model's order
   std::size_t dimensions = 0;    // how many of D, H and W they have
   std::array<bool, 3> was_split{};
+  std::vector<std::int64_t> grid_sizes;  // of the runs, the largest first
   bool was_uneven = false;
 
   /// Why the grid cannot be predicted; empty if it can.

@@ -16,6 +16,7 @@ constexpr std::array<Powers, 16> exact_curves{0b0001, 0b0010, 0b0100, 0b1000, 1U
 constexpr std::array<Powers, 4> close_curves{line, 0b0111, 0b1110, 0b1111};
 
 constexpr const char* too_steep = "steeper than a line: add a third run";
+constexpr const char* unchecked_curve = "a curve that no run checks: add one";
 constexpr const char* follows_no_curve = "follows no curve";
 
 struct Point {
@@ -67,6 +68,23 @@ bool passes(const Rule& rule, const Points& points, double bytes, double share) 
   });
 }
 
+/// The square or cube of a line, as with a halo or a convolution that has no padding.
+std::optional<Rule> power_of_line(const Points& points) {
+  for (const int power : {2, 3}) {
+    Points roots = points;
+    for (Point& root : roots) root.bytes = std::pow(root.bytes, 1.0 / power);
+    const Rule root = through(roots, line);
+    if (!passes(root, roots, 0, 1e-12)) continue;
+    Rule rule;
+    for (int k = 0; k <= power; ++k) {
+      const double ways = k == 0 || k == power ? 1 : power;
+      rule.terms.emplace_back(k, ways * std::pow(root.terms[0].second, power - k) * std::pow(root.terms[1].second, k));
+    }
+    return rule;
+  }
+  return std::nullopt;
+}
+
 /// A size of T - 1 has a small negative term. A large one shows that the curve is of the wrong kind.
 bool has_large_negative_term(const Rule& rule, const Point& lowest) {
   return std::ranges::any_of(rule.terms, [&](const auto& term) {
@@ -81,6 +99,12 @@ Features Growth::features(double value) const {
   for (std::size_t feature = 0; feature <= inverse; ++feature)
     powers[feature] = power_of(value / values_.front(), feature);
   return powers;
+}
+
+/// A shifted cube, such as (n - 2)^3, grows faster than a cube. Only a third run can tell it from another algorithm.
+Likeness Growth::likeness(std::size_t rank) const {
+  const double ratio = values_[rank] / values_.front();
+  return {ratio, 1.1 * (values_.size() == 2 ? 1 : std::max(ratio, 1 / ratio))};
 }
 
 Rule Growth::curve(const Sizes& sizes) const {
@@ -98,10 +122,12 @@ Rule Growth::curve(const Sizes& sizes) const {
   if (points.size() < 2 || points[0].bytes <= points[1].bytes) {
     return Rule::fixed(sizes.front().value_or(0), follows_no_curve);
   }
+  if (const std::optional<Rule> rule = points.size() > 2 ? power_of_line(points) : std::nullopt) return *rule;
   // Allocators round sizes up, to 512 bytes on a GPU.
   for (const Powers powers : close_curves) {
     if (terms_of(powers) > points.size()) break;
-    const Rule rule = through(points, powers);
+    Rule rule = through(points, powers);
+    if (powers != line && terms_of(powers) == points.size()) rule.doubt = unchecked_curve;
     const bool rises = rule.terms.back().second > 0;
     if (rises && !has_large_negative_term(rule, points.back()) && passes(rule, points, 512, 1e-3)) return rule;
   }

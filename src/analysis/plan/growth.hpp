@@ -14,7 +14,7 @@ class Growth : public Sizer {
   /// The simplest curve through the sizes.
   [[nodiscard]] Rule curve(const Sizes& sizes) const;
 
-  [[nodiscard]] Likeness likeness(std::size_t rank) const override { return {values_[rank] / values_.front(), 1.1}; }
+  [[nodiscard]] Likeness likeness(std::size_t rank) const override;
   [[nodiscard]] Rule rule(std::size_t /*layer*/, Role /*role*/, const Sizes& sizes) const override {
     return curve(sizes);
   }

@@ -32,29 +32,19 @@ void add_warnings(const Rank& rank, const SpaceFigures& space, const Blocks& blo
     warn(absl::StrFormat("its peak came in step %d, which is not among the steps compared. The peak may be higher.",
                          space.peak_at.value_or(Moment{}).step));
   }
+  // An evaluation pass, say, which is small now and may hold the peak of a larger job.
+  for (std::size_t id = 0; id < space.layers.size() && blocks.peaks.size() > 1; ++id) {
+    const Bytes most = space.layers[id].max_bytes, replayed = blocks.layer_highs[id];
+    if (most - replayed <= std::max(space.peak_bytes / 100, replayed / 10)) continue;
+    warn(absl::StrFormat("%s held more outside the steps compared, %s against %s. That is not predicted.",
+                         space.layers[id].name, format_size(most), format_size(replayed)));
+    break;
+  }
   if (blocks.most_activations.back() < blocks.most_activations.front() / 10 * 9) {
     warn("its last step has fewer activations than its first, as after a short last batch. The peak may be wrong.");
   }
   if (!space.leaks.empty()) warn("it leaks, which is not predicted. layermem report shows where.");
   if (rank.figures.quality.dropped_events != 0) warn("it dropped events. The peak may be higher.");
-}
-
-/// What the pools held beside the peak, and what the system charged beside both.
-std::pair<std::optional<Bytes>, std::optional<Bytes>> overhead_of(const SpaceFigures& space) {
-  std::optional<Bytes> cached, untracked;
-  if (const auto& pools = space.pools) {
-    cached = std::max(pools->cached_at_peak_bytes, pools->reserved_peak_bytes - space.peak_bytes);
-  }
-  if (const auto& reading = space.reading) {
-    if (reading->driver_cached_bytes) {
-      cached = std::max(cached.value_or(0), reading->used_bytes + reading->cached_bytes - space.peak_bytes);
-    }
-    untracked = reading->untracked_bytes();
-  }
-  // At the end of a step, the host's untracked memory includes what malloc has kept of the peak.
-  const Bytes beyond = space.most_charged_bytes.value_or(0) - space.peak_bytes - cached.value_or(0);
-  if (space.name == "host" && beyond > 0) untracked = beyond;
-  return {cached, untracked};
 }
 
 std::vector<Bytes> sizes_in(const Blocks& blocks, const Group& group) {
@@ -87,6 +77,19 @@ class RuleFinder {
   [[nodiscard]] bool is_in_another_run(const Sizes& sizes) const {
     for (std::size_t rank = 1; rank < sizes.size(); ++rank) {
       if (sizes[rank] && ranks_[rank]->run != ranks_.front()->run) return true;
+    }
+    return false;
+  }
+
+  /// Whether the number of blocks that are held at once follows what was varied.
+  [[nodiscard]] bool grows_in_number(const GroupKey& key, const Group& group) const {
+    for (std::size_t rank = 1; rank < ranks_.size(); ++rank) {
+      const auto found = others_[rank - 1].groups.find(key);
+      if (found == others_[rank - 1].groups.end()) continue;
+      const auto ours = static_cast<double>(group.count_at_high),
+                 theirs = static_cast<double>(found->second.count_at_high);
+      const double varied = std::log(sizer_.likeness(rank).ratio);
+      if (varied != 0 && std::abs(theirs - ours) >= 4 && std::log(theirs / ours) / varied > 0.75) return true;
     }
     return false;
   }
@@ -128,28 +131,34 @@ class RuleFinder {
       }
     }
 
-    // A block with the size of a paired one is another turn of a loop. Where such blocks pile up, as in a recurrent
-    // layer, their number grows too: they share whatever the group's highest sum gains beyond its blocks.
+    // A block with the size of a paired one is another turn of a loop. Where blocks pile up, as in a recurrent layer,
+    // their number grows too: they share whatever the group's highest sum gains beyond its blocks.
     const auto is_held = [&](std::size_t i) {
       return block(i).born <= group.high_at && group.high_at < block(i).freed;
     };
     std::vector<std::size_t> piled;
-    double piled_bytes = 0;
     for (const std::size_t i : unpaired) {
       const bool stays = block(i).outlives_step && (key.is_older || key.step == 0);
       const auto twin = paired_by_size.find(block(i).bytes);
       rule(i) =
           twin == paired_by_size.end() ? sizer_.rule_of_one(layer, key.role, stays, sizes[i]) : rule(twin->second);
       rule(i).doubt = not_in_every_run;
-      if (twin == paired_by_size.end() || !is_held(i) || key.is_older || stays) continue;
-      piled.push_back(i);
-      piled_bytes += static_cast<double>(block(i).bytes);
+      if (twin != paired_by_size.end() && is_held(i) && !key.is_older && !stays) piled.push_back(i);
     }
-    if (piled.empty()) return;
+    const bool all_pile_up = grows_in_number(key, group);
+    if (piled.empty() && !all_pile_up) return;
+    if (all_pile_up) piled.clear();
     Rule gain = sizer_.rule(layer, key.role, sizes.back());
     for (std::size_t i = 0; i < group.blocks.size(); ++i) {
-      if (is_held(i)) gain.add(rule(i), -1);
+      if (!is_held(i)) continue;
+      if (all_pile_up) {
+        rule(i) = Rule::fixed(block(i).bytes, not_in_every_run);
+        piled.push_back(i);
+      }
+      gain.add(rule(i), -1);
     }
+    double piled_bytes = 0;
+    for (const std::size_t i : piled) piled_bytes += static_cast<double>(block(i).bytes);
     for (const std::size_t i : piled) rule(i).add(gain, static_cast<double>(block(i).bytes) / piled_bytes);
   }
 

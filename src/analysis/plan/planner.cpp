@@ -76,6 +76,9 @@ Merged plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& q
   check_question(runs.size(), question);
   planning::Planner planner{{}, question.ignored_tags, on_progress, with_limit(question)};
   if (!on_progress) planner.on_progress = [](std::size_t /*done*/, std::size_t /*all*/) {};
+  if (options.rank && !question.set && !question.vary && !question.grid) {
+    throw Error("--rank needs --grid: the grids that --fit tries have different ranks");
+  }
   options.pictures = false;
   planner.merged.options = std::move(options);
   const bool is_by_tag = question.set || question.vary;
@@ -90,6 +93,10 @@ Merged plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& q
     plan_by_grid(planner, question.grid);
   }
   planner.prediction.doubts = listed_doubts(planner.prediction.doubts, planner.merged.options.depth);
+  if (const std::optional<int> rank = planner.merged.options.rank) {
+    planner.merged.notices.push_back("The answer is for rank " + std::to_string(*rank) +
+                                     " alone. Another may need more.");
+  }
   planner.merged.prediction = std::move(planner.prediction);
   sum_global_shapes(planner.merged);
   return std::move(planner.merged);

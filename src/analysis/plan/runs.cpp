@@ -135,6 +135,23 @@ bool require_same_model(const Rank& one, const Rank& other, Leeway leeway) {
   return weights_differ;
 }
 
+std::pair<std::optional<Bytes>, std::optional<Bytes>> overhead_of(const SpaceFigures& space) {
+  std::optional<Bytes> cached, untracked;
+  if (const auto& pools = space.pools) {
+    cached = std::max(pools->cached_at_peak_bytes, pools->reserved_peak_bytes - space.peak_bytes);
+  }
+  if (const auto& reading = space.reading) {
+    if (reading->driver_cached_bytes) {
+      cached = std::max(cached.value_or(0), reading->used_bytes + reading->cached_bytes - space.peak_bytes);
+    }
+    untracked = reading->untracked_bytes();
+  }
+  // At the end of a step, the host's untracked memory includes what malloc has kept of the peak.
+  const Bytes beyond = space.most_charged_bytes.value_or(0) - space.peak_bytes - cached.value_or(0);
+  if (space.name == "host" && beyond > 0) untracked = beyond;
+  return {cached, untracked};
+}
+
 const SpaceFigures* counterpart(const RankFigures& base, const SpaceFigures& space, const RankFigures& rank) {
   const std::vector<const SpaceFigures*> ours = used_devices(base), theirs = used_devices(rank);
   if (const auto device = std::ranges::find(ours, &space); device != ours.end()) {

@@ -42,6 +42,9 @@ enum class Leeway : std::uint8_t {
 /// Returns whether any weights differ.
 bool require_same_model(const Rank& one, const Rank& other, Leeway leeway);
 
+/// What the pools held beside the peak, and what the system charged beside both.
+std::pair<std::optional<Bytes>, std::optional<Bytes>> overhead_of(const SpaceFigures& space);
+
 /// The space of `rank` that stands for `space` of `base`; GPUs pair off in order, whatever their numbers. Null if no
 /// block was recorded there.
 const SpaceFigures* counterpart(const RankFigures& base, const SpaceFigures& space, const RankFigures& rank);

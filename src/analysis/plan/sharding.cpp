@@ -3,7 +3,8 @@
 namespace layermem::analysis::planning {
 namespace {
 
-/// After the 1, the features are the grid's size, and then these bytes of each tensor.
+/// After the 1, the features are the grid's size, and then these bytes of each tensor. Last, each of the runs' grid
+/// sizes has a 1 if it is the nearest at or below this one, or failing that the smallest.
 enum Measure : std::uint8_t {
   local,
   stored,
@@ -54,6 +55,9 @@ Features features_of(const Geometry& geometry, const Place& place, const std::ma
     const auto own = measured.find(tensor.name);
     add_measures(features, tensor, own == measured.end() ? tensor.box_at(place) : own->second);
   }
+  const std::vector<std::int64_t>& sizes = geometry.grid_sizes;
+  const auto nearest = std::lower_bound(sizes.begin(), sizes.end() - 1, product(place.parts), std::greater());
+  for (const std::int64_t size : sizes) features.push_back(size == *nearest ? 1 : 0);
   return features;
 }
 
@@ -156,13 +160,17 @@ Rule Sharding::rule_of_one(std::size_t layer, Role role, bool /*stays*/, const S
   return is_of_weights(role) ? otherwise : copies_of(features, sizes).value_or(otherwise);
 }
 
-/// The most of any rank that has the base's grid size.
+/// The most that was measured on the nearest grid. Larger shards leave larger holes.
 Rule Sharding::overhead(const Sizes& sizes) const {
-  Bytes most = 0;
-  for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
-    if (ranks_[rank][grid_size] == ranks_.front()[grid_size]) most = std::max(most, sizes[rank].value_or(0));
+  Rule rule;
+  const std::size_t end = ranks_.front().size();
+  for (std::size_t feature = end - geometry_.grid_sizes.size(); feature < end; ++feature) {
+    double& most = rule.terms.emplace_back(feature, 0).second;
+    for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
+      most = std::max(most, ranks_[rank][feature] * static_cast<double>(sizes[rank].value_or(0)));
+    }
   }
-  return Rule::fixed(most);
+  return rule;
 }
 
 }  // namespace layermem::analysis::planning

@@ -1,0 +1,130 @@
+#include "profile/skim.hpp"
+
+#include "profile/check.hpp"
+#include "profile/outcome.hpp"
+
+#include <absl/hash/hash.h>
+
+namespace layermem::profile {
+namespace {
+
+using protozero::pbf_reader;
+
+// Places in the lists of support/figure_fields.hpp.
+constexpr std::uint32_t checkpoint_figures = 1, rank_spaces = 12, rank_windows = 17, window_latest = 3;
+constexpr std::uint32_t space_layers = 9, space_series = 10, space_marks = 11;
+constexpr std::uint32_t layer_name = 1, layer_max_bytes = 6, layer_phases = 9, layer_tensors = 10;
+constexpr std::uint32_t tensor_name = 1, tensor_local_shape = 7, tensor_shard_counts = 13, tensor_shard_index = 14;
+
+std::string_view next_bytes(pbf_reader& reader) {
+  const protozero::data_view view = wire::get_bytes(reader);
+  return {view.data(), view.size()};
+}
+
+/// Decodes the fields of `encoded` into `message`, except those that `take(reader)` consumes and returns true for.
+template <class Message, class Take>
+void decode_except(std::string_view encoded, Message& message, Take&& take) {
+  for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
+    if (!take(reader)) wire::decode_field(reader, message);
+  }
+}
+
+bool skip_if(pbf_reader& reader, bool is_unwanted) {
+  if (is_unwanted) reader.skip();
+  return is_unwanted;
+}
+
+void skim_tensor(std::string_view encoded, std::string_view layer, std::vector<std::uint64_t>& splits) {
+  std::array<std::string_view, tensor_shard_index + 1> fields{};
+  for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
+    const bool is_bytes = reader.wire_type() == protozero::pbf_wire_type::length_delimited;
+    if (!skip_if(reader, !is_bytes || reader.tag() >= fields.size())) {
+      std::string_view& field = fields[reader.tag()];
+      field = next_bytes(reader);
+    }
+  }
+  std::array lists{fields[tensor_shard_counts], fields[tensor_shard_index], fields[tensor_local_shape]};
+  if (lists.front().empty()) return;
+  const std::uint64_t name = absl::Hash<std::pair<std::string_view, std::string_view>>()({layer, fields[tensor_name]});
+  const auto take = [](std::string_view& list) {
+    const char *at = list.data(), *const end = at + list.size();
+    const std::uint64_t value = protozero::decode_varint(&at, end);
+    list = {at, end};
+    return value;
+  };
+  for (std::size_t d = 0; std::ranges::none_of(lists, &std::string_view::empty); ++d) {
+    const std::uint64_t count = take(lists[0]), index = take(lists[1]), extent = take(lists[2]);
+    if (protozero::decode_zigzag64(count) <= 1) continue;
+    if (d >= splits.size()) splits.resize(d + 1);
+    splits[d] = absl::Hash<std::array<std::uint64_t, 5>>()({splits[d], name, d, index, extent});
+  }
+}
+
+void skim_layer(std::string_view encoded, SkimmedSpace& space) {
+  SkimmedLayer layer{{}, encoded};
+  bool did_anything = false;
+  for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
+    const std::uint32_t tag = reader.tag();
+    did_anything |= tag == layer_max_bytes || tag == layer_phases || tag == layer_tensors;
+    if (tag == layer_name) {
+      layer.name = next_bytes(reader);
+    } else if (tag == layer_max_bytes) {
+      wire::get(reader, layer.max_bytes);
+    } else if (tag == layer_tensors) {
+      skim_tensor(next_bytes(reader), layer.name, space.splits);
+    } else {
+      reader.skip();
+    }
+  }
+  if (layer.max_bytes < 0) throw Error("a negative figure");
+  if (did_anything) space.layers.push_back(layer);
+}
+
+void skim_rank(std::string_view encoded, RankFigures& figures, std::vector<SkimmedSpace>& spaces) {
+  decode_except(encoded, figures, [&](pbf_reader& rank) {
+    if (rank.tag() == rank_windows) {
+      decode_except(next_bytes(rank), figures.windows.emplace_back(),
+                    [](pbf_reader& window) { return skip_if(window, window.tag() >= window_latest); });
+      return true;
+    }
+    if (rank.tag() != rank_spaces) return false;
+    if (spaces.size() == figures.spaces.size()) spaces.emplace_back();
+    SkimmedSpace& skimmed = spaces[figures.spaces.size()];
+    skimmed.layers.clear();
+    skimmed.splits.clear();
+    decode_except(next_bytes(rank), figures.spaces.emplace_back(), [&](pbf_reader& space) {
+      if (space.tag() != space_layers) return skip_if(space, space.tag() == space_series || space.tag() == space_marks);
+      skim_layer(next_bytes(space), skimmed);
+      return true;
+    });
+    return true;
+  });
+}
+
+}  // namespace
+
+LayerFigures SkimmedLayer::decoded() const {
+  auto layer = wire::decode<LayerFigures>(encoded);
+  check(layer);
+  return layer;
+}
+
+bool Skim::read(const std::filesystem::path& path) try {
+  const std::optional<Header> header = read_settled(path, bytes_);
+  pbf_reader checkpoint(bytes_);
+  if (!header || !checkpoint.next(checkpoint_figures)) return false;
+  figures = {};
+  skim_rank(next_bytes(checkpoint), figures, spaces);
+  check_without_layers(figures);
+  figures.rank = header->identity.rank;
+  figures.world_size = header->identity.world_size;
+  if (figures.state != State::finished || figures.ending || !figures.failures.empty()) return false;
+  decide(figures);
+  return true;
+} catch (const Error&) {
+  return false;
+} catch (const protozero::exception&) {
+  return false;
+}
+
+}  // namespace layermem::profile

@@ -1,0 +1,75 @@
+#include "analysis/skimmer.hpp"
+
+#include "analysis/load.hpp"
+#include "profile/live_file.hpp"
+#include "profile/sections.hpp"
+#include "ranks.hpp"
+#include "recording.hpp"
+
+#include <random>
+
+namespace layermem::test {
+namespace {
+
+using Skimming = WithDirectory;
+
+RankFigures random_rank(int number, std::mt19937& random) {
+  std::vector<Holding> holdings;
+  for (int layer = 0; layer < 6; ++layer) {
+    const auto bytes = static_cast<Bytes>(random() % 20);
+    if (random() % 8 != 0) holdings.push_back({"layer" + std::to_string(layer), Role::activation, bytes});
+  }
+  if (random() % 10 == 0) holdings.push_back({"only on " + std::to_string(number), Role::weight, 1});
+  RankFigures rank = rank_holding(number, holdings);
+  for (LayerFigures& layer : rank.spaces[0].layers) {
+    const std::int64_t rows = random() % 50 == 0 ? 9 : 4 + number % 2;
+    if (layer.name == "layer1")
+      layer.tensors = {{"in",
+                        Role::activation,
+                        "float32",
+                        0,
+                        0,
+                        {1, 7},
+                        {rows, 7},
+                        {rows, 7},
+                        false,
+                        true,
+                        "",
+                        0,
+                        {3, 1},
+                        {number % 3, 0}}};
+    if (layer.name == "layer2") layer.phases[Phase::forward].calls = 1;
+  }
+  rank.spaces[0].series = {{1, 1, 5, 5}};
+  if (random() % 2 == 0) {
+    rank.spaces.push_back(rank.spaces[0]);
+    rank.spaces[1].name = "cuda:" + std::to_string(number % 2);
+  }
+  if (random() % 30 == 0) rank.state = State::died;
+  return rank;
+}
+
+TEST_F(Skimming, GivesWhatReadingEveryRankInFullDoes) {
+  constexpr int ranks = 60;
+  const auto path_of = [&](int rank) { return directory + "/" + std::to_string(rank) + ".lmem"; };
+  for (unsigned seed = 0; seed < 20; ++seed) {
+    std::mt19937 random(seed);
+    for (int rank = 0; rank < ranks; ++rank) {
+      profile::replace_file(path_of(rank), {.identity = {rank, ranks, profile::Origin::participant}},
+                            profile::encode_sections({random_rank(rank, random)}));
+    }
+    // A depth that rolls nothing up turns skimming off.
+    const std::string space = seed % 4 == 0 ? "cuda" : "";
+    analysis::Merged full = analysis::load(directory, {.space = space, .depth = 9, .brief = true, .pictures = false});
+    full.options.depth = 0;
+    EXPECT_EQ(wire::encode(analysis::load(directory, full.options)), wire::encode(full)) << seed;
+
+    analysis::Skimmer skimmer;
+    int skimmed = 0;
+    for (int rank = 0; rank < ranks; ++rank) skimmed += skimmer.try_merge(full, path_of(rank)) ? 1 : 0;
+    EXPECT_GT(skimmed, 0) << seed;
+  }
+}
+
+}  // namespace
+}  // namespace layermem::test
