@@ -1,26 +1,28 @@
 """Measures PyTorch's step time under layermem and its peers, as a ratio to the bare step, in interleaved rounds."""
 
-import argparse
 import contextlib
+import functools
 import multiprocessing
 import os
 import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TypeVar
 
 import layermem
 import memray
 import torch
 import torchvision
 import transformers
-from compare import processor
 from layermem._torch import build
+from measuring import interleaved, median_added, parse_arguments, print_head, print_row
 from torch import nn
 from torch.distributed._tools.mem_tracker import MemTracker
 
-TOOLS = ["layermem", "MemTracker", "torch.profiler", "memray"]
+PEERS = ["torch.profiler", "memray", "MemTracker"]
+Result = TypeVar("Result")
 WARM_UP_STEPS, SECONDS = 3, 1.0
 Load = tuple[nn.Module, Callable[[], Any]]  # a model, and its loss
 
@@ -81,28 +83,54 @@ def seconds_a_step(load: Callable[[], Load], tool: str) -> float:
     return (ends[-1] - ends[WARM_UP_STEPS - 1]) / (len(ends) - WARM_UP_STEPS)
 
 
-def in_a_new_process(load: Callable[[], Load], tool: str) -> float:
+def events_a_step(load: Callable[[], Load]) -> int:
+    """Counts the committed slots of a journal that is too long to turn."""
+    slots = 1 << 20
+    os.environ["LAYERMEM_JOURNAL_EVENTS"] = str(slots)
+    model, loss = load()
+    optimizer = torch.optim.Adam(model.parameters())
+    counts = []
+    with tempfile.TemporaryDirectory() as scratch, layermem.profile(model, optimizer, output=scratch):
+        for _ in range(WARM_UP_STEPS):
+            optimizer.zero_grad()
+            loss().backward()
+            optimizer.step()
+            counts.append(slots - next(Path(scratch).rglob("*.lmem")).read_bytes()[4096 + 23 :: 24][:slots].count(0))
+    return counts[-1] - counts[-2]
+
+
+def in_a_new_process(function: Callable[..., Result], *arguments: object) -> Result:
     with multiprocessing.get_context("fork").Pool(1) as pool:
-        return pool.apply(seconds_a_step, (load, tool))
+        return pool.apply(function, arguments)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--tools", nargs="+", choices=TOOLS, default=TOOLS)
-    arguments = parser.parse_args()
-    rounds, tools = arguments.rounds, arguments.tools
+    _, rounds = parse_arguments(__doc__, 9)
     torch.set_num_threads(1)
     torch.set_flush_denormal(True)  # the deep model's gradients vanish, and would make every step slow
     build.library()
-    print(f"{processor()}; PyTorch {torch.__version__}; one thread; medians of {rounds} rounds\n")
-    print(f"| Model | Bare step, ms | {' | '.join(tools)} |\n|---|{'--:|' * (1 + len(tools))}")
-    for title, load in [("ResNet-18", resnet), ("GPT-2", gpt2), ("400 tiny layers", tiny_layers)]:
+    print_head(rounds, f"PyTorch {torch.__version__}; ")
+    seconds_an_event = 0.0
+    for title, load in [("200 tiny layers", tiny_layers), ("ResNet-18", resnet), ("GPT-2", gpt2)]:
         load()  # imports what it needs, once
-        times = [{tool: in_a_new_process(load, tool) for tool in ["bare", *tools]} for _ in range(rounds)]
-        bare = statistics.median(round_["bare"] for round_ in times)
-        ratios = (f"{statistics.median(round_[tool] / round_['bare'] for round_ in times):.2f}" for tool in tools)
-        print(f"| {title} | {bare * 1000:.0f} | {' | '.join(ratios)} |", flush=True)
+        timed = functools.partial(functools.partial, in_a_new_process, seconds_a_step, load)
+        times = interleaved(rounds, {tool: timed(tool) for tool in ["layermem", "bare", *PEERS[:-1]]})
+        bare = statistics.median(times["bare"])
+        ratios = {tool: 1 + median_added(its, times["bare"]) / bare for tool, its in times.items()}
+        ratios[PEERS[-1]] = timed(PEERS[-1])() / bare  # once: it is slow beyond any noise
+        ours, events = ratios["layermem"], in_a_new_process(events_a_step, load)
+        if load is tiny_layers:
+            seconds_an_event = (ours - 1) * bare / events
+            measured = (
+                f"{ours:.2f}: {seconds_an_event * 1e6:.2f} µs for each of {events:,} events in {bare * 1000:.0f} ms"
+            )
+            is_met = ours <= 1.2 and ours < ratios["torch.profiler"]
+            print_row(f"Step time: {title}", "1.20, and below torch.profiler", measured, is_met)
+        else:
+            counted = 1 + events * seconds_an_event / bare
+            measured = f"{counted:.3f}, from {events:,} events in {bare * 1000:.0f} ms; {ours:.2f} by the clock"
+            print_row(f"Step time: {title}", "1.02", measured, counted <= 1.02)
+        print_row("Its peers", "", ", ".join(f"{peer} {ratios[peer]:.2f}" for peer in PEERS), None)
 
 
 if __name__ == "__main__":

@@ -67,10 +67,8 @@ void end_thread(void* /*unused*/) {
   pthread_setspecific(key, &this_thread);
 }
 
-}  // namespace
-
-layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
-  if (!is_recording()) return unrecorded_call;
+/// Apart from its hook, so that one that is not recording saves no registers.
+[[gnu::noinline]] layermem_call record_enter(uint32_t layer, layermem_phase phase) {
   if (this_thread.calls < early_calls || gate.awaits_participation.load(std::memory_order_relaxed)) [[unlikely]] {
     introduce_thread();
   }
@@ -79,6 +77,12 @@ layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
   record({call, layer, {this_thread.id, Kind::enter, 0, narrow(phase)}});
   pulse_if_due();
   return call;
+}
+
+}  // namespace
+
+layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
+  return is_recording() ? record_enter(layer, phase) : unrecorded_call;
 }
 
 void layermem_exit(layermem_call call) {

@@ -21,9 +21,11 @@ std::uint64_t Ring::close() {
 }
 
 Events Ring::read(std::uint64_t begin, std::uint64_t end) const {
+  if (is_single_threaded()) return committed(begin, end);
   Event* const slots = slots_;
   const std::uint64_t capacity = capacity_;
   for (std::uint64_t position = begin; position < end; ++position) {
+    __builtin_prefetch(&slots[(position + 96) & (capacity - 1)]);
     const std::atomic_ref stamp(slots[position & (capacity - 1)].stamp);
     // A writer is a few instructions from its commit unless it was preempted; sleeping lets it run at any priority.
     for (int tries = 0; (stamp.load(std::memory_order_acquire).seal & lap_bits) != lap_of(position, capacity);

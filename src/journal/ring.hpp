@@ -57,14 +57,20 @@ class Ring {
   void recycle(std::uint64_t position) { limit_.store(position + capacity_, std::memory_order_release); }
 
  private:
-  bool claim(std::uint64_t& position) {
+  static bool is_single_threaded() {
 #if __has_include(<sys/single_threaded.h>)
+    return __libc_single_threaded != 0;
+#else
+    return false;
+#endif
+  }
+
+  bool claim(std::uint64_t& position) {
     // A locked instruction waits for malloc's pending stores. With threads, malloc's own lock has done so already.
-    if (__libc_single_threaded != 0) {
+    if (is_single_threaded()) {
       head_.store(position + 1, std::memory_order_relaxed);
       return true;
     }
-#endif
     return head_.compare_exchange_weak(position, position + 1, std::memory_order_acquire);
   }
 

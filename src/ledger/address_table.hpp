@@ -30,13 +30,13 @@ class AddressTable {
     __builtin_prefetch(home + 1);  // erasing looks there
   }
 
-  Entry* find(Address address) {
+  [[gnu::always_inline]] Entry* find(Address address) {
     Entry& entry = slots_[probe(address)];
     return entry.address == 0 ? nullptr : &entry;
   }
 
   /// Returns the entry, and whether it is new. A new one's value is unspecified.
-  std::pair<Entry*, bool> insert(Address address) {
+  [[gnu::always_inline]] std::pair<Entry*, bool> insert(Address address) {
     if (size_ >= limit_) [[unlikely]] {
       reserve(size_ + std::max(size_ / 4, std::min<std::size_t>(size_, 1024)));
     }
@@ -47,7 +47,7 @@ class AddressTable {
     return {&entry, true};
   }
 
-  void erase(Entry* entry) {
+  [[gnu::always_inline]] void erase(Entry* entry) {
     // Later entries of the same run move back, unless that would put one before its home.
     auto hole = static_cast<std::size_t>(entry - slots_.begin());
     for (std::size_t slot = after(hole); slots_[slot].address != 0; slot = after(slot)) {
@@ -103,7 +103,7 @@ class AddressTable {
   [[nodiscard]] std::size_t after(std::size_t slot) const { return slot + 1 == slot_count_ ? 0 : slot + 1; }
 
   /// The slot that has `address`, or else the free one where it belongs.
-  [[nodiscard]] std::size_t probe(Address address) const {
+  [[nodiscard, gnu::always_inline]] std::size_t probe(Address address) const {
     std::size_t slot = home_of(address);
     while (slots_[slot].address != address && slots_[slot].address != 0) slot = after(slot);
     return slot;

@@ -47,7 +47,7 @@ void Books::end_all_threads() {
 
 void Books::close_innermost(ThreadId thread) {
   const CallSlot slot = calls_.innermost(thread);
-  decide(slot);
+  if (calls_[slot].has_undecided) decide(slot);
   changes_.add({.call = slot, .kind = Change::exit});
   calls_.pop(thread);
 }

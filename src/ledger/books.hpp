@@ -140,7 +140,7 @@ class Books {
   }
 
   void close_innermost(ThreadId thread);
-  void decide(CallSlot slot);
+  [[gnu::noinline]] void decide(CallSlot slot);
   void relabel(SpaceId space, Piece& piece, LayerId layer, Role role);
   void correct_since_birth(SpaceId space, const Piece& piece, Change::Kind kind, Bytes bytes);
   void hide(SpaceId space, Piece& piece);

@@ -44,6 +44,11 @@ void Calls::pop(ThreadId thread) {
   free_.push_back(slot);
 }
 
+CallSlot Calls::innermost_of_other(ThreadId thread) const {
+  const auto found = others_.find(thread);
+  return found == others_.end() ? 0 : found->second;
+}
+
 void Calls::switch_to(ThreadId thread) {
   if (latest_innermost_ != 0) others_[latest_thread_] = latest_innermost_;
   others_.erase(thread);

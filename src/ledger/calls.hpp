@@ -40,18 +40,14 @@ class Calls {
   OpenCall& operator[](CallSlot slot) { return slots_[slot]; }
   [[nodiscard]] const std::vector<OpenCall>& slots() const { return slots_; }
 
-  [[nodiscard]] CallSlot innermost(ThreadId thread) const {
-    if (thread == latest_thread_) [[likely]] {
-      return latest_innermost_;
-    }
-    const auto found = others_.find(thread);
-    return found == others_.end() ? 0 : found->second;
+  [[nodiscard, gnu::always_inline]] CallSlot innermost(ThreadId thread) const {
+    return thread == latest_thread_ ? latest_innermost_ : others_.empty() ? 0 : innermost_of_other(thread);
   }
 
   [[nodiscard]] std::size_t threads_in_calls() const { return others_.size() + (latest_innermost_ == 0 ? 0 : 1); }
 
   /// The call that owns what `thread` allocates.
-  [[nodiscard]] CallSlot owner(ThreadId thread, bool openmp_worker) const {
+  [[nodiscard, gnu::always_inline]] CallSlot owner(ThreadId thread, bool openmp_worker) const {
     const CallSlot own = innermost(thread);
     if (own != 0 || !openmp_worker || threads_in_calls() != 1) return own;
     return others_.empty() ? latest_innermost_ : others_.begin()->second;
@@ -76,7 +72,8 @@ class Calls {
     }
     latest_innermost_ = slot;
   }
-  void switch_to(ThreadId thread);
+  [[gnu::noinline]] void switch_to(ThreadId thread);
+  [[nodiscard, gnu::noinline]] CallSlot innermost_of_other(ThreadId thread) const;
 
   std::vector<OpenCall> slots_;
   std::vector<CallSlot> free_;

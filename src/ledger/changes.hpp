@@ -5,6 +5,7 @@
 
 #include <layermem/figures.hpp>
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -18,6 +19,9 @@ using SpaceId = std::uint8_t;
 using CallSlot = std::uint16_t;
 /// Counts changes from the start of the run.
 using Position = std::uint64_t;
+
+/// How many events or changes ahead a loop asks for. Processors stop loading ahead by themselves at the end of a page.
+inline constexpr std::size_t stream_ahead = 96;
 
 struct Change {
   /// Kept steps store these numbers.
@@ -75,6 +79,7 @@ class Changes {
     if (size_ == changes_.size()) [[unlikely]] {
       grow();
     }
+    __builtin_prefetch(&changes_[std::min(size_ + stream_ahead, changes_.size() - 1)], 1);
     // Word by word, so that they stay in registers: copying a struct that was just built would stall.
     Change& added = changes_[size_++];
     added.bytes = change.bytes;

@@ -122,9 +122,10 @@ void Ledger::take(journal::Events events) {
 }
 
 /// Takes the blocks and calls that `events` starts with, and returns the position after them.
-std::uint64_t Ledger::take_common(journal::Events events) {
+[[gnu::flatten]] std::uint64_t Ledger::take_common(journal::Events events) {
   while (events.begin < events.end) {
     const Event& event = events[events.begin];
+    __builtin_prefetch(&events[std::min(events.begin + stream_ahead, events.end - 1)]);
     const Kind kind = event.stamp.kind;
     if (Kind::alloc <= kind && kind <= Kind::system_free) {
       events.begin = take_blocks(events);
@@ -172,6 +173,7 @@ bool Ledger::take_enter(const Event& event) {
   std::uint64_t position = events.begin;
   for (; position < events.end; ++position) {
     const Event& event = events[position];
+    __builtin_prefetch(&events[std::min(position + stream_ahead, events.end - 1)]);
     table.pieces.prefetch(events[std::min(position + lookahead, events.end - 1)].address);
     if (event.stamp.space != table.space) break;
     if (event.stamp.kind == free) {

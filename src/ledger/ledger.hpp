@@ -92,7 +92,7 @@ class Ledger {
   bool take_measure(const journal::Event& event);
   static Change edge_of(const journal::Event& event, Change::Kind kind);
   bool add_notice(std::string text);
-  void narrow(const std::string& why);
+  [[gnu::noinline]] void narrow(const std::string& why);
   bool first_framework_in(SpaceId space);
   void begin_part();
   void close_part();

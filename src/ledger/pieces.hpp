@@ -49,7 +49,7 @@ class Pieces : private AddressTable<Piece> {
     return entry != nullptr && entry->value.is(Piece::interior);
   }
 
-  std::pair<Entry*, bool> insert(Address address) {
+  [[gnu::always_inline]] std::pair<Entry*, bool> insert(Address address) {
     if (indexing_) [[unlikely]] {
       index_later(address);
     }

@@ -172,6 +172,7 @@ std::size_t Tally::use(std::span<const Change> changes) {
   Bytes sum = change.bytes, high = sum;
   std::size_t count = 1;
   for (; count < changes.size() && changes[count].account() == change.account(); ++count) {
+    __builtin_prefetch(&changes[std::min(count + stream_ahead, changes.size() - 1)]);
     sum += changes[count].bytes;
     high = std::max(high, sum);
   }
@@ -237,7 +238,7 @@ void Tally::set_moment(Moment& moment, CallSlot slot) const {
   moment.phase = slot == 0 ? std::nullopt : std::optional(calls_[slot].phase);
 }
 
-void Tally::enter(const Change& change) {
+[[gnu::flatten]] void Tally::enter(const Change& change) {
   const auto phase = static_cast<Phase>(change.bytes);
   if (change.call >= calls_.size()) calls_.resize(change.call + 1);
   calls_[change.call] = {change.layer, phase, static_cast<CallSlot>(change.block)};
@@ -248,7 +249,7 @@ void Tally::enter(const Change& change) {
   open_.push_back(change.call);
 }
 
-void Tally::exit(CallSlot slot) {
+[[gnu::flatten]] void Tally::exit(CallSlot slot) {
   const TalliedCall& call = calls_[slot];
   for (SpaceTally& space : spaces_) {
     space.exit(slot, call.parent, open_, space.figures().layers[call.layer].phases[call.phase], rank_.steps == 0);

@@ -3,8 +3,6 @@
 #include "profile/check.hpp"
 #include "profile/outcome.hpp"
 
-#include <absl/hash/hash.h>
-
 namespace layermem::profile {
 namespace {
 
@@ -34,18 +32,26 @@ bool skip_if(pbf_reader& reader, bool is_unwanted) {
   return is_unwanted;
 }
 
+std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
+  const __uint128_t product = static_cast<__uint128_t>(hash ^ value) * 0x9e3779b97f4a7c15U + 1;
+  return static_cast<std::uint64_t>(product ^ product >> 64U);
+}
+
 void skim_tensor(std::string_view encoded, std::string_view layer, std::vector<std::uint64_t>& splits) {
-  std::array<std::string_view, tensor_shard_index + 1> fields{};
+  std::string_view name;
+  std::array<std::string_view, 3> lists;
   for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
-    const bool is_bytes = reader.wire_type() == protozero::pbf_wire_type::length_delimited;
-    if (!skip_if(reader, !is_bytes || reader.tag() >= fields.size())) {
-      std::string_view& field = fields[reader.tag()];
-      field = next_bytes(reader);
+    const std::uint32_t tag = reader.tag();
+    if (tag == tensor_name) {
+      name = next_bytes(reader);
+    } else if (tag == tensor_shard_counts || tag == tensor_shard_index || tag == tensor_local_shape) {
+      lists[tag == tensor_shard_counts ? 0 : tag == tensor_shard_index ? 1 : 2] = next_bytes(reader);
+    } else {
+      reader.skip();
     }
   }
-  std::array lists{fields[tensor_shard_counts], fields[tensor_shard_index], fields[tensor_local_shape]};
   if (lists.front().empty()) return;
-  const std::uint64_t name = absl::Hash<std::pair<std::string_view, std::string_view>>()({layer, fields[tensor_name]});
+  const std::uint64_t names = mixed(mixed(0, hash(layer)), hash(name));
   const auto take = [](std::string_view& list) {
     const char *at = list.data(), *const end = at + list.size();
     const std::uint64_t value = protozero::decode_varint(&at, end);
@@ -56,11 +62,11 @@ void skim_tensor(std::string_view encoded, std::string_view layer, std::vector<s
     const std::uint64_t count = take(lists[0]), index = take(lists[1]), extent = take(lists[2]);
     if (protozero::decode_zigzag64(count) <= 1) continue;
     if (d >= splits.size()) splits.resize(d + 1);
-    splits[d] = absl::Hash<std::array<std::uint64_t, 5>>()({splits[d], name, d, index, extent});
+    splits[d] = mixed(mixed(mixed(splits[d], names + d), index), extent);
   }
 }
 
-void skim_layer(std::string_view encoded, SkimmedSpace& space) {
+[[gnu::flatten]] void skim_layer(std::string_view encoded, SkimmedSpace& space) {
   SkimmedLayer layer{{}, encoded};
   bool did_anything = false;
   for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
