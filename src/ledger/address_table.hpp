@@ -65,8 +65,7 @@ class AddressTable {
     if (entries <= limit_) return;
     // A sparse table is faster; a large one is kept dense, at 50 to 62 bytes an entry.
     const std::size_t old_count = slot_count_;
-    slots_.grow(entries + entries * 11 / 20 + std::min<std::size_t>(3 * entries, 1U << 15U));
-    if (slots_.size() >= huge_table) slots_.prefer_huge_pages();
+    slots_.grow_for_lookups(entries + entries * 11 / 20 + std::min<std::size_t>(3 * entries, 1U << 15U));
     slot_count_ = slots_.size();
     limit_ = entries;
     // Homes keep their order and move up, so from the top down each entry lands among those that have moved. The few
@@ -93,8 +92,6 @@ class AddressTable {
   }
 
  private:
-  static constexpr std::size_t huge_table = 1U << 18U;
-
   [[nodiscard]] std::size_t home_of(Address address) const {
     constexpr std::uint64_t odd = 0x9e3779b97f4a7c15U;
     const std::uint64_t mixed = address * odd;

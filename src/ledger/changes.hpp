@@ -5,7 +5,6 @@
 
 #include <layermem/figures.hpp>
 
-#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -20,8 +19,10 @@ using CallSlot = std::uint16_t;
 /// Counts changes from the start of the run.
 using Position = std::uint64_t;
 
-/// How many events or changes ahead a loop asks for. Processors stop loading ahead by themselves at the end of a page.
-inline constexpr std::size_t stream_ahead = 96;
+/// For a loop over events or changes. Processors stop loading ahead by themselves at the end of a page.
+[[gnu::always_inline]] inline void prefetch_after(const void* item) {
+  __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(item) + 2048));
+}
 
 struct Change {
   /// Kept steps store these numbers.
@@ -79,9 +80,9 @@ class Changes {
     if (size_ == changes_.size()) [[unlikely]] {
       grow();
     }
-    __builtin_prefetch(&changes_[std::min(size_ + stream_ahead, changes_.size() - 1)], 1);
     // Word by word, so that they stay in registers: copying a struct that was just built would stall.
     Change& added = changes_[size_++];
+    prefetch_after(&added);
     added.bytes = change.bytes;
     added.block = change.block;
     const std::uint64_t account = change.account();

@@ -125,7 +125,7 @@ void Ledger::take(journal::Events events) {
 [[gnu::flatten]] std::uint64_t Ledger::take_common(journal::Events events) {
   while (events.begin < events.end) {
     const Event& event = events[events.begin];
-    __builtin_prefetch(&events[std::min(events.begin + stream_ahead, events.end - 1)]);
+    prefetch_after(&event);
     const Kind kind = event.stamp.kind;
     if (Kind::alloc <= kind && kind <= Kind::system_free) {
       events.begin = take_blocks(events);
@@ -173,7 +173,7 @@ bool Ledger::take_enter(const Event& event) {
   std::uint64_t position = events.begin;
   for (; position < events.end; ++position) {
     const Event& event = events[position];
-    __builtin_prefetch(&events[std::min(position + stream_ahead, events.end - 1)]);
+    prefetch_after(&event);
     table.pieces.prefetch(events[std::min(position + lookahead, events.end - 1)].address);
     if (event.stamp.space != table.space) break;
     if (event.stamp.kind == free) {
@@ -196,10 +196,6 @@ bool Ledger::first_framework_in(SpaceId space) {
   if (std::ranges::count(spaces_with_framework_, space) != 0) return false;
   spaces_with_framework_.push_back(space);
   return true;
-}
-
-CallSlot Ledger::owner_of(const Event& event) const {
-  return books_.calls().owner(event.stamp.subject, event.stamp.detail != 0);
 }
 
 /// Returns false for an event that makes no sense. Arguments are checked here, and not by the hooks, so that the same

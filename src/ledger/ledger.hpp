@@ -83,7 +83,9 @@ class Ledger {
   std::uint64_t take_common(journal::Events events);
   bool take_enter(const journal::Event& event);
   std::uint64_t take_blocks(journal::Events events);
-  [[nodiscard]] CallSlot owner_of(const journal::Event& event) const;
+  [[nodiscard, gnu::always_inline]] CallSlot owner_of(const journal::Event& event) const {
+    return books_.calls().owner(event.stamp.subject, event.stamp.detail != 0);
+  }
   bool take(const journal::Event& event, journal::Events later);
   bool take_note(const journal::Event& event);
   void take_charge(const journal::Event& event, Bytes bytes);

@@ -172,7 +172,7 @@ std::size_t Tally::use(std::span<const Change> changes) {
   Bytes sum = change.bytes, high = sum;
   std::size_t count = 1;
   for (; count < changes.size() && changes[count].account() == change.account(); ++count) {
-    __builtin_prefetch(&changes[std::min(count + stream_ahead, changes.size() - 1)]);
+    prefetch_after(&changes[count]);
     sum += changes[count].bytes;
     high = std::max(high, sum);
   }

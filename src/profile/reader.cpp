@@ -111,6 +111,15 @@ Tail read_tail(const File& file, const Header& header, bool running) {
   return tail;
 }
 
+void replay(Profile& profile, const std::string& bytes, const Tail& tail) {
+  profile.checkpoint = decode_sections(bytes);
+  if (!profile.checkpoint.progress) return;
+  ledger::Ledger ledger(std::move(profile.checkpoint));
+  ledger.settle({tail.events.data(), 0, tail.events.size()}, ledger::Ledger::Cut::end);
+  profile.checkpoint = ledger.checkpoint();
+  check(profile.checkpoint);
+}
+
 /// For a checkpoint that does not match its hash: its sound sections, or else those of an earlier one.
 void salvage(Profile& profile, const File& file, const std::filesystem::path& path, const std::string& bytes) {
   const Header& header = profile.header;
@@ -124,21 +133,14 @@ void salvage(Profile& profile, const File& file, const std::filesystem::path& pa
   if (sound.empty()) throw Error(what);
   try {
     profile.checkpoint = decode_sections(sound);
+    // Turns come after all the blocks. Behind an earlier checkpoint, they may be left over from yet another.
+    if (!is_earlier && !profile.checkpoint.turns.empty()) replay(profile, sound, {});
   } catch (const Error&) {
     throw Error(what);
   }
   const RankFigures& figures = profile.checkpoint.figures;
   profile.damage = what + (figures.state == State::running ? "; it is sound for " + counted(figures.steps, "step")
                                                            : "; its figures are sound");
-}
-
-void replay(Profile& profile, const std::string& bytes, const Tail& tail) {
-  profile.checkpoint = decode_sections(bytes);
-  if (!profile.checkpoint.progress) return;
-  ledger::Ledger ledger(std::move(profile.checkpoint));
-  ledger.settle({tail.events.data(), 0, tail.events.size()}, ledger::Ledger::Cut::end);
-  profile.checkpoint = ledger.checkpoint();
-  check(profile.checkpoint);
 }
 
 }  // namespace

@@ -47,8 +47,12 @@ class PageArray {
     size_ = size;
   }
 
-  /// For a large array that is read at random.
-  void prefer_huge_pages() { syscall(SYS_madvise, items_, size_ * sizeof(Item), MADV_HUGEPAGE); }
+  /// For an array that is read at random: a large one gets huge pages, and a whole number of them.
+  void grow_for_lookups(std::size_t size) {
+    constexpr std::size_t huge_page = (2U << 20U) / sizeof(Item);
+    grow(size < 4 * huge_page ? size : (size + huge_page / 2) / huge_page * huge_page);
+    if (size >= 4 * huge_page) syscall(SYS_madvise, items_, size_ * sizeof(Item), MADV_HUGEPAGE);
+  }
 
  private:
   Item* items_ = nullptr;
