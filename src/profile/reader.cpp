@@ -133,8 +133,7 @@ void salvage(Profile& profile, const File& file, const std::filesystem::path& pa
   if (sound.empty()) throw Error(what);
   try {
     profile.checkpoint = decode_sections(sound);
-    // Turns come after all the blocks. Behind an earlier checkpoint, they may be left over from yet another.
-    if (!is_earlier && !profile.checkpoint.turns.empty()) replay(profile, sound, {});
+    if (!profile.checkpoint.turns.empty()) replay(profile, sound, {});  // they come after all the blocks
   } catch (const Error&) {
     throw Error(what);
   }

@@ -6,7 +6,7 @@
 namespace layermem::profile {
 namespace {
 
-constexpr std::uint32_t hash_field = 15;
+constexpr std::uint32_t figures_field = 1, hash_field = 15;
 
 constexpr std::uint64_t events_at_once = 2048;
 
@@ -62,6 +62,7 @@ std::string_view sound_sections(std::string_view bytes) {
   try {
     protozero::pbf_reader reader(bytes.data(), bytes.size());
     for (std::size_t end = 0; reader.next(); end = bytes.size() - reader.length()) {
+      if (reader.tag() == figures_field && sound != 0) break;  // the next checkpoint
       if (reader.tag() != hash_field || reader.wire_type() != protozero::pbf_wire_type::fixed64) {
         reader.skip();
       } else if (reader.get_fixed64() == hash(bytes.substr(sound, end - sound))) {

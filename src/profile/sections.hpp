@@ -15,7 +15,7 @@ void emit_turn(journal::Events turn, const Emit& emit);
 /// No fewer than `emit_pieces` gives.
 std::uint64_t bytes_of_pieces(const ledger::Books& books);
 
-/// The sections before the first damaged one. Empty if that is the figures.
+/// The sections of one checkpoint, before the first damaged one. Empty if that is the figures.
 std::string_view sound_sections(std::string_view bytes);
 
 /// Throws Error if `bytes` is malformed, or its figures are none that a ledger could have made.

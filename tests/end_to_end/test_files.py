@@ -139,7 +139,7 @@ def flipped(data, offset):
         (lambda data: data[:150], "cut short"),
         (lambda data: flipped(data, 150), "checksum"),
         (lambda data: flipped(data, 16), "checksum"),
-        (lambda data: data[:8] + b"\x04" + data[9:], "written by format 4, this is 2; upgrade layermem"),
+        (lambda data: data[:8] + b"\x04" + data[9:], "written by format 4, this is 3; upgrade layermem"),
     ],
 )
 def test_a_file_with_nothing_sound_is_named_and_the_other_ranks_still_report(damage, cause):
@@ -186,13 +186,15 @@ def test_a_damaged_journal_gives_the_events_before_the_damage(damage, cause):
 
 
 def test_a_damaged_checkpoint_gives_way_to_an_earlier_one():
-    for count in range(56, 120, 16):  # until the latest lies behind another
+    before = 0
+    for count in range(56, 2000, 16):  # until the latest lies behind another, and has no turn added to it
         shutil.rmtree("layermem-out", ignore_errors=True)
         path = record(1, *["alloc=1"] * count, "kill", status=-9, events="16")
         data = path.read_bytes()
-        position, offset = struct.unpack_from("<QQ", data, 88)
-        if offset > JOURNAL + 16 * EVENT:
+        position, offset, size = struct.unpack_from("<QQQ", data, 88)
+        if offset > JOURNAL + 16 * EVENT and size < before:
             break
+        before = size
     path.write_bytes(data[: offset + 5])
     in_latest = count - len(allocs_in(data, 16, lap=1 + position // 16 % 2))
     assert in_latest - 2 * 16 <= host(report())["live_bytes"] < in_latest  # one or two turns of the ring

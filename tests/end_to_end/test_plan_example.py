@@ -1,8 +1,6 @@
 """Plans for the distconv example, against its real runs. docs/planning.md has the errors that these print."""
 
 import math
-import os
-import subprocess
 
 from models import plan, refusal
 from running import MIB, mpirun, report, run, without_sanitizers
@@ -43,12 +41,9 @@ def test_other_grids_from_two():
 
 
 def most_resident(batch):
-    """As the kernel counts it."""
+    """As the kernel counts it. A child of this process would start with this one's size."""
     command = f"layermem run --malloc -o b{batch} -- distconv --size 16 --batch {batch} --steps 2 --report none"
-    job = subprocess.Popen(command.split(), stdout=subprocess.DEVNULL)
-    _, job.returncode, usage = os.wait4(job.pid, 0)
-    assert job.returncode == 0
-    return usage.ru_maxrss * 1024
+    return int(run("/usr/bin/time", "--format=%M", *command.split()).stderr.split()[-1]) * 1024
 
 
 def test_fit_gives_the_largest_batch_that_really_fits(monkeypatch):

@@ -53,7 +53,7 @@ void read_and_render(const std::string& bytes) try {
 
   // As the two runs of a plan.
   using namespace analysis::planning;
-  const Run run{"run", profile::find_run(path)}, other = run;
+  const Run run{"run", profile::find_run(path)}, other{"other"};
   const Rank one = read_rank(run, run.files.by_rank.begin()->first), two{&other, one.figures, one.steps};
   const Growth growth({1, 2});
   forecast(model_of(std::array{&one, &two}, growth, ""), growth.features(4));

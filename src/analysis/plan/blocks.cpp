@@ -59,7 +59,8 @@ class BlockReader {
                                  phase, change.role}];
     group.blocks.push_back(block);
     ++group.count;
-    if ((group.live += change.bytes) > group.high) {
+    group.live += change.bytes;
+    if (group.live > group.high) {
       group.high = group.live;
       group.high_at = event;
       group.count_at_high = group.count;
@@ -87,7 +88,8 @@ class BlockReader {
   /// Returns whether nothing is left of it.
   bool shrink(const Change& change, std::size_t block) {
     held_[block].group->live += change.bytes;
-    if ((held_[block].bytes += change.bytes) == 0) {
+    held_[block].bytes += change.bytes;
+    if (held_[block].bytes == 0) {
       read_.blocks[block].freed = read_.events.size();
       --held_[block].group->count;
     }

@@ -38,6 +38,7 @@ double value_in(const Run& run, const std::string& tag) {
 std::vector<double> sort_by_value(Planner& planner, const std::string& tag) {
   std::vector<Run>& runs = planner.runs;
   std::vector<double> values;
+  values.reserve(runs.size());
   for (const Run& run : runs) values.push_back(value_in(run, tag));
   std::ranges::sort(values);
   std::ranges::stable_sort(runs, {}, [&](const Run& run) { return value_in(run, tag); });

@@ -29,7 +29,8 @@ std::vector<Change> resized(const SpaceModel& model, const Features& features) {
       bytes = block.freed == changes.size() - 1 ? -held[place] : -std::min(held[place], part);
     }
     held[place] += bytes;
-    if ((room -= bytes) < 0) throw Error("the predicted peak is over 256 PiB; choose a smaller value");
+    room -= bytes;
+    if (room < 0) throw Error("the predicted peak is over 256 PiB; choose a smaller value");
   }
   return changes;
 }
@@ -62,8 +63,8 @@ std::size_t until_peak(std::span<const Change> changes) {
   std::size_t count = 0;
   Bytes used = 0, peak = 0;
   for (std::size_t i = 0; i < changes.size(); ++i) {
-    if (changes[i].kind == Change::use && (used += changes[i].bytes) > peak)
-      std::tie(peak, count) = std::pair(used, i + 1);
+    if (changes[i].kind == Change::use) used += changes[i].bytes;
+    if (used > peak) std::tie(peak, count) = std::pair(used, i + 1);
   }
   return count;
 }
