@@ -128,7 +128,12 @@ void salvage(Profile& profile, const File& file, const std::filesystem::path& pa
   std::string sound(sound_sections(bytes));
   const bool is_earlier = sound.empty() && header.checkpoint_offset > end_of_journal(header);
   if (is_earlier) {
-    sound = sound_sections(read_bytes(file, end_of_journal(header), header.checkpoint_offset - end_of_journal(header)));
+    // Those before it follow each other, the oldest first.
+    const std::string earlier =
+        read_bytes(file, end_of_journal(header), header.checkpoint_offset - end_of_journal(header));
+    for (std::string_view rest = earlier; !sound_sections(rest).empty(); rest.remove_prefix(sound.size())) {
+      sound = sound_sections(rest);
+    }
   }
   if (sound.empty()) throw Error(what);
   try {

@@ -185,16 +185,25 @@ def test_a_damaged_journal_gives_the_events_before_the_damage(damage, cause):
     assert (host(report())["live_bytes"], cause in report()["run"]["notices"][0]) == (30, True)
 
 
+def has_turns(checkpoint):
+    """Each section is one field with its length, and then a hash of 9 bytes."""
+    while checkpoint and checkpoint[0] >> 3 != 5:
+        length, at = 0, 1
+        while checkpoint[0] != 0x79 and (at == 1 or checkpoint[at - 1] > 127):
+            length |= (checkpoint[at] & 127) << 7 * (at - 1)
+            at += 1
+        checkpoint = checkpoint[9 if checkpoint[0] == 0x79 else at + length :]
+    return bool(checkpoint)
+
+
 def test_a_damaged_checkpoint_gives_way_to_an_earlier_one():
-    before = 0
-    for count in range(56, 2000, 16):  # until the latest lies behind another, and has no turn added to it
+    for count in range(56, 500, 2):  # until the latest lies behind another, and has had no turn added
         shutil.rmtree("layermem-out", ignore_errors=True)
         path = record(1, *["alloc=1"] * count, "kill", status=-9, events="16")
         data = path.read_bytes()
         position, offset, size = struct.unpack_from("<QQQ", data, 88)
-        if offset > JOURNAL + 16 * EVENT and size < before:
+        if offset > JOURNAL + 16 * EVENT and not has_turns(data[offset : offset + size]):
             break
-        before = size
     path.write_bytes(data[: offset + 5])
     in_latest = count - len(allocs_in(data, 16, lap=1 + position // 16 % 2))
     assert in_latest - 2 * 16 <= host(report())["live_bytes"] < in_latest  # one or two turns of the ring
