@@ -89,7 +89,9 @@ void Writer::write(ledger::Ledger& ledger, journal::Events turn, bool publish) {
   const std::uint64_t turn_bytes = (turn.end - turn.begin) * sizeof(journal::Event);
   const std::uint64_t piece_bytes = bytes_of_pieces(ledger.books());
   const bool has_many_blocks = ledger.books().piece_count() * sizeof(ledger::StoredPiece) > turn_bytes;
-  if (!publish && has_many_blocks && primary().header().checkpoint_bytes + turn_bytes <= 3 * whole_bytes_) {
+  const Header& header = primary().header();
+  const bool has_room = header.checkpoint_offset >= end_of_journal(header);  // the first may lie before the journal
+  if (!publish && has_many_blocks && has_room && header.checkpoint_bytes + turn_bytes <= 3 * whole_bytes_) {
     primary().extend_checkpoint([&](const Emit& emit) { emit_turn(turn, emit); }, turn.end);
     return;
   }
