@@ -39,8 +39,8 @@ def main() -> None:
         print_row("Against 410 ranks", "12 times", f"{large / small:.1f} times", large <= 12 * small)
 
         sent = [int(line) for line in usage_of(binaries / "messages", many[0], 14).output.split()]
-        measured = f"{len(sent)} rounds; messages grow from {sent[0] / 1e6:.2f} to {sent[-1] / 1e6:.0f} MB"
-        print_row("Collective text report of 16,384", "Logarithmic rounds", measured, True)
+        measured = f"Over {len(sent)} rounds, messages grow from {sent[0] / 1e6:.2f} to {sent[-1] / 1e6:.0f} MB"
+        print_row("Collective text report of 16,384", "", measured, None)
 
 
 if __name__ == "__main__":
