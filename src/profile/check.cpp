@@ -87,7 +87,7 @@ bool windows_fit(const RankFigures& figures) {
 
 }  // namespace
 
-void check_without_layers(const RankFigures& figures) {
+void check_in_part(const RankFigures& figures) {
   if (!is_bounded(figures)) throw Error("a figure that is too large");
   const auto is_summable = [](const SpaceFigures& space) {
     return space.peak_bytes >= 0 && space.live_bytes >= 0 && can_be_summed(space);
@@ -98,10 +98,10 @@ void check_without_layers(const RankFigures& figures) {
   }
 }
 
-void check(const LayerFigures& layer) { check_without_layers({.spaces = {{.layers = {layer}}}}); }
+void check(const LayerFigures& layer) { check_in_part({.spaces = {{.layers = {layer}}}}); }
 
 void check(const ledger::Checkpoint& checkpoint) {
-  check_without_layers(checkpoint.figures);
+  check_in_part(checkpoint.figures);
   if (!is_bounded(checkpoint.progress) || !is_bounded(checkpoint.pieces)) throw Error("a figure that is too large");
   if (!std::ranges::all_of(checkpoint.figures.spaces, layers_add_up)) throw Error("figures that do not add up");
 }

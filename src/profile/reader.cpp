@@ -111,8 +111,7 @@ Tail read_tail(const File& file, const Header& header, bool running) {
   return tail;
 }
 
-void replay(Profile& profile, const std::string& bytes, const Tail& tail) {
-  profile.checkpoint = decode_sections(bytes);
+void replay(Profile& profile, const Tail& tail) {
   if (!profile.checkpoint.progress) return;
   ledger::Ledger ledger(std::move(profile.checkpoint));
   ledger.settle({tail.events.data(), 0, tail.events.size()}, ledger::Ledger::Cut::end);
@@ -131,14 +130,16 @@ void salvage(Profile& profile, const File& file, const std::filesystem::path& pa
     // Those before it follow each other, the oldest first.
     const std::string earlier =
         read_bytes(file, end_of_journal(header), header.checkpoint_offset - end_of_journal(header));
-    for (std::string_view rest = earlier; !sound_sections(rest).empty(); rest.remove_prefix(sound.size())) {
-      sound = sound_sections(rest);
+    std::string_view rest = earlier;
+    for (std::string_view next = sound_sections(rest); !next.empty(); next = sound_sections(rest)) {
+      sound = next;
+      rest.remove_prefix(next.size());
     }
   }
   if (sound.empty()) throw Error(what);
   try {
     profile.checkpoint = decode_sections(sound);
-    if (!profile.checkpoint.turns.empty()) replay(profile, sound, {});  // they come after all the blocks
+    if (!profile.checkpoint.turns.empty()) replay(profile, {});  // they come after all the blocks
   } catch (const Error&) {
     throw Error(what);
   }
@@ -177,7 +178,8 @@ Profile read_file(const std::filesystem::path& path) {
       return profile;
     }
     try {
-      replay(profile, bytes, tail);
+      profile.checkpoint = decode_sections(bytes);
+      replay(profile, tail);
     } catch (const Error& error) {
       throw Error(damaged(path, std::string("it has ") + error.what()));
     }

@@ -121,7 +121,7 @@ bool Skim::read(const std::filesystem::path& path) try {
   if (!header || !checkpoint.next(checkpoint_figures)) return false;
   figures = {};
   skim_rank(next_bytes(checkpoint), figures, spaces);
-  check_without_layers(figures);
+  check_in_part(figures);
   figures.rank = header->identity.rank;
   figures.world_size = header->identity.world_size;
   if (figures.state != State::finished || figures.ending || !figures.failures.empty()) return false;

@@ -46,6 +46,14 @@ TEST_F(Limits, WithManyLiveBlocksTheFileIsWholeAfterEveryTurnAndStaysBounded) {
   EXPECT_LT(largest, 10 * 32 * live);
 }
 
+TEST_F(Limits, ShortTurnsDoNotGrowTheFirstCheckpointIntoTheJournal) {
+  start(16);
+  for (Bytes i = 1; i <= 200; ++i) {
+    layermem_on_alloc(host, at(i * MiB), i);
+    ASSERT_EQ(Report::load(directory).ranks().at(0).spaces[0].live_bytes, i * (i + 1) / 2);
+  }
+}
+
 TEST_F(Limits, PastTheBlockLimitOnlyLargeBlocksAreFollowed) {
   setenv("LAYERMEM_MAX_BLOCKS", "32", 1);
   start(64);

@@ -61,7 +61,7 @@ class GridPlanner {
     std::ranges::stable_sort(runs_, std::greater(), [](const RunShards& run) { return product(run.parts); });
     for (const RunShards& run : runs_)
       planner.prediction.from.insert(planner.prediction.from.begin(), grid_name(run.parts));
-    geometry_ = geometry_of(runs_, read_rank(*runs_.front().run, 0).figures);
+    geometry_ = geometry_of(runs_);
     if (product(runs_.back().parts) == product(runs_.front().parts)) {
       throw Error(absl::StrFormat(
           "%s and %s have grids of the same size, %s and %s, so shards cannot be told from what "
@@ -180,13 +180,8 @@ class GridPlanner {
         require_same_model(*ranks.front(), *ranks.back(), Leeway::sharding);
       }
     }
-    // The geometry has rank 0's ids for the layers.
-    Geometry geometry = geometry_;
-    const std::vector<LayerFigures>& layers = ranks.front()->figures.spaces.front().layers;
-    for (Sharded& tensor : geometry.tensors) {
-      tensor.layer = std::ranges::find(layers, tensor.name.first, &LayerFigures::name) - layers.begin();
-    }
-    return model_of(ranks, Sharding(geometry, std::move(features)), planner_.merged.options.space);
+    const Sharding sharding(geometry_, ranks.front()->figures, std::move(features));
+    return model_of(ranks, sharding, planner_.merged.options.space);
   }
 
   /// In each dimension, the first shard is among the largest, and the second is the largest with two neighbours.

@@ -74,12 +74,12 @@ class RankAcross {
   }
 
   Need need_at(double value) {
-    const Fitted& fitted = nearest(value);
+    const Fitted& fitted = fitted_for(value);
     return need_of(fitted.model, fitted.growth.features(value));
   }
 
   void predict(Planner& planner, double value) {
-    const Fitted& fitted = nearest(value);
+    const Fitted& fitted = fitted_for(value);
     Forecast rank = forecast(fitted.model, fitted.growth.features(value));
     rank.figures.tags[planner.prediction.tag] = text_of(value);
     for (std::size_t i = 0; i < rank.figures.spaces.size(); ++i) {
@@ -95,7 +95,7 @@ class RankAcross {
     Model model;
   };
 
-  const Fitted& nearest(double value) {
+  const Fitted& fitted_for(double value) {
     const std::size_t base = std::lower_bound(values_.begin(), values_.end() - 1, value) - values_.begin();
     if (by_base_[base] == nullptr) {
       std::vector<const Rank*> ranks(ranks_.size());
@@ -126,7 +126,7 @@ class RankAcross {
         return fitted.growth.curve(sizes).at(features);
       };
       for (const auto bytes : {&TensorFigures::bytes, &TensorFigures::halo_bytes, &TensorFigures::duplicate_bytes}) {
-        tensor.*bytes = std::min(extend(bytes), Bytes{1} << 58U);
+        tensor.*bytes = extend(bytes);
       }
       for (const auto shape :
            {&TensorFigures::global_shape, &TensorFigures::local_shape, &TensorFigures::stored_shape}) {

@@ -16,7 +16,7 @@ std::vector<Change> resized(const SpaceModel& model, const Features& features) {
   std::vector<Change> changes;
   changes.reserve(model.base.events.size());
   std::vector<Bytes> whole(model.rules.size()), held(model.rules.size());
-  Bytes room = Bytes{1} << 58U;
+  Bytes room = most_predicted;
   for (const auto& [change, place] : model.base.events) {
     Bytes& bytes = changes.emplace_back(change).bytes;
     if (change.kind != Change::use) continue;
@@ -30,7 +30,7 @@ std::vector<Change> resized(const SpaceModel& model, const Features& features) {
     }
     held[place] += bytes;
     room -= bytes;
-    if (room < 0) throw Error("the predicted peak is over 256 PiB; choose a smaller value");
+    if (room <= 0) throw Error("the predicted peak is over 256 PiB; choose a smaller value");
   }
   return changes;
 }
@@ -58,7 +58,7 @@ SpaceFigures tallied(const SpaceFigures& base, std::span<const Change> changes) 
   return figures;
 }
 
-/// How many changes lead to the peak.
+/// How many changes lead to the peak. A search tries thousands of values or grids, and needs no layer's figures.
 std::size_t until_peak(std::span<const Change> changes) {
   std::size_t count = 0;
   Bytes used = 0, peak = 0;
@@ -76,9 +76,8 @@ Need need_in(const SpaceModel& model, const Features& features, std::span<const 
     need.peak_bytes += changes[i].bytes;
     if (model.rules[model.base.events[i].block].is_fixed()) need.fixed_bytes += changes[i].bytes;
   }
-  constexpr Bytes most = Bytes{1} << 58U;
-  if (model.cached) need.cached_bytes = std::min(most, model.cached->at(features));
-  if (model.untracked) need.untracked_bytes = std::min(most, model.untracked->at(features));
+  if (model.cached) need.cached_bytes = model.cached->at(features);
+  if (model.untracked) need.untracked_bytes = model.untracked->at(features);
   return need;
 }
 

@@ -129,6 +129,7 @@ RunShards shards_of(const Run& run) {
         for (const TensorFigures& tensor : layer.tensors) {
           const TensorName name{layer.name, tensor.name};
           if (!has_volume(tensor) || boxes.contains(name)) continue;
+          if (rank == 0) shards.in_order.push_back(name);
           Box& box = boxes[name] = {{}, volume_of(tensor.local_shape), volume_of(tensor.stored_shape)};
           box.cell_bytes = static_cast<double>(tensor.bytes) / static_cast<double>(product(box.stored));
           Described& all = described.try_emplace(name, Described{tensor}).first->second;
@@ -181,23 +182,20 @@ std::string Geometry::too_fine(const Extents& parts) const {
   return {};
 }
 
-Geometry geometry_of(std::span<const RunShards> runs, const RankFigures& base) {
+Geometry geometry_of(std::span<const RunShards> runs) {
   Geometry geometry;
   for (const RunShards& run : runs) {
     if (std::ranges::count(geometry.grid_sizes, product(run.parts)) == 0)
       geometry.grid_sizes.push_back(product(run.parts));
   }
   const RunShards& first = runs.front();
-  const std::vector<LayerFigures>& layers = base.spaces.front().layers;
-  const std::map<TensorName, Box>& boxes = first.boxes.front();
-  for (std::size_t id = 0; id < layers.size() && product(first.parts) > 1; ++id) {
-    for (auto box = boxes.lower_bound({layers[id].name, ""}); box != boxes.end() && box->first.first == layers[id].name;
-         ++box) {
-      if (box->second.place.parts != first.parts) continue;
-      require_same_shape(box->first, runs);
-      geometry.tensors.push_back({box->first, id, volume_of(first.globals.at(box->first)), box->second.cell_bytes});
-      learn_halos(geometry.tensors.back(), runs, geometry);
-    }
+  for (const TensorName& name : first.in_order) {
+    const auto box = first.boxes.front().find(name);
+    if (box == first.boxes.front().end() || box->second.place.parts != first.parts || product(first.parts) == 1)
+      continue;
+    require_same_shape(name, runs);
+    geometry.tensors.push_back({name, volume_of(first.globals.at(name)), box->second.cell_bytes});
+    learn_halos(geometry.tensors.back(), runs, geometry);
   }
   if (geometry.tensors.empty()) {
     throw Error(first.run->name +

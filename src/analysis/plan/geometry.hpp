@@ -36,6 +36,7 @@ struct RunShards {
   Extents parts{1, 1, 1};                                     // the finest split of any tensor
   std::map<TensorName, std::vector<std::int64_t>> globals{};  // the whole shapes
   std::vector<std::map<TensorName, Box>> boxes{};             // by rank
+  std::vector<TensorName> in_order{};                         // rank 0's, in the model's order
   std::vector<Bytes> needs{};                                 // by rank, summed over its spaces
 };
 
@@ -50,7 +51,6 @@ struct Halo {
 /// A tensor that is split as the grid is.
 struct Sharded {
   TensorName name;
-  std::size_t layer = 0;  // its id in the base
   Extents global{};
   double cell_bytes = 0;
   std::array<Halo, 3> halos{};
@@ -70,8 +70,8 @@ struct Geometry {
   [[nodiscard]] std::string too_fine(const Extents& parts) const;
 };
 
-/// The tensors are those that `base`, a rank of the first run, has split. Throws Error if there are none, or if their
+/// The tensors are those that rank 0 of the first run has split. Throws Error if there are none, or if their
 /// global shapes differ between the runs.
-Geometry geometry_of(std::span<const RunShards> runs, const RankFigures& base);
+Geometry geometry_of(std::span<const RunShards> runs);
 
 }  // namespace layermem::analysis::planning

@@ -131,11 +131,7 @@ class RuleFinder {
       }
     }
 
-    // A block with the size of a paired one is another turn of a loop. Where blocks pile up, as in a recurrent layer,
-    // their number grows too: they share whatever the group's highest sum gains beyond its blocks.
-    const auto is_held = [&](std::size_t i) {
-      return block(i).born <= group.high_at && group.high_at < block(i).freed;
-    };
+    // A block with the size of a paired one is another turn of a loop.
     std::vector<std::size_t> piled;
     for (const std::size_t i : unpaired) {
       const bool stays = block(i).outlives_step && (key.is_older || key.step == 0);
@@ -143,23 +139,31 @@ class RuleFinder {
       rule(i) =
           twin == paired_by_size.end() ? sizer_.rule_of_one(layer, key.role, stays, sizes[i]) : rule(twin->second);
       rule(i).doubt = not_in_every_run;
-      if (twin != paired_by_size.end() && is_held(i) && !key.is_older && !stays) piled.push_back(i);
+      if (twin != paired_by_size.end() && !key.is_older && !stays) piled.push_back(group.blocks[i]);
     }
     const bool all_pile_up = grows_in_number(key, group);
-    if (piled.empty() && !all_pile_up) return;
-    if (all_pile_up) piled.clear();
-    Rule gain = sizer_.rule(layer, key.role, sizes.back());
-    for (std::size_t i = 0; i < group.blocks.size(); ++i) {
-      if (!is_held(i)) continue;
-      if (all_pile_up) {
-        rule(i) = Rule::fixed(block(i).bytes, not_in_every_run);
-        piled.push_back(i);
-      }
-      gain.add(rule(i), -1);
+    if (all_pile_up) piled = group.blocks;
+    std::erase_if(piled, [&](std::size_t id) { return !is_at_high(group, id); });
+    if (all_pile_up) {
+      for (const std::size_t id : piled) model_.rules[id] = Rule::fixed(model_.base.blocks[id].bytes, not_in_every_run);
     }
-    double piled_bytes = 0;
-    for (const std::size_t i : piled) piled_bytes += static_cast<double>(block(i).bytes);
-    for (const std::size_t i : piled) rule(i).add(gain, static_cast<double>(block(i).bytes) / piled_bytes);
+    if (!piled.empty()) share_gain(group, sizer_.rule(layer, key.role, sizes.back()), piled);
+  }
+
+  [[nodiscard]] bool is_at_high(const Group& group, std::size_t id) const {
+    return model_.base.blocks[id].born <= group.high_at && group.high_at < model_.base.blocks[id].freed;
+  }
+
+  /// Where blocks pile up, as in a recurrent layer, their number grows too. So they share whatever the group's highest
+  /// sum gains beyond its blocks.
+  void share_gain(const Group& group, Rule high, std::span<const std::size_t> piled) {
+    for (const std::size_t id : group.blocks) {
+      if (is_at_high(group, id)) high.add(model_.rules[id], -1);
+    }
+    const auto bytes = [&](std::size_t id) { return static_cast<double>(model_.base.blocks[id].bytes); };
+    double all = 0;
+    for (const std::size_t id : piled) all += bytes(id);
+    for (const std::size_t id : piled) model_.rules[id].add(high, bytes(id) / all);
   }
 
   SpaceModel& model_;

@@ -13,6 +13,9 @@ namespace layermem::analysis::planning {
 /// What is known of the run to predict, as numbers that sizes are linear in. The first is always 1.
 using Features = std::vector<double>;
 
+/// Of any predicted size or peak, so that sums of a few cannot overflow.
+inline constexpr Bytes most_predicted = Bytes{1} << 58U;
+
 struct Rule {
   absl::InlinedVector<std::pair<std::size_t, double>, 2> terms;  // a feature and its factor
   const char* doubt = nullptr;                                   // why it is less certain
@@ -21,11 +24,11 @@ struct Rule {
 
   [[nodiscard]] bool is_fixed() const { return terms.size() == 1 && terms.front().first == 0; }
 
-  /// From 0 to 2^62.
+  /// From 0 to `most_predicted`.
   [[nodiscard]] Bytes at(const Features& features) const {
     double sum = 0;
     for (const auto& [feature, factor] : terms) sum += factor * features[feature];
-    return sum > 0 ? std::llround(std::min(sum, 0x1p62)) : 0;
+    return sum > 0 ? std::llround(std::min(sum, static_cast<double>(most_predicted))) : 0;
   }
 
   void add(const Rule& other, double times) {

@@ -61,16 +61,24 @@ Features features_of(const Geometry& geometry, const Place& place, const std::ma
   return features;
 }
 
+Sharding::Sharding(const Geometry& geometry, const RankFigures& base, std::vector<Features> ranks)
+    : layers_(geometry.tensors.size()), grid_sizes_(geometry.grid_sizes.size()), ranks_(std::move(ranks)) {
+  const std::vector<LayerFigures>& layers = base.spaces.front().layers;
+  std::ranges::transform(geometry.tensors, layers_.begin(), [&](const Sharded& tensor) {
+    return std::ranges::find(layers, tensor.name.first, &LayerFigures::name) - layers.begin();
+  });
+}
+
 /// A surface grows as the volume shrinks, and an inner rank has up to 26 neighbours where a corner has 7.
 Likeness Sharding::likeness(std::size_t rank) const { return {ranks_.front()[grid_size] / ranks_[rank][grid_size], 4}; }
 
 /// Of the layer's own tensors, and then of those before and after it. The volumes come first.
 std::vector<std::size_t> Sharding::features_near(std::size_t layer, bool with_surfaces) const {
-  std::vector<std::size_t> tensors(geometry_.tensors.size()), features;
+  std::vector<std::size_t> tensors(layers_.size()), features;
   std::iota(tensors.begin(), tensors.end(), 0);
   const auto near = tensors.begin() + std::min<std::ptrdiff_t>(near_tensors, std::ssize(tensors));
   std::ranges::partial_sort(tensors, near, {}, [&](std::size_t tensor) {
-    const std::size_t its = geometry_.tensors[tensor].layer;
+    const std::size_t its = layers_[tensor];
     return std::pair(its <= layer ? 2 * (layer - its) : 2 * (its - layer) + 1, tensor);
   });
   tensors.erase(near, tensors.end());
@@ -164,7 +172,7 @@ Rule Sharding::rule_of_one(std::size_t layer, Role role, bool /*stays*/, const S
 Rule Sharding::overhead(const Sizes& sizes) const {
   Rule rule;
   const std::size_t end = ranks_.front().size();
-  for (std::size_t feature = end - geometry_.grid_sizes.size(); feature < end; ++feature) {
+  for (std::size_t feature = end - grid_sizes_; feature < end; ++feature) {
     double& most = rule.terms.emplace_back(feature, 0).second;
     for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
       most = std::max(most, ranks_[rank][feature] * static_cast<double>(sizes[rank].value_or(0)));

@@ -11,8 +11,8 @@ Features features_of(const Geometry& geometry, const Place& place, const std::ma
 
 class Sharding : public Sizer {
  public:
-  /// The features of each measured rank, the base's first. `geometry` must outlive this.
-  Sharding(const Geometry& geometry, std::vector<Features> ranks) : geometry_(geometry), ranks_(std::move(ranks)) {}
+  /// `ranks` has the features of each measured rank, the base's first.
+  Sharding(const Geometry& geometry, const RankFigures& base, std::vector<Features> ranks);
 
   [[nodiscard]] Likeness likeness(std::size_t rank) const override;
   [[nodiscard]] Rule rule(std::size_t layer, Role role, const Sizes& sizes) const override;
@@ -27,7 +27,8 @@ class Sharding : public Sizer {
   [[nodiscard]] std::optional<Bytes> error_of(const Rule& rule, const Sizes& sizes) const;
   [[nodiscard]] Rule in_proportion(std::size_t feature, const Sizes& sizes) const;
 
-  const Geometry& geometry_;
+  std::vector<std::size_t> layers_;  // of each sharded tensor, by the base's ids
+  std::size_t grid_sizes_;
   std::vector<Features> ranks_;
 };
 
