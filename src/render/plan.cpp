@@ -44,13 +44,21 @@ std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one
            "From the runs with %s %s. Of that peak, %s does not change with the %s, and %s is less certain.", plan.tag,
            absl::StrJoin(plan.from, ", "), format_size(need.fixed_bytes), plan.tag,
            doubtful == 0 ? "nothing" : format_size(doubtful) + " (" + format_share(doubtful, need.peak_bytes) + ")")}};
+  const auto elsewhere = [](const analysis::Doubt& doubt) { return doubt.max_bytes - doubt.at_peak_bytes; };
+  if (const auto most = std::ranges::max_element(plan.doubts, {}, elsewhere);
+      most != plan.doubts.end() && elsewhere(*most) > std::max(doubtful, need.peak_bytes / 10)) {
+    lines.push_back(
+        {Line::warning, absl::StrFormat("At another moment %s of %s is less certain, which may move the peak.",
+                                        format_size(most->max_bytes), most->layer)});
+  }
   if (!need.untracked_bytes) {
     lines.push_back(
         {Line::warning, "The runs did not measure what the system charges beside the blocks, so the need is too low."});
-  } else if (plan.limit_bytes && (need.space == "host" || need.cached_bytes)) {
-    lines.push_back(
-        {Line::plain,
-         "Cached and untracked memory are rough: what an allocator keeps can grow faster than the runs show."});
+  }
+  if (need.cached_bytes || (need.untracked_bytes && need.space == "host")) {
+    lines.push_back({Line::plain,
+                     "Cached and untracked memory are rough: an allocator may keep more than small runs show. A larger "
+                     "run helps."});
   }
   return lines;
 }

@@ -45,7 +45,7 @@ std::string format_size(Bytes bytes) {
   double value = static_cast<double>(bytes) / 1024;
   std::size_t unit = 0;
   for (; value >= 1023.95; ++unit) value /= 1024;
-  return absl::StrFormat("%.1f %s", value, units.at(unit));
+  return absl::StrFormat("%.1f %s", std::round(10 * value) / 10, units.at(unit));  // a tie goes up, as in the tables
 }
 
 std::string format_share(Bytes part, Bytes whole) {

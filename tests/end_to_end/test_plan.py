@@ -4,7 +4,7 @@ import random
 from pathlib import Path
 
 import pytest
-from models import BACKWARD, GRADIENT, WEIGHT, Program, chain, plan, refusal
+from models import BACKWARD, GRADIENT, OPTIMIZER, WEIGHT, Program, chain, plan, refusal
 from running import KIB, MIB, host, layers, report, run
 
 
@@ -67,6 +67,7 @@ def test_random_programs_are_predicted_to_the_byte(seed):
     [
         (lambda n: 40 * n * n + 7000 * n + 512, (16, 32, 48, 64)),
         (lambda n: 100 * (n - 1), (32, 48, 64)),
+        (lambda n: 50_000 * (n - 1), (32, 64)),
         (lambda n: 4 * n**3 + 128, (16, 24, 32)),
         (lambda n: 4 * n * (n // 2 + 2) ** 2, (8, 16, 24, 32)),
         (lambda n: 4 * (n - 2) ** 3, (8, 16, 32)),
@@ -86,8 +87,9 @@ def test_sizes_that_an_allocator_rounds_still_follow_their_line():
     assert layers(plan(*runs, "--set=batch=700"))["a"]["max"]["activation"] == pytest.approx(30_000 * 700, rel=0.01)
 
 
-def test_two_runs_of_a_curve_ask_for_a_third():
-    runs = recorded(lambda n: chain({"a": (64, 40 * n * n + 1000 * n, 8)}), 32, 64, tag="n")
+@pytest.mark.parametrize("linear", [1000, 30_000])
+def test_two_runs_of_a_curve_ask_for_a_third(linear):
+    runs = recorded(lambda n: chain({"a": (64, 40 * n * n + linear * n, 8)}), 32, 64, tag="n")
     doubts = plan(*runs, "--set=n=256")["plan"]["less_certain"]
     assert doubts["share"] > 0.99
     assert "third run" in doubts["layers"][0]["reasons"][0]
@@ -126,6 +128,23 @@ def test_blocks_match_around_a_gap_and_the_rest_is_called_less_certain():
     assert answer["less_certain"]["share"] == pytest.approx(70_001 * 64 / switching(64).peak)
     words = " ".join(run("layermem", "plan", *runs, "--set=batch=64").stdout.split())
     assert "conv 4.3 MiB 97% 4.3 MiB not in every run" in words
+
+
+def test_large_scratch_that_only_a_smaller_run_took_is_named_with_the_answer():
+    runs = recorded(lambda batch: chain({"a": (64, 1000 * batch, 20_000 * batch * (batch < 8) or 8)}), 4, 8)
+    answer = run("layermem", "plan", *runs, "--set=batch=6").stdout.split("\n\n")[0]
+    assert "At another moment 78.1 KiB of a is less certain" in answer
+
+
+def test_equal_chunks_are_not_taken_for_a_square():
+    def build(batch):
+        program = Program()
+        with program.call("a"):
+            program.free(*[program.alloc(size) for size in [16_000] * (batch // 4) + [1000 * batch]])
+        program.say("step")
+        return program
+
+    assert plan(*recorded(build, 4, 8), "--set=batch=64")["plan"]["peak_bytes"] == build(64).peak
 
 
 def test_a_long_group_is_matched_past_many_gaps():
@@ -203,6 +222,44 @@ def test_fit_finds_the_largest_value_for_the_worst_rank():
     assert on_gpus(int(answer["value"])) <= 95 * MIB < on_gpus(int(answer["value"]) + 1)
     alone = plan("b4", "b8", "--set=batch=777", "--rank=0")
     assert (alone["plan"]["peak_bytes"], "rank 0 alone" in alone["run"]["notices"][0]) == (net(777).peak, True)
+
+
+def pooled(batch, reserved):
+    """One block of a MiB for each sample, in a pool that reserves so many MiB."""
+    program = Program()
+    program.say("gpu", 0, "pool", 2, reserved * MIB)
+    program.alloc(batch * MIB)
+    program.say("step")
+    return program
+
+
+def test_an_arena_needs_its_own_size_until_it_is_full():
+    runs = recorded(lambda batch: pooled(batch, 900), 4, 8)
+    assert {plan(*runs, f"--set=batch={batch}")["plan"]["need_bytes"] for batch in (1, 8, 900)} == {900 * MIB}
+    assert plan(*runs, "--fit=960MiB", "--vary=batch")["plan"]["value"] == "900"
+
+
+def test_cached_memory_keeps_to_its_highest_share_of_the_peak():
+    runs = recorded(lambda batch: pooled(batch, -(-batch // 20) * 20), 19, 32)
+    assert plan(*runs, "--set=batch=320")["plan"]["cached_bytes"] == 320 * MIB * (40 - 32) // 32
+
+
+@pytest.mark.parametrize(("longest", "warning"), [(109, "9% more activations"), (150, "its peak came in step 3")])
+def test_steps_of_other_sizes_are_not_mixed_and_are_warned_of(longest, warning):
+    def build(batch):
+        program = Program()
+        for length in (100, 100, longest, 100):
+            with program.call("a"):
+                block = program.alloc(batch * length)
+            program.free(block)
+            with program.call("a", OPTIMIZER):
+                program.free(program.alloc(1000))
+            program.say("step")
+        return program
+
+    result = plan(*recorded(build, 4, 8), "--set=batch=64")
+    assert (result["plan"]["peak_bytes"], result["plan"]["less_certain"]["bytes"]) == (6400, 0)
+    assert warning in " ".join(result["run"]["notices"])
 
 
 def test_what_does_not_fit_has_the_status_1():
@@ -294,7 +351,9 @@ def test_questions_that_make_no_sense_are_refused():
         ("--fit=1g;--vary=batch;--margin=5", "--margin: '5' is not a share"),
         ("--fit=1g;--vary=batch;--margin=100%", "leaves nothing"),
         ("--set=batch=9;--space=cuda", "no block in the space 'cuda'"),
-        ("--fit=1g", "describes no shard"),
+        ("--fit=1g", "use --set or --vary"),
+        ("--fit=1g;--vary=batch=4", "the tag's name alone"),
+        ("--set=grid=4x2x2", "use --grid"),
         ("--grid=2x0x2", "not DxHxW"),
     ]:
         assert cause in refusal(*runs, *filter(None, question.split(";")))

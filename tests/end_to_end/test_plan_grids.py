@@ -57,6 +57,63 @@ def test_every_rank_is_predicted_with_its_own_halos_and_buffers(grid):
         assert ours["spaces"]["cuda:0"]["layers"] == theirs["spaces"]["cuda:0"]["layers"]
 
 
+def styled(grid, place, width=1, is_padded=False, buffers=lambda *_: [], role=COMMUNICATION, is_coarse=False):
+    """Two layers, on images of 512 and 256. `buffers` has each dimension's face in bytes, neighbours and parts."""
+    program, held = Program(), []
+    program.say("gpu", 0)
+    for layer, size in [("a", 512), ("b", 256)]:
+        if is_coarse and layer == "b":
+            grid, place = (grid[0], 1), (place[0], 0)
+        local = [size // parts for parts in grid]
+        sides = [(index > 0) + (index < parts - 1) for parts, index in zip(grid, place, strict=True)]
+        stored = [n + width * (2 * bool(count) if is_padded else count) for n, count in zip(local, sides, strict=True)]
+        with program.call(layer):
+            held += [program.alloc(local[0] * local[1]), program.alloc(4 * stored[0] * stored[1])]
+            program.say("describe", held[-1], layer, size, size, *local, *stored)
+            for each in buffers(list(zip([4 * width * n for n in reversed(local)], sides, grid, strict=True))):
+                held.append(program.declared(each, layer, role) if role else program.alloc(each))
+    program.free(*held)
+    program.say("step")
+    return program
+
+
+def planned(grids, target, **style):
+    """The answer, after its error in bytes."""
+
+    def programs(grid):
+        return [styled(grid, place, **style) for place in itertools.product(*map(range, grid))]
+
+    for grid in grids:
+        for rank, program in enumerate(programs(grid)):
+            program.record(f"g{grid[0]}x{grid[1]}", rank, grid[0] * grid[1])
+    answer = plan(*(f"g{h}x{w}" for h, w in grids), f"--grid={target[0]}x{target[1]}")["plan"]
+    return answer["peak_bytes"] - max(program.peak for program in programs(target)), answer
+
+
+STYLES = {
+    "for each neighbour": {"buffers": lambda faces: [face for face, sides, _ in faces for _ in range(2 * sides)]},
+    "for each split dimension": {"buffers": lambda faces: [face for face, _, parts in faces if parts > 1] * 4},
+    "for each face": {"buffers": lambda faces: [face for face, _, _ in faces for _ in range(4)]},
+    "undeclared": {"buffers": lambda faces: [2 * sum(face * sides for face, sides, _ in faces)], "role": None},
+    "a coarser layer": {"is_coarse": True},
+}
+
+
+@pytest.mark.parametrize("style", STYLES)
+@pytest.mark.parametrize("target", [(8, 1), (4, 4)])
+def test_other_ways_to_exchange_and_to_split(style, target):
+    assert planned([(2, 1), (2, 2)], target, is_padded=True, **STYLES[style])[0] == pytest.approx(0, abs=8)
+
+
+def test_a_halo_that_edges_leave_open_is_less_certain_until_a_run_has_an_inner_rank():
+    error, answer = planned([(2, 1), (2, 2)], (4, 4), width=2)
+    assert error < 0
+    assert "between two others" in answer["less_certain"]["layers"][0]["reasons"][0]
+    assert "twice that" in answer["assumptions"][1]
+    error, answer = planned([(1, 2), (4, 2)], (4, 4), width=2)
+    assert (error, answer["less_certain"]["bytes"], len(answer["assumptions"])) == (0, 0, 1)
+
+
 def test_the_grids_that_fit_are_ranked_fewest_ranks_first():
     runs = recorded((2, 1)), recorded((2, 2))
     few = [grid for grid in itertools.product(range(1, 13), repeat=2) if grid[0] * grid[1] <= 12]

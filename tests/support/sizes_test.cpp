@@ -32,6 +32,7 @@ TEST(Sizes, ThatMakeNoSenseAreRefused) {
 TEST(Sizes, AreShownInBinaryUnits) {
   EXPECT_EQ(format_size(1023), "1023 B");
   EXPECT_EQ(format_size(1536), "1.5 KiB");
+  EXPECT_EQ(format_size(1280), "1.3 KiB");
   EXPECT_EQ(format_size((1 << 20) - 1), "1.0 MiB");
 }
 

@@ -17,7 +17,7 @@ class BlockReader {
  public:
   explicit BlockReader(const SpaceFigures& space)
       : space_(space), id_(ledger::space_id(space.name)), by_layer_(space.layers.size()) {
-    read_.layer_highs = by_layer_;
+    read_.layer_highs = read_.activation_highs = activations_by_layer_ = by_layer_;
   }
 
   Blocks take() { return std::move(read_); }
@@ -102,8 +102,10 @@ class BlockReader {
     read_.peaks.back() = std::max(read_.peaks.back(), used_ += change.bytes);
     Bytes& high = read_.layer_highs[change.layer];
     high = std::max(high, by_layer_[change.layer] += change.bytes);
-    if (change.role == Role::activation) activations_ += change.bytes;
-    read_.most_activations.back() = std::max(read_.most_activations.back(), activations_);
+    if (change.role != Role::activation) return;
+    Bytes& activation_high = read_.activation_highs[change.layer];
+    activation_high = std::max(activation_high, activations_by_layer_[change.layer] += change.bytes);
+    read_.most_activations.back() = std::max(read_.most_activations.back(), activations_ += change.bytes);
   }
 
   void let_go() {
@@ -119,7 +121,7 @@ class BlockReader {
   const SpaceFigures& space_;
   ledger::SpaceId id_;
   Blocks read_;
-  std::vector<Bytes> by_layer_;
+  std::vector<Bytes> by_layer_, activations_by_layer_;
   std::vector<Held> held_;  // by block
   std::map<ledger::CallSlot, Phase> calls_;
   absl::flat_hash_map<std::tuple<ledger::Position, ledger::LayerId, Role>, absl::InlinedVector<std::size_t, 1>> live_;

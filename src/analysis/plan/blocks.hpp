@@ -42,8 +42,8 @@ struct Blocks {
   std::vector<Event> events;
   std::vector<Block> blocks;
   std::map<GroupKey, Group> groups;
-  std::vector<Bytes> layer_highs;              // by id
-  std::vector<Bytes> peaks, most_activations;  // of each step
+  std::vector<Bytes> layer_highs, activation_highs;  // by id
+  std::vector<Bytes> peaks, most_activations;        // of each step
 };
 
 /// The steps follow each other: what is left of one is let go, and the next builds its own start.

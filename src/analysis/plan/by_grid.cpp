@@ -115,13 +115,14 @@ class GridPlanner {
     const int ranks = ranks_of(parts);
     const std::optional<int> only = planner_.merged.options.rank;
     if (only >= ranks) throw Error(absl::StrFormat("--rank: the grid %s has %d ranks", grid_name(parts), ranks));
+    const FeatureDoubts doubts = doubts_on(geometry_, parts);
     std::map<std::pair<bool, Features>, Forecast> alike;
     for (int rank = only.value_or(0); rank <= only.value_or(ranks - 1); ++rank) {
       planner_.on_progress(rank, ranks);
       const Place place = Place::of_rank(parts, rank);
       const Model& model = rank == 0 ? first_ : others_;
       const std::pair key(rank == 0, features_of(geometry_, place));
-      if (!alike.contains(key)) alike.emplace(key, forecast(model, key.second));
+      if (!alike.contains(key)) alike.emplace(key, forecast(model, key.second, doubts));
       Forecast its = alike.at(key);
       its.figures.rank = rank;
       its.figures.world_size = ranks;
@@ -213,8 +214,8 @@ class GridPlanner {
       for (const auto& [shape, extents] : {std::pair(&tensor.global_shape, sharded.global),
                                            {&tensor.local_shape, box.local},
                                            {&tensor.stored_shape, box.stored},
-                                           {&tensor.shard_counts, place.parts},
-                                           {&tensor.shard_index, place.index}}) {
+                                           {&tensor.shard_counts, box.place.parts},
+                                           {&tensor.shard_index, box.place.index}}) {
         if (shape->size() > 2)
           std::copy_n(extents.rbegin(), std::min<std::size_t>(3, shape->size() - 2), shape->rbegin());
       }
@@ -235,7 +236,13 @@ class GridPlanner {
       if (parts[d] > 1 && !geometry_.was_split[d]) {
         assumptions.push_back(absl::StrFormat("No run split %c; it gets the halos of the other dimensions.", "DHW"[d]));
       }
-      for (const Sharded& tensor : geometry_.tensors) is_uneven |= tensor.global[d] % parts[d] != 0;
+      for (const Sharded& tensor : geometry_.tensors) is_uneven |= tensor.global[d] % tensor.parts_on(parts)[d] != 0;
+    }
+    if (std::ranges::any_of(geometry_.tensors,
+                            [&](const Sharded& each) { return each.may_have_wider_halo_on(parts); })) {
+      assumptions.emplace_back(
+          "Inner ranks get the halo that the edges had. If an edge stores only its neighbour's side, theirs is twice "
+          "that; a run with three parts in a dimension would show it.");
     }
     if (is_uneven && !geometry_.was_uneven) {
       assumptions.emplace_back("No run had an uneven split, so copies that only such a split needs are left out.");

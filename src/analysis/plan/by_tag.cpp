@@ -170,8 +170,10 @@ std::int64_t largest_fit(RankAcross& rank, const Prediction& prediction, std::in
 
 void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<std::string>& value) {
   double wanted = positive_number(value.value_or("")).value_or(0);
-  if (value && wanted == 0)
-    throw Error("--set: '" + *value + "' is not a number above 0; write it like " + tag + "=64");
+  if (value && wanted == 0) {
+    throw Error("--set: '" + *value + "' is not a number above 0; " +
+                (tag == "grid" ? "for a grid, use --grid" : "write it like " + tag + "=64"));
+  }
   Prediction& prediction = planner.prediction;
   prediction.tag = tag;
   const std::vector<double> values = sort_by_value(planner, tag);

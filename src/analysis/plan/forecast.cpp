@@ -76,12 +76,20 @@ Need need_in(const SpaceModel& model, const Features& features, std::span<const 
     need.peak_bytes += changes[i].bytes;
     if (model.rules[model.base.events[i].block].is_fixed()) need.fixed_bytes += changes[i].bytes;
   }
-  if (model.cached) need.cached_bytes = model.cached->at(features);
+  if (model.cached) {
+    // A line through one step of a pool's rounding would soon outgrow the peak itself.
+    const double most = std::max(static_cast<double>(model.most_cached),
+                                 model.most_cached_share * static_cast<double>(need.peak_bytes));
+    need.cached_bytes = need.peak_bytes <= model.arena
+                            ? model.arena - need.peak_bytes
+                            : std::llround(std::min(static_cast<double>(model.cached->at(features)), most));
+  }
   if (model.untracked) need.untracked_bytes = model.untracked->at(features);
   return need;
 }
 
-std::vector<Doubt> doubts_in(const SpaceModel& model, std::span<const Change> changes) {
+std::vector<Doubt> doubts_in(const SpaceModel& model, std::span<const Change> changes,
+                             const FeatureDoubts& of_features) {
   std::map<std::string, Doubt> by_layer;
   const auto doubt_of = [&](const std::string& layer, const char* reason) -> Doubt& {
     Doubt& doubt = by_layer.try_emplace(layer, Doubt{layer}).first->second;
@@ -91,7 +99,8 @@ std::vector<Doubt> doubts_in(const SpaceModel& model, std::span<const Change> ch
   std::vector<Bytes> held(model.figures->layers.size());
   for (std::size_t i = 0, peak = until_peak(changes); i < changes.size(); ++i) {
     const Change& change = changes[i];
-    const char* reason = change.kind == Change::use ? model.rules[model.base.events[i].block].doubt : nullptr;
+    if (change.kind != Change::use) continue;
+    const char* reason = model.rules[model.base.events[i].block].doubt_with(of_features);
     if (reason == nullptr) continue;
     Doubt& doubt = doubt_of(model.figures->layers[change.layer].name, reason);
     doubt.max_bytes = std::max(doubt.max_bytes, held[change.layer] += change.bytes);
@@ -114,7 +123,7 @@ bool is_above(const Need& one, const Need& other) {
   return other.space.empty() || rating(one) > rating(other);
 }
 
-Forecast forecast(const Model& model, const Features& features) {
+Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts) {
   const RankFigures& base = model.base->figures;
   Forecast result{{.rank = base.rank,
                    .world_size = base.world_size,
@@ -130,7 +139,7 @@ Forecast forecast(const Model& model, const Features& features) {
     result.figures.steps = result.figures.spaces.emplace_back(tallied(*space.figures, changes)).series.size();
     if (Need need = need_in(space, features, changes); is_above(need, result.need)) {
       result.need = std::move(need);
-      result.doubts = doubts_in(space, changes);
+      result.doubts = doubts_in(space, changes, doubts);
     }
   }
   return result;

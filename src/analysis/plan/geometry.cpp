@@ -71,7 +71,9 @@ struct SeenHalo {
     Halo halo{unsplit.value_or(any.unsplit.value_or(0)), split.first.value_or(0), 0, split.last.value_or(0)};
     // Edges with the same even halo are padded on both sides. Others have only their neighbour's side.
     const bool is_padded = halo.first == halo.last && halo.first % 2 == 0;
-    halo.inner = split.inner.value_or(is_padded ? halo.first : halo.first + halo.last);
+    const std::optional<std::int64_t> seen = split.inner || split.first != any.first ? split.inner : any.inner;
+    halo.inner = seen.value_or(is_padded ? halo.first : halo.first + halo.last);
+    halo.may_be_twice = !seen && is_padded && halo.first > halo.unsplit;
     return halo;
   }
 };
@@ -82,18 +84,28 @@ void learn_halos(Sharded& tensor, std::span<const RunShards> runs, Geometry& geo
   for (const RunShards& run : runs) {
     for (const auto& boxes : run.boxes) {
       const auto found = boxes.find(tensor.name);
-      if (found == boxes.end() || found->second.place.parts != run.parts) continue;
+      if (found == boxes.end() || found->second.place.parts != tensor.parts_on(run.parts)) continue;
       for (std::size_t d = 3 - std::min<std::size_t>(3, run.globals.at(tensor.name).size() - 2); d < 3; ++d) {
         seen[d].see(found->second, d);
         any.see(found->second, d);
         geometry.was_split[d] |= run.parts[d] > 1;
-        geometry.was_uneven |= tensor.global[d] % run.parts[d] != 0;
+        geometry.had_inner_rank |= run.parts[d] > 2;
+        geometry.was_uneven |= tensor.global[d] % found->second.place.parts[d] != 0;
       }
     }
   }
   const std::size_t dimensions = runs.front().globals.at(tensor.name).size() - 2;
   for (std::size_t d = 3 - dimensions; d < 3; ++d) tensor.halos[d] = seen[d].or_else(any);
   geometry.dimensions = std::max(geometry.dimensions, dimensions);
+}
+
+/// A coarser tensor follows the grid only in the dimensions where it was seen to.
+std::optional<Extents> most_parts_of(Extents parts, const Extents& grid) {
+  if (parts == grid) return std::nullopt;
+  for (std::size_t d = 0; d < 3; ++d) {
+    if (parts[d] == grid[d] && parts[d] > 1) parts[d] = most_extent;
+  }
+  return parts;
 }
 
 void require_same_shape(const TensorName& name, std::span<const RunShards> runs) {
@@ -154,10 +166,20 @@ RunShards shards_of(const Run& run) {
   return shards;
 }
 
+Extents Sharded::parts_on(Extents grid) const {
+  for (std::size_t d = 0; most_parts && d < 3; ++d) grid[d] = std::min(grid[d], (*most_parts)[d]);
+  return grid;
+}
+
+bool Sharded::may_have_wider_halo_on(const Extents& grid) const {
+  return !std::ranges::equal(halos, parts_on(grid),
+                             [](const Halo& halo, std::int64_t parts) { return parts < 3 || !halo.may_be_twice; });
+}
+
 Box Sharded::box_at(const Place& place) const {
-  Box box{place, {}, {}, cell_bytes};
+  Box box{{parts_on(place.parts)}, {}, {}, cell_bytes};
   for (std::size_t d = 0; d < 3; ++d) {
-    const std::int64_t parts = place.parts[d], index = place.index[d];
+    const std::int64_t parts = box.place.parts[d], index = box.place.index[d] = place.index[d] * parts / place.parts[d];
     const Halo& halo = halos[d];
     box.local[d] = global[d] / parts + (index < global[d] % parts ? 1 : 0);
     box.stored[d] = box.local[d] + (parts == 1           ? halo.unsplit
@@ -168,14 +190,15 @@ Box Sharded::box_at(const Place& place) const {
   return box;
 }
 
-std::string Geometry::too_fine(const Extents& parts) const {
+std::string Geometry::too_fine(const Extents& grid) const {
   for (const Sharded& tensor : tensors) {
+    const Extents parts = tensor.parts_on(grid);
     for (std::size_t d = 0; d < 3; ++d) {
       const std::int64_t halo = (tensor.halos[d].inner + 1) / 2, least = tensor.global[d] / parts[d];
       if (parts[d] == 1 || least >= std::max<std::int64_t>(1, halo)) continue;
       return absl::StrFormat(
-          "the grid %s is too fine for the layer %s: its tensor '%s' has an extent of %d in %c, so %s",
-          grid_name(parts), tensor.name.first, tensor.name.second, tensor.global[d], "DHW"[d],
+          "the grid %s is too fine for the layer %s: its tensor '%s' has an extent of %d in %c, so %s", grid_name(grid),
+          tensor.name.first, tensor.name.second, tensor.global[d], "DHW"[d],
           least == 0 ? "some shards would be empty" : "some shards would be thinner than their halo");
     }
   }
@@ -191,15 +214,18 @@ Geometry geometry_of(std::span<const RunShards> runs) {
   const RunShards& first = runs.front();
   for (const TensorName& name : first.in_order) {
     const auto box = first.boxes.front().find(name);
-    if (box == first.boxes.front().end() || box->second.place.parts != first.parts || product(first.parts) == 1)
-      continue;
+    if (box == first.boxes.front().end()) continue;
+    const Extents& parts = box->second.place.parts;
+    if (product(parts) == 1 || !std::ranges::equal(parts, first.parts, std::less_equal())) continue;
     require_same_shape(name, runs);
-    geometry.tensors.push_back({name, volume_of(first.globals.at(name)), box->second.cell_bytes});
+    geometry.tensors.push_back(
+        {name, volume_of(first.globals.at(name)), box->second.cell_bytes, most_parts_of(parts, first.parts)});
     learn_halos(geometry.tensors.back(), runs, geometry);
   }
   if (geometry.tensors.empty()) {
     throw Error(first.run->name +
-                " describes no shard that is split in D, H or W, so it has no grid; see layermem_describe");
+                " describes no shard that is split in D, H or W, so it has no grid; see layermem_describe. To vary "
+                "a tag instead, use --set or --vary");
   }
   return geometry;
 }

@@ -46,15 +46,19 @@ RunShards shards_of(const Run& run);
 /// What a halo adds to an extent.
 struct Halo {
   std::int64_t unsplit = 0, first = 0, inner = 0, last = 0;
+  bool may_be_twice = false;  // `inner`: it is, if the edges have only their neighbour's side
 };
 
-/// A tensor that is split as the grid is.
+/// A tensor that is split as the grid is, or in some dimensions more coarsely.
 struct Sharded {
   TensorName name;
   Extents global{};
   double cell_bytes = 0;
+  std::optional<Extents> most_parts{};  // if it is coarser
   std::array<Halo, 3> halos{};
 
+  [[nodiscard]] Extents parts_on(Extents grid) const;
+  [[nodiscard]] bool may_have_wider_halo_on(const Extents& grid) const;
   /// The first n mod p parts of n get one more than the rest.
   [[nodiscard]] Box box_at(const Place& place) const;
 };
@@ -64,10 +68,10 @@ struct Geometry {
   std::size_t dimensions = 0;    // how many of D, H and W they have
   std::array<bool, 3> was_split{};
   std::vector<std::int64_t> grid_sizes;  // of the runs, the largest first
-  bool was_uneven = false;
+  bool was_uneven = false, had_inner_rank = false;
 
   /// Why the grid cannot be predicted; empty if it can.
-  [[nodiscard]] std::string too_fine(const Extents& parts) const;
+  [[nodiscard]] std::string too_fine(const Extents& grid) const;
 };
 
 /// The tensors are those that rank 0 of the first run has split. Throws Error if there are none, or if their

@@ -92,6 +92,12 @@ bool has_large_negative_term(const Rule& rule, const Point& lowest) {
   });
 }
 
+/// Whether a line through two sizes starts further below 0 than rounding, or a size of T - k, explains.
+bool starts_too_low(const Rule& rule, const Point& lowest, double base_value) {
+  const double start = rule.terms[0].second, root = -start / rule.terms[1].second * base_value;
+  return start < -std::max(2048.0, lowest.bytes / 1000) && std::abs(root - std::round(root)) > 1e-6;
+}
+
 }  // namespace
 
 Features Growth::features(double value) const {
@@ -128,6 +134,7 @@ Rule Growth::curve(const Sizes& sizes) const {
     if (terms_of(powers) > points.size()) break;
     Rule rule = through(points, powers);
     if (powers != line && terms_of(powers) == points.size()) rule.doubt = unchecked_curve;
+    if (points.size() == 2 && starts_too_low(rule, points.back(), values_.front())) rule.doubt = too_steep;
     const bool rises = rule.terms.back().second > 0;
     if (rises && !has_large_negative_term(rule, points.back()) && passes(rule, points, 512, 1e-3)) return rule;
   }

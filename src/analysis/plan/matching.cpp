@@ -6,7 +6,7 @@
 namespace layermem::analysis::planning {
 namespace {
 
-constexpr int exact_pair = 3, likely_pair = 1;
+constexpr int exact_pair = 4, curved_pair = 3, likely_pair = 1;
 /// The blocks of each side that are aligned at once, which keeps the work linear.
 constexpr std::size_t alignment_window = 256;
 
@@ -21,8 +21,9 @@ class PairScore {
 
   int operator()(Bytes base, Bytes other) const {
     const double factor = static_cast<double>(other) / static_cast<double>(base);
-    if (std::ranges::any_of(powers_, [&](double power) { return std::abs(factor - power) < power / 1000; })) {
-      return exact_pair;
+    const auto is_it = [&](double power) { return std::abs(factor - power) < power / 1000; };
+    if (const auto* power = std::ranges::find_if(powers_, is_it); power != powers_.end()) {
+      return power - powers_.begin() < 2 ? exact_pair : curved_pair;
     }
     return least_ <= factor && factor <= most_ ? likely_pair : 0;
   }

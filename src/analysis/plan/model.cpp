@@ -12,6 +12,17 @@ namespace {
 bool has_first_step(const Rank* rank) { return rank->steps.front().number == 1; }
 bool has_later_step(const Rank* rank) { return rank->steps.back().number > 1; }
 
+/// Steps may differ in size, so peaks are compared only if they share their step, or their layer and phase.
+bool have_like_peaks(const SpaceFigures& space, std::span<const Rank* const> ranks) {
+  const Moment ours = space.peak_at.value_or(Moment{});
+  return std::ranges::all_of(ranks, [&](const Rank* rank) {
+    const SpaceFigures* its = counterpart(ranks.front()->figures, space, rank->figures);
+    const Moment theirs = its == nullptr ? ours : its->peak_at.value_or(ours);
+    const bool is_same_call = theirs.layer == ours.layer && theirs.phase == ours.phase;
+    return theirs.step == ours.step || (is_same_call && std::min(theirs.step, ours.step) > 1);
+  });
+}
+
 /// The peak's, or else the latest.
 const ledger::KeptStep& later_step(const Rank& rank, const SpaceFigures& space) {
   const auto found = std::ranges::find(rank.steps, space.peak_at.value_or(Moment{}).step, &ledger::KeptStep::number);
@@ -32,14 +43,21 @@ void add_warnings(const Rank& rank, const SpaceFigures& space, const Blocks& blo
     warn(absl::StrFormat("its peak came in step %d, which is not among the steps compared. The peak may be higher.",
                          space.peak_at.value_or(Moment{}).step));
   }
-  // An evaluation pass, say, which is small now and may hold the peak of a larger job.
-  for (std::size_t id = 0; id < space.layers.size() && blocks.peaks.size() > 1; ++id) {
+  // An evaluation pass or a longer sequence, say, which is small now and may hold the peak of a larger job.
+  Bytes activations = 0, replayed_activations = 0;
+  std::string held_more;
+  for (std::size_t id = 0; id < space.layers.size(); ++id) {
+    activations += space.layers[id].max[Role::activation];
+    replayed_activations += blocks.activation_highs[id];
     const Bytes most = space.layers[id].max_bytes, replayed = blocks.layer_highs[id];
-    if (most - replayed <= std::max(space.peak_bytes / 100, replayed / 10)) continue;
-    warn(absl::StrFormat("%s held more outside the steps compared, %s against %s. That is not predicted.",
-                         space.layers[id].name, format_size(most), format_size(replayed)));
-    break;
+    if (!held_more.empty() || most - replayed <= std::max(space.peak_bytes / 100, replayed / 10)) continue;
+    held_more = absl::StrFormat("%s held more outside the steps compared, %s against %s", space.layers[id].name,
+                                format_size(most), format_size(replayed));
   }
+  if (const Bytes more = activations - replayed_activations; held_more.empty() && more > replayed_activations / 100) {
+    held_more = "other steps had " + format_share(more, replayed_activations) + " more activations than those compared";
+  }
+  if (!held_more.empty() && blocks.peaks.size() > 1) warn(held_more + ". That is not predicted.");
   if (blocks.most_activations.back() < blocks.most_activations.front() / 10 * 9) {
     warn("its last step has fewer activations than its first, as after a short last batch. The peak may be wrong.");
   }
@@ -172,9 +190,23 @@ class RuleFinder {
   const Sizer& sizer_;
 };
 
+void add_cached(SpaceModel& model, const Sizes& cached, std::span<const Bytes> peaks, const Sizer& sizer) {
+  model.cached = sizer.overhead(cached);
+  model.arena = peaks.front() + cached.front().value_or(0);
+  for (std::size_t i = 0; i < peaks.size(); ++i) {
+    const Bytes bytes = cached[i].value_or(0);
+    if (peaks[i] + bytes != model.arena) model.arena = 0;
+    model.most_cached = std::max(model.most_cached, bytes);
+    const double share = static_cast<double>(bytes) / static_cast<double>(std::max<Bytes>(1, peaks[i]));
+    model.most_cached_share = std::max(model.most_cached_share, share);
+  }
+}
+
 void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* const> ranks, const Sizer& sizer) {
   std::vector<Blocks> blocks;
   Sizes cached, untracked;
+  std::vector<Bytes> peaks;
+  const bool by_peak = have_like_peaks(space, ranks);
   for (const Rank* rank : ranks) {
     const SpaceFigures* its = counterpart(model.base->figures, space, rank->figures);
     if (its == nullptr ? space.name == "host" || space.name.starts_with("cuda")
@@ -185,16 +217,18 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
     }
     Blocks& read = blocks.emplace_back();
     std::tie(cached.emplace_back(), untracked.emplace_back()) = overhead_of(its == nullptr ? space : *its);
+    peaks.push_back((its == nullptr ? space : *its).peak_bytes);
     if (its == nullptr) continue;
     std::vector<const ledger::KeptStep*> steps;
     if (std::ranges::all_of(ranks, has_first_step)) steps.push_back(&rank->steps.front());
-    if (std::ranges::all_of(ranks, has_later_step)) steps.push_back(&later_step(*rank, *its));
+    if (std::ranges::all_of(ranks, has_later_step))
+      steps.push_back(by_peak ? &later_step(*rank, *its) : &rank->steps.back());
     read = blocks_of(*its, steps);
     add_warnings(*rank, *its, read, model.warnings);
   }
   SpaceModel& added = model.spaces.emplace_back(SpaceModel{&space, std::move(blocks.front())});
   RuleFinder(added, ranks, std::span(blocks).subspan(1), sizer).find();
-  if (cached.front()) added.cached = sizer.overhead(cached);
+  if (cached.front()) add_cached(added, cached, peaks, sizer);
   if (untracked.front()) added.untracked = sizer.overhead(untracked);
 }
 

@@ -14,6 +14,9 @@ struct SpaceModel {
   std::vector<Rule> rules{};               // by block
   std::map<std::string, Bytes> lacking{};  // by layer: its largest block that another run has, and the base has not
   std::optional<Rule> cached{}, untracked{};
+  Bytes arena = 0;  // what the pools reserved, if that was the same in every run
+  Bytes most_cached = 0;
+  double most_cached_share = 0;  // of the peak
 };
 
 struct Model {
@@ -38,7 +41,7 @@ struct Forecast {
 };
 
 /// Both throw Error if the sizes are too large to count.
-Forecast forecast(const Model& model, const Features& features);
+Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts = {});
 Need need_of(const Model& model, const Features& features);
 
 }  // namespace layermem::analysis::planning

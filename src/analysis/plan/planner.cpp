@@ -22,6 +22,9 @@ void check_question(std::size_t runs, const PlanOptions& question) {
   if (question.set && question.set->find('=') == std::string::npos) {
     throw Error("--set: '" + *question.set + "' is not TAG=VALUE, such as batch=64");
   }
+  if (question.vary && question.vary->find('=') != std::string::npos) {
+    throw Error("--vary: '" + *question.vary + "' has a value; give the tag's name alone, or use --set");
+  }
   if (runs < 2) throw Error("plan needs two runs or more, each in a directory of its own");
 }
 

@@ -13,6 +13,9 @@ namespace layermem::analysis::planning {
 /// What is known of the run to predict, as numbers that sizes are linear in. The first is always 1.
 using Features = std::vector<double>;
 
+/// Why a feature makes every size that follows it less certain.
+using FeatureDoubts = std::map<std::size_t, const char*>;
+
 /// Of any predicted size or peak, so that sums of a few cannot overflow.
 inline constexpr Bytes most_predicted = Bytes{1} << 58U;
 
@@ -23,6 +26,13 @@ struct Rule {
   static Rule fixed(Bytes bytes, const char* doubt = nullptr) { return {{{0, static_cast<double>(bytes)}}, doubt}; }
 
   [[nodiscard]] bool is_fixed() const { return terms.size() == 1 && terms.front().first == 0; }
+
+  [[nodiscard]] const char* doubt_with(const FeatureDoubts& doubts) const {
+    for (const auto& [feature, factor] : terms) {
+      if (doubt == nullptr && doubts.contains(feature)) return doubts.at(feature);
+    }
+    return doubt;
+  }
 
   /// From 0 to `most_predicted`.
   [[nodiscard]] Bytes at(const Features& features) const {

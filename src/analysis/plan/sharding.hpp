@@ -9,6 +9,9 @@ namespace layermem::analysis::planning {
 /// `measured` has the rank's own boxes, which count where it has them.
 Features features_of(const Geometry& geometry, const Place& place, const std::map<TensorName, Box>& measured = {});
 
+/// The features that the runs leave open, on this grid.
+FeatureDoubts doubts_on(const Geometry& geometry, const Extents& parts);
+
 class Sharding : public Sizer {
  public:
   /// `ranks` has the features of each measured rank, the base's first.
@@ -20,8 +23,11 @@ class Sharding : public Sizer {
   [[nodiscard]] Rule overhead(const Sizes& sizes) const override;
 
  private:
-  [[nodiscard]] std::vector<std::size_t> features_near(std::size_t layer, bool with_surfaces) const;
-  [[nodiscard]] std::optional<Rule> copies_of(std::span<const std::size_t> features, const Sizes& sizes) const;
+  [[nodiscard]] std::size_t layer_of(std::size_t feature) const;
+  [[nodiscard]] std::vector<std::size_t> features_near(std::size_t layer, std::size_t end) const;
+  [[nodiscard]] Rule rule_of_equal(std::size_t layer, Role role, const Sizes& sizes) const;
+  [[nodiscard]] std::optional<Rule> copies_of(std::size_t layer, std::span<const std::size_t> features,
+                                              const Sizes& sizes) const;
   [[nodiscard]] std::optional<Rule> line_in(std::size_t feature, const Sizes& sizes) const;
   /// Nothing if it is more than rounding.
   [[nodiscard]] std::optional<Bytes> error_of(const Rule& rule, const Sizes& sizes) const;
