@@ -43,17 +43,6 @@ void end_of_a_step(benchmark::State& state) {
   while (state.KeepRunning()) layermem_end_step();
 }
 
-/// Into a shared library, as each hook is.
-void empty_call(benchmark::State& state) {
-  while (state.KeepRunningBatch(4)) {
-    layermem_resume();
-    layermem_resume();
-    layermem_resume();
-    layermem_resume();
-  }
-}
-
-BENCHMARK(empty_call)->MeasureProcessCPUTime()->MinTime(0.2);
 BENCHMARK(hooks_while_not_recording)->MeasureProcessCPUTime()->MinTime(0.2);
 BENCHMARK(enter_and_exit)->MeasureProcessCPUTime()->Iterations(4'000'000);
 BENCHMARK(end_of_a_step)->MeasureProcessCPUTime()->Iterations(2000);

@@ -114,9 +114,7 @@ def main() -> None:
         print_row(title, "3 times that", f"{its:.0f} ns, {its / ours:.1f} times", its <= 3 * ours)
     call, idle = hooks["enter_and_exit"], hooks["hooks_while_not_recording"]
     print_row("A layer's enter and exit", "Less than a pair", f"{call:.0f} ns", call < ours)
-    print_row(
-        "A hook while not recording", "2 ns", f"{idle:.1f} ns; an empty call takes {hooks['empty_call']:.1f}", idle < 2
-    )
+    print_row("A hook while not recording", "2 ns", f"{idle:.1f} ns", idle < 2)
     print_example(binaries, ours, hooks)
     print_own_memory(binaries)
 

@@ -12,9 +12,11 @@
 
 #ifdef __cplusplus
 #define LAYERMEM_ENUM enum : int /* so that any int that a C caller passes is a valid value */
+#define LAYERMEM_INLINE inline
 extern "C" {
 #else
 #define LAYERMEM_ENUM enum
+#define LAYERMEM_INLINE static __inline__
 #endif
 
 /* Where bytes live. Each space has its own peak. */
@@ -122,6 +124,29 @@ LAYERMEM_API void layermem_tag(const char* key, const char* value);
  * be both allocated and freed in a pause. Pauses nest. */
 LAYERMEM_API void layermem_pause(void);
 LAYERMEM_API void layermem_resume(void);
+
+/* The rest is not for programs to name. While nothing is recorded, it makes the four frequent hooks a branch and no
+ * call. They are still functions, whose addresses may be taken. */
+LAYERMEM_API extern int layermem_may_record;
+#define LAYERMEM_MAY_RECORD() (__atomic_load_n(&layermem_may_record, __ATOMIC_RELAXED) != 0)
+#define LAYERMEM_UNRECORDED_CALL UINT64_MAX /* not 0, so that the exit of a zeroed call is counted */
+
+LAYERMEM_INLINE layermem_call layermem_inline_enter(uint32_t layer, layermem_phase phase) {
+  return LAYERMEM_MAY_RECORD() ? layermem_enter(layer, phase) : LAYERMEM_UNRECORDED_CALL;
+}
+LAYERMEM_INLINE void layermem_inline_exit(layermem_call call) {
+  if (call != LAYERMEM_UNRECORDED_CALL) layermem_exit(call);
+}
+LAYERMEM_INLINE void layermem_inline_on_alloc(layermem_space space, const void* address, size_t bytes) {
+  if (LAYERMEM_MAY_RECORD()) layermem_on_alloc(space, address, bytes);
+}
+LAYERMEM_INLINE void layermem_inline_on_free(layermem_space space, const void* address) {
+  if (LAYERMEM_MAY_RECORD()) layermem_on_free(space, address);
+}
+#define layermem_enter(...) layermem_inline_enter(__VA_ARGS__)
+#define layermem_exit(...) layermem_inline_exit(__VA_ARGS__)
+#define layermem_on_alloc(...) layermem_inline_on_alloc(__VA_ARGS__)
+#define layermem_on_free(...) layermem_inline_on_free(__VA_ARGS__)
 
 #ifdef __cplusplus
 }

@@ -15,9 +15,6 @@ using namespace layermem::api;
 using layermem::journal::Kind;
 using namespace layermem::recorder;
 
-/// What `enter` returns while nothing is recorded. It is not 0, so that the exit of a zeroed call is counted.
-constexpr layermem_call unrecorded_call = ~layermem_call{0};
-
 /// A call is named by its thread, and below that by the thread's count of calls.
 constexpr unsigned count_bits = 40;
 
@@ -81,18 +78,23 @@ void end_thread(void* /*unused*/) {
 
 }  // namespace
 
+#undef layermem_enter
+#undef layermem_exit
+#undef layermem_on_alloc
+#undef layermem_on_free
+
 layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
-  return is_recording() ? record_enter(layer, phase) : unrecorded_call;
+  return is_recording() ? record_enter(layer, phase) : LAYERMEM_UNRECORDED_CALL;
 }
 
 void layermem_exit(layermem_call call) {
-  if (call == unrecorded_call) return;
+  if (call == LAYERMEM_UNRECORDED_CALL) return;
   if (is_recording()) record({call, 0, {this_thread.id, Kind::exit}});
   if (observers.any() && this_thread.inside == 0) observers.exit(call);
 }
 
 void layermem_exit_for_thread(layermem_call call) {
-  if (!is_recording() || call == unrecorded_call) return;
+  if (!is_recording() || call == LAYERMEM_UNRECORDED_CALL) return;
   record({call, 0, {static_cast<std::uint32_t>(call >> count_bits), Kind::exit}});
   observers.exit(call);
 }

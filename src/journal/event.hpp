@@ -66,11 +66,15 @@ constexpr std::uint8_t lap_of(std::uint64_t position, std::uint64_t capacity) {
   return (position & capacity) == 0 ? 1 : 2;
 }
 
+/// Without its seal.
+[[gnu::always_inline]] inline std::uint64_t word_of(const Stamp& stamp) {
+  return stamp.subject | static_cast<std::uint64_t>(stamp.kind) << 32U | std::uint64_t{stamp.space} << 40U |
+         std::uint64_t{stamp.detail} << 48U;
+}
+
 /// The stamp that commits `event`, as one word. Its six bits of check catch 63 of 64 damaged events.
 [[gnu::always_inline]] inline std::uint64_t sealed(const Event& event, std::uint8_t lap) {
-  const Stamp& stamp = event.stamp;
-  const std::uint64_t word = stamp.subject | static_cast<std::uint64_t>(stamp.kind) << 32U |
-                             std::uint64_t{stamp.space} << 40U | std::uint64_t{stamp.detail} << 48U;
+  const std::uint64_t word = word_of(event.stamp);
   constexpr std::uint64_t odd = 0x9e3779b97f4a7c15U;
   const std::uint64_t check = (((event.address * odd + event.bytes) * odd + word + 1) * odd) >> 58U;
   return word | std::uint64_t{lap} << 56U | check << 58U;

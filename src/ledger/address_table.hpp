@@ -65,7 +65,7 @@ class AddressTable {
     if (entries <= limit_) return;
     // A sparse table is faster; a large one is kept dense, at 50 to 62 bytes an entry.
     const std::size_t old_count = slot_count_;
-    slots_.grow_for_lookups(entries + entries * 11 / 20 + std::min<std::size_t>(3 * entries, 1U << 15U));
+    slots_.grow_for_lookups(entries + entries * 11 / 20 + std::min<std::size_t>(3 * entries, 20'000));
     slot_count_ = slots_.size();
     limit_ = entries;
     // Homes keep their order and move up, so from the top down each entry lands among those that have moved. The few

@@ -9,6 +9,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
+int layermem_may_record = 0;
+
 namespace layermem::recorder {
 
 using journal::Event;
@@ -68,6 +70,7 @@ bool Recorder::start(const std::string& directory, bool inherited) {
 
   const std::string path = run_directory(directory, launcher);
   gate.awaits_participation = inherited;
+  std::atomic_ref(layermem_may_record).store(1);
   session_ = std::make_unique<Session>(gate.ring, next_position_, std::move(ledger), std::move(notes), path, identity,
                                        journal_events);
   gave_up_ = false;
@@ -90,6 +93,7 @@ void Recorder::stop(Ended& ended) {
   const std::scoped_lock settling(settling_);
   if (!session_) return;
   const std::uint64_t end = gate.ring.close();
+  std::atomic_ref(layermem_may_record).store(0);
   next_position_ = end + 1;
   const std::unique_ptr<Session> session = std::move(session_);
   last_summary_.reset();
@@ -233,9 +237,9 @@ void pulse_slowly(std::int64_t now_ns) noexcept {
   Recorder::instance().pulse();
 }
 
-void record_slowly(std::uint64_t address, std::uint64_t bytes, journal::Stamp stamp) noexcept {
+void record_slowly(std::uint64_t address, std::uint64_t bytes, std::uint64_t stamp) noexcept {
   const OwnWork own;
-  Recorder::instance().append({address, bytes, stamp});
+  Recorder::instance().append({address, bytes, std::bit_cast<journal::Stamp>(stamp)});
 }
 
 }  // namespace layermem::recorder

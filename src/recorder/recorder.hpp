@@ -90,7 +90,8 @@ class Recorder {
   bool gave_up_ = false;
 };
 
-void record_slowly(std::uint64_t address, std::uint64_t bytes, journal::Stamp stamp) noexcept;
+/// Its arguments fit in registers, so a hook that ends with it needs no stack.
+void record_slowly(std::uint64_t address, std::uint64_t bytes, std::uint64_t stamp) noexcept;
 
 void pulse_slowly(std::int64_t now_ns) noexcept;
 
@@ -107,10 +108,10 @@ inline void pulse_if_due() noexcept {
 
 /// The hot path.
 [[gnu::always_inline]] inline void record(const journal::Event& event) noexcept {
-  const Inside inside;
-  if (gate.ring.try_append(event) == 0) [[unlikely]] {
-    record_slowly(event.address, event.bytes, event.stamp);
+  if (const Inside inside; gate.ring.try_append(event) != 0) [[likely]] {
+    return;
   }
+  record_slowly(event.address, event.bytes, journal::word_of(event.stamp));
 }
 
 }  // namespace layermem::recorder

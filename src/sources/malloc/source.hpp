@@ -17,28 +17,25 @@ inline constexpr std::size_t off = std::numeric_limits<std::size_t>::max();
 inline constinit std::atomic<std::size_t> min_block = off;
 
 // Initial-exec, because the other models may call malloc on a thread's first access.
-[[gnu::tls_model("initial-exec")]] inline constinit thread_local bool in_hook = false;
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local unsigned open_hooks = 0;
 
 /// Marks the thread as inside a hook, so that the calls which the real allocator makes itself are passed through.
+/// It has no members: each register that a hook saves is a store, which queues behind the allocator's cache misses.
 class Hook {
  public:
-  Hook() : nested_(in_hook) {
-    in_hook = true;
+  Hook() {
+    ++open_hooks;
     std::atomic_signal_fence(std::memory_order_seq_cst);
   }
   ~Hook() {
     std::atomic_signal_fence(std::memory_order_seq_cst);
-    in_hook = nested_;
+    --open_hooks;
   }
   Hook(const Hook&) = delete;
   Hook& operator=(const Hook&) = delete;
 
-  [[nodiscard]] bool reports() const { return !nested_ && least_ != off; }
-  [[nodiscard]] std::size_t least() const { return least_; }
-
- private:
-  bool nested_;
-  std::size_t least_ = min_block.load(std::memory_order_relaxed);
+  [[nodiscard]] bool reports() const { return open_hooks == 1 && least() != off; }
+  [[nodiscard]] std::size_t least() const { return min_block.load(std::memory_order_relaxed); }
 };
 
 /// Makes the table of mappings safe across fork.
