@@ -37,7 +37,7 @@ def test_a_profile_that_starts_late_counts_what_is_older(counter):
     assert profile.sums("live") == {"weight": weights, "gradient": weights, "optimizer_state": 2 * weights + 28 * 4}
     head = profile.tensors("GPT2LMHeadModel.lm_head")["weight"]
     assert (head["owner"], head["bytes"]) == ("GPT2LMHeadModel.transformer.wte", 2001 * 64 * 4)
-    assert "lm_head weight, 500.2 KiB, is counted once, under GPT2LMHeadModel.transformer.wte" in str(profile.report)
+    assert "lm_head weight, 500.3 KiB, is counted once, under GPT2LMHeadModel.transformer.wte" in str(profile.report)
 
 
 @pytest.mark.parametrize("how", [["ddp"], ["ddp-view", "api"], ["ddp", "api"]], ids=" ".join)
