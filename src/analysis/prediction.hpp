@@ -14,11 +14,14 @@ struct Need {
   Bytes peak_bytes = 0;
   Bytes fixed_bytes = 0;  // the part of the peak that is the same for every value or grid
   std::optional<Bytes> cached_bytes{}, untracked_bytes{};
+  Bytes rise_bytes = 0;      // of untracked memory, from the run with the least to that with the most
+  Bytes extended_bytes = 0;  // the part of the untracked memory that is above every run's
 
   [[nodiscard]] Bytes bytes() const { return peak_bytes + cached_bytes.value_or(0) + untracked_bytes.value_or(0); }
 };
 inline auto fields(Need& v) {
-  return std::tie(v.space, v.rank, v.peak_bytes, v.fixed_bytes, v.cached_bytes, v.untracked_bytes);
+  return std::tie(v.space, v.rank, v.peak_bytes, v.fixed_bytes, v.cached_bytes, v.untracked_bytes, v.rise_bytes,
+                  v.extended_bytes);
 }
 
 /// The blocks of a layer whose sizes are less certain.

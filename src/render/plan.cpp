@@ -55,6 +55,11 @@ std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one
     lines.push_back(
         {Line::warning, "The runs did not measure what the system charges beside the blocks, so the need is too low."});
   }
+  if (need.extended_bytes > need.bytes() / 10) {
+    lines.push_back({Line::warning, absl::StrFormat("Of the untracked memory, %s only extends a rise of %s between the "
+                                                    "runs, which may be chance. Use runs further apart.",
+                                                    format_size(need.extended_bytes), format_size(need.rise_bytes))});
+  }
   if (need.cached_bytes || (need.untracked_bytes && need.space == "host")) {
     lines.push_back({Line::plain,
                      "Cached and untracked memory are rough: an allocator may keep more than small runs show. A larger "

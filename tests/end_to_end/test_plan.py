@@ -244,6 +244,22 @@ def test_cached_memory_keeps_to_its_highest_share_of_the_peak():
     assert plan(*runs, "--set=batch=320")["plan"]["cached_bytes"] == 320 * MIB * (40 - 32) // 32
 
 
+@pytest.mark.parametrize(("rise", "batch", "extended"), [(9, 408, 900), (9, 12, 9), (5, 408, 0)])
+def test_a_need_that_rests_on_a_rise_of_untracked_memory_says_so(rise, batch, extended):
+    def build(value):
+        program = Program()
+        program.say("gpu", 0, "pool", 2, 0)
+        program.alloc(value * MIB)
+        program.say("charge", (value + 700 + rise * (value == 8)) * MIB)
+        program.say("step")
+        return program
+
+    question = [*recorded(build, 4, 8), f"--set=batch={batch}"]
+    assert plan(*question)["plan"]["untracked_bytes"] == (700 + rise + extended) * MIB
+    text = run("layermem", "plan", *question).stdout
+    assert ("900.0 MiB only extends a rise of 9.0 MiB" in text) == ("may be chance" in text) == (extended == 900)
+
+
 @pytest.mark.parametrize(("longest", "warning"), [(109, "9% more activations"), (150, "its peak came in step 3")])
 def test_steps_of_other_sizes_are_not_mixed_and_are_warned_of(longest, warning):
     def build(batch):

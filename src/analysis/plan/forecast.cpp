@@ -84,7 +84,11 @@ Need need_in(const SpaceModel& model, const Features& features, std::span<const 
                             ? model.arena - need.peak_bytes
                             : std::llround(std::min(static_cast<double>(model.cached->at(features)), most));
   }
-  if (model.untracked) need.untracked_bytes = model.untracked->at(features);
+  if (model.untracked) {
+    const Bytes untracked = need.untracked_bytes.emplace(model.untracked->at(features));
+    need.rise_bytes = model.most_untracked - model.least_untracked;
+    need.extended_bytes = std::max<Bytes>(0, untracked - model.most_untracked);
+  }
   return need;
 }
 

@@ -229,7 +229,14 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
   SpaceModel& added = model.spaces.emplace_back(SpaceModel{&space, std::move(blocks.front())});
   RuleFinder(added, ranks, std::span(blocks).subspan(1), sizer).find();
   if (cached.front()) add_cached(added, cached, peaks, sizer);
-  if (untracked.front()) added.untracked = sizer.overhead(untracked);
+  if (const std::optional<Bytes> base = untracked.front()) {
+    added.untracked = sizer.overhead(untracked);
+    added.least_untracked = added.most_untracked = *base;
+    for (const std::optional<Bytes>& bytes : untracked) {
+      added.least_untracked = std::min(added.least_untracked, bytes.value_or(*base));
+      added.most_untracked = std::max(added.most_untracked, bytes.value_or(*base));
+    }
+  }
 }
 
 }  // namespace

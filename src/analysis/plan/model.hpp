@@ -15,7 +15,7 @@ struct SpaceModel {
   std::map<std::string, Bytes> lacking{};  // by layer: its largest block that another run has, and the base has not
   std::optional<Rule> cached{}, untracked{};
   Bytes arena = 0;  // what the pools reserved, if that was the same in every run
-  Bytes most_cached = 0;
+  Bytes least_untracked = 0, most_untracked = 0, most_cached = 0;
   double most_cached_share = 0;  // of the peak
 };
 
