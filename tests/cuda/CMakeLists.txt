@@ -24,7 +24,7 @@ add_stand_in(driver cuda 1 contexts.cpp machine.cpp memory.cpp)
 add_stand_in(cupti cupti ${cuda_major} cupti.cpp)
 add_stand_in(runtime cudart ${cuda_major} runtime.cpp)
 target_link_options(stand_in_runtime PRIVATE LINKER:--default-symver)
-add_stand_in(preloaded runtime 0 runtime.cpp)  # for PyTorch, which also needs the rest of the real one
+add_stand_in(preloaded runtime 0 runtime.cpp cublas_for_torch.cpp)  # for PyTorch, which needs the real ones too
 find_path(LAYERMEM_nvml_h nvml.h HINTS ENV NVML_HOME ${cuda_places} PATH_SUFFIXES ${cuda_includes})
 if(LAYERMEM_nvml_h)
   add_stand_in(nvml nvidia-ml 1 nvml.cpp nvml_for_torch.cpp)

@@ -1,6 +1,9 @@
 // A stand-in NVML with four GPUs, the third of which has a MIG instance. Its figures are the numbers in the files
 // $STAND_IN_NVML/<index>/<figure>. One that has no file is not supported, and a negative one is that error.
+// Free memory is the stand-in driver's, and so is the process's own if the variable is not set.
 #include "monitors/nvml.hpp"
+
+#include "machine.hpp"
 
 #include <nvml.h>
 #include <unistd.h>
@@ -49,6 +52,12 @@ nvmlReturn_t give_text(char* output, unsigned size, const std::string& text) {
   if (size <= text.size()) return NVML_ERROR_INSUFFICIENT_SIZE;
   std::snprintf(output, size, "%s", text.c_str());
   return NVML_SUCCESS;
+}
+
+std::size_t charged(nvmlDevice_t device) {
+  const std::lock_guard lock(stand_in::machine.mutex);
+  const auto index = device - devices;
+  return index < stand_in::devices ? stand_in::context_bytes + stand_in::machine.charged[index] : 0;
 }
 
 // layermem's declarations must be passed as the real header's are.
@@ -144,7 +153,13 @@ nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsign
   infos[0] = {.pid = 0, .usedGpuMemory = 12345};
   infos[1] = {.pid = static_cast<unsigned>(getpid())};
   read(device->directory, "pid", &infos[1].pid);
+  if (std::getenv("STAND_IN_NVML") == nullptr) return give(&infos[1].usedGpuMemory, charged(device));
   return read(device->directory, "used", &infos[1].usedGpuMemory);
+}
+
+/// Only the tests call this.
+nvmlReturn_t nvmlDeviceGetMemoryInfo(nvmlDevice_t device, nvmlMemory_t* memory) {
+  return give(memory, nvmlMemory_t{stand_in::capacity, stand_in::capacity - charged(device), charged(device)});
 }
 
 // Only Zeus calls these.

@@ -11,6 +11,7 @@ namespace {
 
 thread_local int current_device = 0;
 thread_local cudaError_t last_error = cudaSuccess;
+unsigned long long captures = 0;
 
 /// The two kinds of error have the same numbers.
 cudaError_t checked(CUresult result) {
@@ -58,8 +59,11 @@ cudaError_t cudaSetDevice(int device) {
   return cudaSuccess;
 }
 
-cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int) {
+cudaError_t cudaGetDeviceProperties(cudaDeviceProp* properties, int device) {
+  CUuuid uuid{};
+  cuDeviceGetUuid_v2(&uuid, device);
   return give(properties, cudaDeviceProp{.name = "Stand-in",
+                                         .uuid = uuid,
                                          .totalGlobalMem = stand_in::capacity,
                                          .sharedMemPerBlock = 49152,
                                          .warpSize = 32,
@@ -119,17 +123,40 @@ cudaError_t cudaEventCreateWithFlags(cudaEvent_t* event, unsigned flags) {
 }
 cudaError_t cudaDeviceGetStreamPriorityRange(int* least, int* greatest) { return give(least, 0), give(greatest, -3); }
 cudaError_t cudaDeviceCanAccessPeer(int* can, int, int) { return give(can, 0); }
-cudaError_t cudaStreamIsCapturing(cudaStream_t, cudaStreamCaptureStatus* status) {
-  return give(status, cudaStreamCaptureStatusNone);
-}
 
-cudaError_t cudaStreamGetCaptureInfo(cudaStream_t, cudaStreamCaptureStatus* status, unsigned long long*, cudaGraph_t*,
-                                     const cudaGraphNode_t**,
+cudaError_t cudaStreamBeginCapture(cudaStream_t stream, cudaStreamCaptureMode mode) {
+  ++captures;
+  return in_context(cuStreamBeginCapture, stream, mode);
+}
+cudaError_t cudaStreamEndCapture(cudaStream_t stream, cudaGraph_t* graph) {
+  const cudaError_t result = in_context(cuStreamEndCapture, stream, graph);
+  *graph = reinterpret_cast<cudaGraph_t>(&captures);  // PyTorch takes null for a failure
+  return result;
+}
+cudaError_t cudaStreamIsCapturing(cudaStream_t stream, cudaStreamCaptureStatus* status) {
+  const bool is_captured = stand_in::stream_named(stream, false)->captured_by != nullptr;
+  return give(status, is_captured ? cudaStreamCaptureStatusActive : cudaStreamCaptureStatusNone);
+}
+cudaError_t cudaStreamGetCaptureInfo(cudaStream_t stream, cudaStreamCaptureStatus* status, unsigned long long* id,
+                                     cudaGraph_t*, const cudaGraphNode_t**,
 #if CUDA_VERSION >= 13000
                                      const cudaGraphEdgeData**,
 #endif
                                      size_t*) {
-  return give(status, cudaStreamCaptureStatusNone);
+  if (id != nullptr) *id = captures;
+  return cudaStreamIsCapturing(stream, status);
+}
+cudaError_t cudaGraphGetNodes(cudaGraph_t, cudaGraphNode_t*, size_t* count) { return give(count, 1); }
+
+cudaError_t cudaDeviceGetAttribute(int* value, cudaDeviceAttr, int) { return give(value, 1); }
+cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(int* blocks, const void*, int, size_t, unsigned) {
+  return give(blocks, 1);
+}
+cudaError_t cudaFuncGetAttributes(cudaFuncAttributes* attributes, const void*) {
+  return give(attributes, cudaFuncAttributes{.maxThreadsPerBlock = 1024, .ptxVersion = 90, .binaryVersion = 90});
+}
+cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void*) {
+  return give(attributes, cudaPointerAttributes{.type = cudaMemoryTypeUnregistered});
 }
 }
 // NOLINTEND(readability-*)
@@ -141,10 +168,16 @@ DOES_NOTHING(__cudaPushCallConfiguration)
 DOES_NOTHING(cudaDeviceGetGraphMemAttribute)
 DOES_NOTHING(cudaDeviceSynchronize)
 DOES_NOTHING(cudaEventDestroy)
+DOES_NOTHING(cudaEventElapsedTime)
 DOES_NOTHING(cudaEventQuery)
 DOES_NOTHING(cudaEventRecord)
 DOES_NOTHING(cudaEventRecordWithFlags)
 DOES_NOTHING(cudaEventSynchronize)
+DOES_NOTHING(cudaFuncSetAttribute)
+DOES_NOTHING(cudaGraphDestroy)
+DOES_NOTHING(cudaGraphExecDestroy)
+DOES_NOTHING(cudaGraphInstantiateWithFlags)
+DOES_NOTHING(cudaGraphLaunch)
 DOES_NOTHING(cudaLaunchKernel)
 DOES_NOTHING(cudaLaunchKernelExC)
 DOES_NOTHING(cudaMemcpy)
