@@ -38,12 +38,12 @@ def mean(profile, name, window="run"):
 
 
 def test_each_step_has_its_peak_and_its_failures(machine):
-    words = ["use=0", "begin=epoch", "take=64", "give", "step", "take=16", "refuse", "step", "step"]
+    words = ["use=0", "begin=epoch", "take=64", "give", "step", "take=16", "refuse", "step", "memory", "step"]
     profile = play(machine, *words, energy=False)
     active = profile.metrics["max_active"]
     assert active["windows"]["step"]["series"] == [64 * MIB, 16 * MIB, 16 * MIB]
     assert active["windows"]["epoch"]["share_of_capacity"] == pytest.approx(64 * MIB / active["capacity"])
-    assert machine.is_real or active["capacity"] == 4096 * MIB
+    assert active["capacity"] == int(profile.output.split()[1])
     assert profile.metrics["num_ooms"]["windows"]["step"]["series"] == [0, 1, 0]
     assert "1 out-of-memory error" in profile.text
 

@@ -22,9 +22,13 @@ def check_runtime_calls(profile):
     assert profile.faults == {}
 
 
-def test_shared_cudart_counts_once_and_gives_the_devices_figure(machine):
+def test_shared_cudart_counts_once(machine):
     check_runtime_calls(machine.profile("runtime_calls_shared"))
-    assert machine.is_real or "cudaMemGetInfo" in machine.log()
+
+
+def test_shared_cudart_gives_the_devices_figure(stand_in):
+    stand_in.run("runtime_calls_shared")
+    assert "cudaMemGetInfo" in stand_in.log()
 
 
 def test_static_cudart_on_a_gpu(gpu):
@@ -34,7 +38,7 @@ def test_static_cudart_on_a_gpu(gpu):
 @pytest.fixture
 def example(machine):
     computing = {} if machine.is_real else {"LD_PRELOAD": str(STAND_INS / "libraries/libcomputing.so.0")}
-    return machine.profile("cuda_training", env=computing)
+    return machine.profile("cuda_training", env=computing, seconds=60)
 
 
 def test_the_example_has_the_bytes_of_its_shapes(machine, example):

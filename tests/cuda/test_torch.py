@@ -2,35 +2,22 @@
 
 import json
 import sys
+from pathlib import Path
 
 import pytest
-from machines import CONTEXT, CUPTI, MIB, ROOT, STAND_INS, Profile, real_devices
+from machines import MIB, Profile, real_devices
+from torch_runs import LAYERMEM, PROGRAMS, SECONDS, check_device, under_pytorch
 
-torch = pytest.importorskip("torch", reason="there is no PyTorch")
-if torch.version.cuda is None:
-    pytest.skip("this PyTorch is built without CUDA", allow_module_level=True)
-
-LAYERMEM = [sys.executable, "-m", "layermem"]
-SCENES = [sys.executable, ROOT / "tests/cuda/programs/torch_scenes.py"]
+SCENES = [sys.executable, PROGRAMS / "torch_scenes.py"]
 WEIGHT, OUTPUT = 4 * 1000, 4 * 1000 * 300
 settings = pytest.mark.parametrize("setting", ["", "expandable_segments:True"], ids=["fixed", "expandable"])
 
 
-def under_pytorch(machine):
-    """PyTorch loads the real cudart and CUPTI by their paths, so the stand-ins must be named."""
-    if machine.is_real:
-        return {}
-    if not CUPTI.endswith(torch.version.cuda.split(".")[0]):
-        pytest.skip("the stand-ins are built for another major version of CUDA than PyTorch is")
-    runtime, cupti = STAND_INS / "preloaded/libruntime.so.0", STAND_INS / "cupti" / CUPTI
-    return {"LD_PRELOAD": str(runtime), "LAYERMEM_CUPTI_LIBRARY": str(cupti)}
-
-
 def play(machine, scene, *options, setting="", run=True, faults=()):
-    env = {"PYTORCH_CUDA_ALLOC_CONF": setting, "OMP_NUM_THREADS": "1", **under_pytorch(machine)}
+    env = {"PYTORCH_CUDA_ALLOC_CONF": setting, **under_pytorch(machine)}
     command = [*LAYERMEM, "run", *options, "--"] if run else []
-    profile = Profile(machine, machine.run(*command, *SCENES, scene, env=env).stdout)
-    facts = json.loads(profile.output)
+    profile = Profile(machine, machine.run(*command, *SCENES, scene, env=env, seconds=SECONDS).stdout)
+    facts = json.loads(Path("facts.json").read_text())
     assert set(profile.faults) == set(faults)
     return profile, facts, facts["stats"][0]
 
@@ -52,21 +39,26 @@ def test_tensors_are_blocks_and_segments_are_reserved(machine, setting):
         assert (most["activation"], phases["backward"]["calls"]) == (OUTPUT, 3)
     assert profile.layer("Sequential.1")["max"]["activation_gradient"] >= OUTPUT
     assert "--cupti follows it" in profile.notices[0]
-    assert machine.is_real or ("subscribed" not in machine.log() and profile.gpu["untracked_bytes"] == CONTEXT)
+    check_device(machine, profile, facts)
+
+
+def test_cuptis_subscription_is_left_free(stand_in):
+    play(stand_in, "rounded")
+    assert "initialised" in stand_in.log()
+    assert "subscribed" not in stand_in.log()
 
 
 @settings
 def test_with_cupti_nothing_counts_twice(machine, setting):
-    profile, _, stats = play(machine, "plain", "--cupti", setting=setting)
+    profile, facts, stats = play(machine, "plain", "--cupti", setting=setting)
     assert (sorted(profile.gpu["sources"]), profile.notices) == (["cupti", "torch"], [])
-    outside = profile.gpu["reading"]["outside_framework_bytes"]
-    assert 0 <= profile.gpu["peak_bytes"] - stats["requested_bytes.all.peak"] <= outside
-    assert profile.gpu["reserved_peak_bytes"] == stats["reserved_bytes.all.peak"]
-    assert machine.is_real or (outside, profile.gpu["untracked_bytes"]) == (0, CONTEXT)
+    check_peaks(profile.gpu, stats)
+    assert profile.gpu["reading"]["outside_framework_bytes"] == 0  # the scene calls no library that allocates
+    check_device(machine, profile, facts)
 
 
-def test_convolutions_under_autocast(gpu):
-    profile, _, stats = play(gpu, "convolutions")
+def test_convolutions_under_autocast(machine):
+    profile, _, stats = play(machine, "convolutions")
     check_peaks(profile.gpu, stats)
     assert profile.layer("Sequential.3")["max"]["activation"] >= 2 * 32 * 64 * 60 * 60
     assert profile.layer("Sequential.3")["live"]["optimizer_state"] == 2 * 4 * (64 * 64 * 9 + 64)

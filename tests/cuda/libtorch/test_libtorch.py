@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 from machines import BUILD
-from test_torch import torch, under_pytorch
+from torch_runs import torch, under_pytorch
 
 
 def cmake(*arguments):

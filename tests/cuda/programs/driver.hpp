@@ -26,6 +26,13 @@ inline CUcontext use_device(CUdevice device) {
   return context;
 }
 
+/// The driver's own figures: the bytes in use, and in all.
+inline void print_device_memory() {
+  std::size_t free = 0, total = 0;
+  CHECK(cuMemGetInfo(&free, &total));
+  std::printf("%zu %zu\n", total - free, total);
+}
+
 inline layermem::Call in_layer(const char* name) { return {layermem::Layer(name), layermem::Phase::forward}; }
 
 inline CUdeviceptr plain(std::size_t bytes) {

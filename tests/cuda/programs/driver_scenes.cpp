@@ -162,6 +162,7 @@ void devices() {
 
 /// A framework's pool has 256 MiB, with a tensor of 16 MiB. A library takes 64 MiB for itself.
 void beside_pool() {
+  print_device_memory();
   const auto* segment = reinterpret_cast<const char*>((in_layer("first"), plain(256 * mib)));
   layermem_on_segment_alloc(LAYERMEM_CUDA(0), segment, 256 * mib);
   const auto call = in_layer("user");

@@ -1,4 +1,4 @@
-// More words for tests/programs/scripted.c: use=DEVICE, take=MIB, give, refuse, fill=MILLISECONDS.
+// More words for tests/programs/scripted.c: use=DEVICE, take=MIB, give, refuse, memory, fill=MILLISECONDS.
 #include "driver.hpp"
 
 #include <layermem/monitor.h>
@@ -12,6 +12,7 @@ extern "C" void do_more(const char* text) {
   if (word.starts_with("use=")) use_device(number());
   if (word.starts_with("take=")) taken = plain(number() * mib);
   if (word == "give") CHECK(cuMemFree(taken));
+  if (word == "memory") print_device_memory();
   if (CUdeviceptr none = 0; word == "refuse") CHECK(cuMemAlloc(&none, mib << 20U) != CUDA_ERROR_OUT_OF_MEMORY);
   if (word.starts_with("fill=")) {  // keeps a real GPU busy, with a block of 256 MiB or more
     const auto fill = reinterpret_cast<decltype(&cuMemsetD8)>(dlsym(RTLD_DEFAULT, "cuMemsetD8_v2"));

@@ -1,22 +1,21 @@
-"""torch_scenes.py NAME: plays a scene on PyTorch's CUDA allocator, and prints that allocator's own counts.
+"""torch_scenes.py NAME: plays a scene on PyTorch's CUDA allocator, and leaves that allocator's own counts.
 
-Most are elementwise, because the stand-in has no cuBLAS or cuDNN.
+Most are elementwise, so that no library adds a block of its own.
 """
 
 import contextlib
 import ctypes
-import json
 import sys
 import threading
 
 import layermem
 import torch
+from facts import MIB, facts, recorded
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
-MIB = 1 << 20
 WIDTH, BATCH = 1000, 300  # so that no size is a multiple of the allocator's 512 bytes
-facts, kept = {}, []
+kept = []  # to the end, for the profile's live bytes
 mark = ctypes.CDLL(str(layermem._api.LIBRARY)).layermem_mark
 
 
@@ -73,8 +72,10 @@ def two_devices():
 def convolutions():
     layers = [nn.Conv2d(3, 64, 3), nn.BatchNorm2d(64), nn.ReLU(), nn.Conv2d(64, 64, 3), nn.Flatten()]
     model = nn.Sequential(*layers, nn.Linear(64 * 60 * 60, 10)).cuda()
+    optimizer = torch.optim.Adam(model.parameters())
+    kept.extend([model, optimizer])
     with torch.autocast("cuda", cache_enabled=False):
-        train(model, torch.optim.Adam(model.parameters()), (32, 3, 64, 64))
+        train(model, optimizer, (32, 3, 64, 64))
 
 
 def late():
@@ -122,7 +123,7 @@ def full():
         block(free * 7 // 10)
     with layermem.region("refused"), contextlib.suppress(torch.OutOfMemoryError):
         block(free * 2)
-    facts["refused"], facts["capacity"] = free * 2, torch.cuda.mem_get_info()[1]
+    facts["refused"] = free * 2
 
 
 def fragments():
@@ -138,6 +139,5 @@ def fragments():
     facts["hole"] = 5 * unit
 
 
-globals()[sys.argv[1]]()
-stats = [torch.cuda.memory_stats(device) for device in range(torch.cuda.device_count())]
-print(json.dumps({**facts, "stats": stats}))
+with recorded():
+    globals()[sys.argv[1]]()
