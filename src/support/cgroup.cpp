@@ -31,7 +31,9 @@ std::optional<Cgroup> membership_of(const std::string& process) {
 std::optional<std::uint64_t> Cgroup::limit() const {
   constexpr std::uint64_t unlimited = std::uint64_t{1} << 60U;
   auto bytes = KernelFile(directory, is_unified ? "/memory.max" : "/memory.limit_in_bytes").number_at(0);
-  if (!is_unified) {  // this also knows of ancestors that a container cannot see
+  if (is_unified) {  // above this the kernel throttles a job until it all but stops
+    bytes = std::min(bytes.value_or(unlimited), KernelFile(directory, "/memory.high").number_at(0).value_or(unlimited));
+  } else {  // this also knows of ancestors that a container cannot see
     const auto inherited = KernelFile(directory, "/memory.stat").number_of("hierarchical_memory_limit");
     bytes = std::min(bytes.value_or(unlimited), inherited.value_or(unlimited));
   }

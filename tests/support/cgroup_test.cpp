@@ -34,6 +34,17 @@ TEST_F(Cgroups, Version2HasALimitAtAnyLevelAndItsCacheIsNotInUse) {
   EXPECT_EQ(memory_kills_in(cgroups[2].directory), 2);
 }
 
+TEST_F(Cgroups, Version2IsLimitedByTheLowerOfMaxAndHigh) {
+  const Cgroup cgroup{directory, true};
+  put("memory.max", "max\n");
+  put("memory.high", "700\n");
+  EXPECT_EQ(cgroup.limit(), 700);
+  put("memory.max", "500\n");
+  EXPECT_EQ(cgroup.limit(), 500);
+  put("memory.high", "max\n");
+  EXPECT_EQ(cgroup.limit(), 500);
+}
+
 TEST_F(Cgroups, Version1WinsBeside2AndKnowsOfAncestorsOutsideAContainer) {
   put("cgroup", "4:cpu,memory:/docker/1\n0::/\n");
   put("mountinfo", "46 36 0:42 / /nowhere rw - cgroup2 cgroup2 rw\n40 36 0:36 /docker/1 " + directory +
