@@ -11,19 +11,35 @@
 #include <absl/strings/str_split.h>
 
 #include <bit>
+#include <cmath>
 #include <vector>
 
 namespace layermem {
 namespace {
 
-std::uint64_t count_variable(const std::string& name, std::uint64_t count, std::uint64_t most,
+/// Reads `4096`, `1e6`, `4M` or `256Ki`.
+std::optional<double> parse_count(const std::string& text) {
+  std::string typed = absl::AsciiStrToLower(absl::StripAsciiWhitespace(text));
+  const bool is_binary = typed.ends_with('i');
+  if (is_binary) typed.pop_back();
+  const std::size_t power = typed.empty() ? 0 : std::string_view("kmg").find(typed.back()) + 1;
+  if (power != 0) typed.pop_back();
+  double number = 0;
+  if ((is_binary && power == 0) || !absl::SimpleAtod(typed, &number)) return std::nullopt;
+  number *= std::pow(is_binary ? 1024 : 1000, power);
+  return std::abs(number - std::round(number)) < 1e-6 ? std::optional(std::round(number)) : std::nullopt;
+}
+
+std::uint64_t count_variable(const std::string& name, std::uint64_t usual, std::uint64_t most,
                              std::uint64_t least = 16) {
   const std::string text = environment(name.c_str());
-  if (!text.empty() && (!absl::SimpleAtoi(text, &count) || count < least || count > most)) {
+  if (text.empty()) return usual;
+  const double count = parse_count(text).value_or(0);
+  if (count < static_cast<double>(least) || count > static_cast<double>(most)) {
     throw Error(name + ": '" + text + "' is not a whole number from " + std::to_string(least) + " to " +
-                std::to_string(most));
+                std::to_string(most) + "; write it like 4096, 500k or 4M");
   }
-  return count;
+  return static_cast<std::uint64_t>(count);
 }
 
 }  // namespace
