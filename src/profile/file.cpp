@@ -10,6 +10,7 @@
 
 #include <cerrno>
 #include <system_error>
+#include <utility>
 
 namespace layermem::profile {
 
@@ -84,6 +85,10 @@ void File::allocate(std::uint64_t bytes) const {
   int error = EINTR;
   while (error == EINTR) error = posix_fallocate(descriptor_, 0, static_cast<off_t>(bytes));
   if (error != 0) fail(path_, "write", error);
+}
+
+void File::check_and_close() {
+  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) fail(path_, "write", errno);
 }
 
 void File::close() {

@@ -29,6 +29,8 @@ class File {
   void allocate(std::uint64_t bytes) const;
   /// For a program that has closed the descriptor; `path` is the file's present name.
   void reopen_if_lost(const std::string& path);
+  /// A network file system may report a failed write only here.
+  void check_and_close();
   void close();
 
  private:

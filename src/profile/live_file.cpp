@@ -175,12 +175,13 @@ void LiveFile::write_vitals(Vitals vitals) {
 void replace_file(const std::string& path, Header header, const std::string& checkpoint) {
   const std::string temporary = temporary_name(std::filesystem::absolute(path).parent_path(), header.identity);
   const absl::Cleanup remove = [&] { unlink(temporary.c_str()); };
-  const File file(open(temporary.c_str(), O_CREAT | O_TRUNC | create_flags, 0666), path);
+  File file(open(temporary.c_str(), O_CREAT | O_TRUNC | create_flags, 0666), path);
   header.checkpoint_offset = sizeof header;
   header.checkpoint_bytes = checkpoint.size();
   header.checkpoint_hash = hash(checkpoint);
   file.write(checkpoint, sizeof header);
   write_header(file, header);
+  file.check_and_close();
   if (std::rename(temporary.c_str(), path.c_str()) != 0) fail(path, "replace", errno);
 }
 
