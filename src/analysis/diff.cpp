@@ -149,6 +149,8 @@ Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>
   compare_settings(result.warnings, "targets", earlier.target, later.target);
   compare_settings(result.warnings, "rank counts", std::to_string(earlier.world_size),
                    std::to_string(later.world_size));
+  for (const std::string& notice : notices_of(before)) result.warnings.push_back("Before: " + notice);
+  for (const std::string& notice : notices_of(after)) result.warnings.push_back("After: " + notice);
   add_gaps(result.gaps, before, "before");
   add_gaps(result.gaps, after, "after");
   if (earlier.steps != 0 && later.steps == 0) result.gaps.emplace_back("The run after has ended no step.");

@@ -7,6 +7,7 @@
 #include "support/statistics.hpp"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
 
 #include <algorithm>
 #include <set>
@@ -168,6 +169,25 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
   if (options.brief) shorten(rank);
   merged.ranks.push_back(std::move(rank));
   return merged;
+}
+
+std::vector<std::string> notices_of(const Merged& merged) {
+  constexpr std::size_t most_tags = 5;
+  std::vector<std::string> notices = merged.notices;
+  std::map<std::string, const RankFigures*> first_with;
+  std::set<std::string> contradicted;
+  for (const RankFigures& rank : merged.ranks) {
+    for (const auto& [key, value] : rank.tags) {
+      const RankFigures& first = *first_with.try_emplace(key, &rank).first->second;
+      if (first.tags.at(key) == value || contradicted.size() == most_tags || !contradicted.insert(key).second) continue;
+      notices.push_back(
+          absl::StrFormat("The tag %s is %s on rank %d and %s on rank %d. If these are different jobs, the report "
+                          "mixes them; give each "
+                          "its own LAYERMEM_RUN_ID.",
+                          key, first.tags.at(key), first.rank, value, rank.rank));
+    }
+  }
+  return notices;
 }
 
 std::optional<Merged> with_devices_as_one(const Merged& merged) {

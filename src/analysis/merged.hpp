@@ -114,6 +114,9 @@ Merged merged_without(int rank, const ReportOptions& options);
 
 void merge(Merged& into, Merged&& from);
 
+/// `merged.notices`, and a sentence for each tag on which ranks contradict each other.
+std::vector<std::string> notices_of(const Merged& merged);
+
 /// Where ranks have one GPU at most, under different numbers, this makes them one space `cuda`, so that ranks are
 /// compared.
 std::optional<Merged> with_devices_as_one(const Merged& merged);

@@ -20,7 +20,7 @@ int plan(PlanArguments arguments) {
   progress.reset();
   write_report(text, common.output);
   if (!format.brief) {
-    for (const std::string& warning : merged.notices) warn(warning);
+    for (const std::string& warning : analysis::notices_of(merged)) warn(warning);
   }
   return merged.prediction && merged.prediction->fits() ? 0 : 1;
 }

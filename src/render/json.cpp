@@ -228,7 +228,7 @@ std::string as_json(const analysis::Merged& merged) {
       {"dead_ranks", list_of(analysis::deaths_in_order(merged), [](const RankFigures* rank) { return rank->rank; })},
       {"target", or_null(first.target)},
       {"tags", first.tags},
-      {"notices", merged.notices}};
+      {"notices", analysis::notices_of(merged)}};
   if (merged.prediction) run["predicted"] = true;
   // One rank at a time, because a tree of thousands would not fit.
   std::string text = "{\"schema\":1,\n\"run\":" + dump(run);

@@ -69,7 +69,8 @@ struct Count {
 };
 
 constexpr std::array counts{
-    Count{&Quality::dropped_events, "dropped event", "arguments that made no sense, or a limit reached"},
+    Count{&Quality::dropped_events, "dropped event",
+          "arguments that made no sense, a limit reached, or a stalled thread"},
     Count{&Quality::unknown_frees, "unknown free", "blocks older than the recording, or freed twice"},
     Count{&Quality::missed_frees, "missed free", "an address was allocated again while its block was live"},
     Count{&Quality::unbalanced_calls, "unbalanced call",
@@ -130,7 +131,7 @@ std::vector<std::string> warnings_of(const analysis::Merged& merged) {
   if (!merged.missing_ranks.empty()) {
     warnings.push_back("No readable profile of " + ranks_named(merged.missing_ranks) + ".");
   }
-  warnings.insert(warnings.end(), merged.notices.begin(), merged.notices.end());
+  std::ranges::move(analysis::notices_of(merged), std::back_inserter(warnings));
   return warnings;
 }
 

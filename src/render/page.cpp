@@ -88,7 +88,7 @@ std::vector<Line> heading_lines(const Merged& merged, const SpaceAcross& space, 
   } else {
     head.push_back({Line::strong, "Peak 0 B: no block was recorded."});
   }
-  if (is_first) {
+  if (is_first && !merged.prediction) {  // a plan has them with its answer
     for (std::string& warning : warnings_of(merged)) head.push_back({Line::warning, std::move(warning)});
   }
   return head;

@@ -27,7 +27,8 @@ std::string answer_of(const Prediction& plan, int ranks) {
   return what + (is_grid ? " has the fewest ranks that fit in " : " is the largest that fits in ") + room;
 }
 
-std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one_rank) {
+std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one_rank,
+                               std::vector<std::string> warnings) {
   const analysis::Need& need = plan.need;
   const auto measured = [](const std::optional<Bytes>& bytes) { return bytes ? format_size(*bytes) : "n/a"; };
   const Bytes doubtful = plan.doubtful_bytes();
@@ -44,22 +45,7 @@ std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one
            "From the runs with %s %s. Of that peak, %s does not change with the %s, and %s is less certain.", plan.tag,
            absl::StrJoin(plan.from, ", "), format_size(need.fixed_bytes), plan.tag,
            doubtful == 0 ? "nothing" : format_size(doubtful) + " (" + format_share(doubtful, need.peak_bytes) + ")")}};
-  const auto elsewhere = [](const analysis::Doubt& doubt) { return doubt.max_bytes - doubt.at_peak_bytes; };
-  if (const auto most = std::ranges::max_element(plan.doubts, {}, elsewhere);
-      most != plan.doubts.end() && elsewhere(*most) > std::max(doubtful, need.peak_bytes / 10)) {
-    lines.push_back(
-        {Line::warning, absl::StrFormat("At another moment %s of %s is less certain, which may move the peak.",
-                                        format_size(most->max_bytes), most->layer)});
-  }
-  if (!need.untracked_bytes) {
-    lines.push_back(
-        {Line::warning, "The runs did not measure what the system charges beside the blocks, so the need is too low."});
-  }
-  if (need.extended_bytes > need.bytes() / 10) {
-    lines.push_back({Line::warning, absl::StrFormat("Of the untracked memory, %s only extends a rise of %s between the "
-                                                    "runs, which may be chance. Use runs further apart.",
-                                                    format_size(need.extended_bytes), format_size(need.rise_bytes))});
-  }
+  for (std::string& warning : warnings) lines.push_back({Line::warning, std::move(warning)});
   if (need.cached_bytes || (need.untracked_bytes && need.space == "host")) {
     lines.push_back({Line::plain,
                      "Cached and untracked memory are rough: an allocator may keep more than small runs show. A larger "
@@ -134,7 +120,7 @@ std::string predicted(std::string words) {
 }
 
 Page with_prediction(Page report, const analysis::Merged& merged, const Prediction& plan) {
-  Page page{answer_lines(plan, merged.ranks.front().world_size, merged.options.rank.has_value())};
+  Page page{answer_lines(plan, merged.ranks.front().world_size, merged.options.rank.has_value(), warnings_of(merged))};
   if (plan.enough && !plan.grids.empty()) add_grids(page, plan, *plan.enough, merged.options);
   std::ranges::move(report, std::back_inserter(page));
   for (auto& part : page) {

@@ -257,7 +257,8 @@ def test_a_need_that_rests_on_a_rise_of_untracked_memory_says_so(rise, batch, ex
     question = [*recorded(build, 4, 8), f"--set=batch={batch}"]
     assert plan(*question)["plan"]["untracked_bytes"] == (700 + rise + extended) * MIB
     text = run("layermem", "plan", *question).stdout
-    assert ("900.0 MiB only extends a rise of 9.0 MiB" in text) == ("may be chance" in text) == (extended == 900)
+    for said in (text, " ".join(plan(*question)["run"]["notices"])):
+        assert ("900.0 MiB only extends a rise of 9.0 MiB" in said) == ("may be chance" in said) == (extended == 900)
 
 
 @pytest.mark.parametrize(("longest", "warning"), [(109, "9% more activations"), (150, "its peak came in step 3")])

@@ -66,6 +66,12 @@ class RankAcross {
     const Leeway leeway = absl::StrContains(absl::AsciiStrToLower(tag), "batch") ? Leeway::none : Leeway::weights;
     for (const Run& run : planner.runs) {
       ranks_.push_back(read_rank(run, rank));
+      const auto& tags = ranks_.back().figures.tags;
+      if (const auto own = tags.find(tag); own != tags.end() && own->second != run.tags.at(tag)) {
+        const std::string warning = absl::StrFormat("%s: its ranks differ in %s, and all are taken to have %s.",
+                                                    run.name, tag, run.tags.at(tag));
+        if (std::ranges::count(planner.merged.notices, warning) == 0) planner.merged.notices.push_back(warning);
+      }
       if (ranks_.size() > 1 && require_same_model(ranks_.front(), ranks_.back(), leeway)) {
         planner.prediction.assumptions = {"The weights differ between the runs, and are taken to grow with " + tag +
                                           "."};

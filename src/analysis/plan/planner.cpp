@@ -60,6 +60,25 @@ std::vector<Doubt> listed_doubts(const std::vector<Doubt>& doubts, int depth) {
   return listed;
 }
 
+void warn_of_need(const Prediction& plan, std::vector<std::string>& warnings) {
+  const Need& need = plan.need;
+  const auto elsewhere = [](const Doubt& doubt) { return doubt.max_bytes - doubt.at_peak_bytes; };
+  if (const auto most = std::ranges::max_element(plan.doubts, {}, elsewhere);
+      most != plan.doubts.end() && elsewhere(*most) > std::max(plan.doubtful_bytes(), need.peak_bytes / 10)) {
+    warnings.push_back("At another moment " + format_size(most->max_bytes) + " of " + most->layer +
+                       " is less certain, which may move the peak.");
+  }
+  if (!need.untracked_bytes) {
+    warnings.emplace_back(
+        "The runs did not measure what the system charges beside the blocks, so the need is too low.");
+  }
+  if (need.extended_bytes > need.bytes() / 10) {
+    warnings.push_back("Of the untracked memory, " + format_size(need.extended_bytes) + " only extends a rise of " +
+                       format_size(need.rise_bytes) +
+                       " between the runs, which may be chance. Use runs further apart.");
+  }
+}
+
 }  // namespace
 
 void planning::Planner::add(Forecast rank, const Model& model) {
@@ -96,6 +115,10 @@ Merged plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& q
     plan_by_grid(planner, question.grid);
   }
   planner.prediction.doubts = listed_doubts(planner.prediction.doubts, planner.merged.options.depth);
+  warn_of_need(planner.prediction, planner.merged.notices);
+  for (const planning::Run& run : planner.runs) {
+    for (const std::string& notice : run.files.notices) planner.merged.notices.push_back(run.name + ": " + notice);
+  }
   if (const std::optional<int> rank = planner.merged.options.rank) {
     planner.merged.notices.push_back("The answer is for rank " + std::to_string(*rank) +
                                      " alone. Another may need more.");
