@@ -8,7 +8,7 @@ build_packages=(g++ cmake ninja-build ccache libabsl-dev libcli11-dev nlohmann-j
   libopenmpi-dev openmpi-bin libdnnl-dev)
 # shellcheck disable=SC2034  # for the scripts that source this
 test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest python3-pytest-xdist pkg-config valgrind
-  libjemalloc2 librocksdb-dev time)
+  libjemalloc2 libmpich12 librocksdb-dev time)
 
 say() { echo "${0##*/}: $*" >&2; }
 

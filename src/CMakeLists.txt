@@ -19,11 +19,13 @@ function(add_public_library target name exports)
   endif()
   # Hooks run until the process ends, so the library is never unloaded; and lazy binding would run inside malloc.
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--as-needed,-z,nodelete,-z,now)
+  # With a RUNPATH the loader would pass over the program's RPATH, and give a conda program the system's libstdc++.
+  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
 endfunction()
 
 add_library(layermem_support STATIC
-  support/cgroup.cpp support/launcher.cpp support/proc.cpp support/sizes.cpp support/target.cpp support/text.cpp
-  support/variables.cpp)
+  support/cgroup.cpp support/launcher.cpp support/proc.cpp support/say.cpp support/sizes.cpp support/target.cpp
+  support/text.cpp support/variables.cpp)
 target_include_directories(layermem_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 
@@ -35,7 +37,7 @@ add_library(layermem_pipeline STATIC
   ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp ledger/tally_windows.cpp ledger/trend.cpp
   ledger/window_tally.cpp
   profile/check.cpp profile/file.cpp profile/format.cpp profile/live_file.cpp profile/outcome.cpp profile/reader.cpp
-  profile/run.cpp profile/sections.cpp profile/skim.cpp profile/writer.cpp
+  profile/run.cpp profile/sections.cpp profile/skim.cpp profile/watcher_lock.cpp profile/writer.cpp
   analysis/deaths.cpp analysis/diff.cpp analysis/energy.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp
   analysis/nodes.cpp analysis/shards.cpp analysis/skimmer.cpp analysis/timeline.cpp analysis/windows.cpp
   analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
@@ -59,16 +61,19 @@ add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
   api/control.cpp api/hooks.cpp api/json_logger.cpp api/loggers.cpp api/monitor.cpp api/notes.cpp api/observers.cpp
   api/report.cpp
   monitors/gpu.cpp monitors/monitors.cpp monitors/nvml.cpp monitors/process.cpp monitors/rapl.cpp
-  recorder/gauges.cpp recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp recorder/registry.cpp
-  recorder/session.cpp)
+  recorder/gauges.cpp recorder/mutex.cpp recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp
+  recorder/registry.cpp recorder/session.cpp recorder/thread.cpp
+  sources/malloc/exit.cpp)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(layermem PRIVATE LAYERMEM_VERSION="${PROJECT_VERSION}")
 target_compile_features(layermem INTERFACE cxx_std_17)
-target_link_libraries(layermem PRIVATE layermem_pipeline ${CMAKE_DL_LIBS})
+target_link_libraries(layermem PRIVATE layermem_pipeline absl::cleanup ${CMAKE_DL_LIBS})
 
 add_public_library(layermem_malloc malloc ${CMAKE_CURRENT_SOURCE_DIR}/sources/malloc/exports.map
-  sources/malloc/malloc.cpp sources/malloc/mmap.cpp sources/malloc/new.cpp)
+  sources/malloc/exit.cpp sources/malloc/malloc.cpp sources/malloc/mmap.cpp sources/malloc/new.cpp)
+# With tables for exceptions, an asynchronous cancel inside these hooks would abort the job.
+set_source_files_properties(sources/malloc/malloc.cpp sources/malloc/mmap.cpp PROPERTIES COMPILE_OPTIONS -fno-exceptions)
 target_include_directories(layermem_malloc PRIVATE .)
 # The sanitizers' runtimes call malloc and mmap before they can check anything.
 target_compile_options(layermem_malloc PRIVATE -fno-builtin -fno-plt -fno-sanitize=address,thread)
@@ -92,8 +97,8 @@ if(TARGET MPI::MPI_CXX)
 endif()
 
 add_executable(layermem_cli
-  cli/child.cpp cli/diff.cpp cli/doctor.cpp cli/main.cpp cli/plan.cpp cli/progress.cpp cli/report.cpp cli/run.cpp
-  cli/watch.cpp cli/witness.cpp)
+  cli/diff.cpp cli/doctor.cpp cli/exec.cpp cli/exit_watcher.cpp cli/main.cpp cli/plan.cpp cli/progress.cpp
+  cli/report.cpp cli/run.cpp cli/watch.cpp cli/watched_process.cpp)
 file(RELATIVE_PATH bin_to_lib ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
 set_target_properties(layermem_cli PROPERTIES OUTPUT_NAME layermem EXPORT_NAME cli INSTALL_RPATH $ORIGIN/${bin_to_lib})
 target_compile_definitions(layermem_cli PRIVATE

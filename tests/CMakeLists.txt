@@ -1,4 +1,5 @@
 find_package(GTest REQUIRED)
+find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(GoogleTest)
 
@@ -33,11 +34,15 @@ endfunction()
 
 # Stand-ins that are preloaded.
 add_library(bump_malloc MODULE programs/bump_malloc.c)
+add_library(failing_close MODULE programs/failing_close.c)
+add_library(old_kernel MODULE programs/old_kernel.c)
 add_library(network_file_system MODULE programs/network_file_system.c)
 add_library(slow_disk MODULE programs/slow_disk.c)
 target_compile_options(bump_malloc PRIVATE -fno-builtin)
 
 add_program(plain.c)
+add_program(awkward.c ${CMAKE_DL_LIBS})
+add_program(stalls.c layermem Threads::Threads)
 add_program(scripted.c layermem)
 add_program(blocks.cpp layermem)
 add_program(host_calls.cpp layermem OpenMP::OpenMP_CXX)

@@ -50,6 +50,10 @@ typedef uint64_t layermem_call;
 LAYERMEM_API int layermem_start(const char* directory);
 /* Finishes the profile; a normal exit does so too. Returns 0, or -1 if the profile could not be written in full. */
 LAYERMEM_API int layermem_stop(void);
+/* The same for parts of a program that do not know of each other. Hold starts or joins the recording, and returns its
+ * number, or 0 if it cannot. The last release of that number stops it, unless layermem_start has been called too. */
+LAYERMEM_API uint64_t layermem_hold(const char* directory);
+LAYERMEM_API void layermem_release(uint64_t recording);
 /* Copies the path of this process's profile, the one being written or else the last, as snprintf would. Returns its
  * length: 0 if there is none. */
 LAYERMEM_API size_t layermem_profile_path(char* buffer, size_t size);

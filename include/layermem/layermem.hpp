@@ -2,6 +2,7 @@
 #pragma once
 
 #include <layermem/layermem.h>
+#include <layermem/source.h>
 #include <layermem/figures.hpp>
 #include <layermem/report.hpp>
 
@@ -36,16 +37,17 @@ struct Scope {
 };
 }  // namespace detail
 
-/// Records from construction to destruction. If it cannot start it prints why, and the job goes on.
+/// Records from construction to destruction. Several share one recording, which ends with the last of them. If it
+/// cannot start it prints why, and the job goes on.
 class Recording : detail::Scope {
  public:
-  explicit Recording(const char* directory = nullptr) : started_(layermem_start(directory) == 0) {}
-  ~Recording() { layermem_stop(); }
+  explicit Recording(const char* directory = nullptr) : number_(layermem_hold(directory)) {}
+  ~Recording() { layermem_release(number_); }
 
-  [[nodiscard]] bool started() const { return started_; }
+  [[nodiscard]] bool started() const { return number_ != 0; }
 
  private:
-  bool started_;
+  std::uint64_t number_;
 };
 
 /// One call of a layer, from construction to destruction.
@@ -63,6 +65,20 @@ class Pause : detail::Scope {
  public:
   Pause() { layermem_pause(); }
   ~Pause() { layermem_resume(); }
+};
+
+/// Holds a mutex while it lives, unless layermem_lock gave up. Then it is false.
+class Lock : detail::Scope {
+ public:
+  explicit Lock(layermem_mutex& mutex) : held_(layermem_lock(&mutex) == 0 ? &mutex : nullptr) {}
+  ~Lock() {
+    if (held_ != nullptr) layermem_unlock(held_);
+  }
+
+  explicit operator bool() const { return held_ != nullptr; }
+
+ private:
+  layermem_mutex* held_;
 };
 
 /// Extents in N, C, D, H, W order. It allocates nothing.

@@ -18,6 +18,9 @@ LAYERMEM_API void layermem_add_framework_source(layermem_space space, const char
 
 LAYERMEM_API void layermem_on_system_alloc(layermem_space space, const void* address, size_t bytes);
 LAYERMEM_API void layermem_on_system_free(layermem_space space, const void* address);
+/* layermem_on_system_alloc for a mapping. Collectors map and unmap while other threads are parked, so this and the next
+ * neither allocate nor wait, unless the journal's spare slots are full too. */
+LAYERMEM_API void layermem_on_system_map(layermem_space space, const void* address, size_t bytes);
 /* Frees whatever system blocks, or parts of them, lie in the range. */
 LAYERMEM_API void layermem_on_system_unmap(layermem_space space, const void* address, size_t bytes);
 /* Takes back the latest free or unmap of `address`, because the call that it announced failed. If that has been
@@ -40,6 +43,20 @@ LAYERMEM_API void layermem_on_allocator_figure(layermem_space space, const char*
 /* Says that the process has a context on a GPU. Its model names the target. Its UUID, as 8-4-4-4-12 digits, finds it in
  * NVML. Either may be NULL. */
 LAYERMEM_API void layermem_add_device(layermem_space space, const char* model, const char* uuid);
+
+/* The process is about to end with this status and without its exit handlers. A signal handler may call it. */
+LAYERMEM_API void layermem_on_immediate_exit(int status);
+
+/* Writes `layermem: text` to standard error, unless the job has closed that. It raises no signal. */
+LAYERMEM_API void layermem_warn(const char* text);
+
+/* For a source's own tables. All zeros is unlocked. No wait for it is without end: if its holder has stalled,
+ * layermem_lock counts a lost event and returns -1, and the caller goes on without the tables. Else it returns 0. */
+typedef struct layermem_mutex {
+  uint32_t state;
+} layermem_mutex;
+LAYERMEM_API int layermem_lock(layermem_mutex* mutex);
+LAYERMEM_API void layermem_unlock(layermem_mutex* mutex);
 
 typedef LAYERMEM_ENUM{LAYERMEM_WINDOW_EDGE, LAYERMEM_STEP_END, LAYERMEM_STOP} layermem_edge;
 

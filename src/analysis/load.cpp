@@ -47,6 +47,8 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options, con
     throw Error(absl::StrFormat("%s: no space '%s'; the run has %s", path.string(), options.space,
                                 absl::StrJoin(spaces, ", ")));
   }
+  for (RankFigures& rank : merged.ranks) rank.world_size = run.world_size;
+  if (merged.focus) merged.focus->world_size = run.world_size;
   std::ranges::sort(run.missing_ranks);
   merged.missing_ranks = std::move(run.missing_ranks);
   merged.notices = std::move(run.notices);

@@ -14,6 +14,7 @@
 
 #include <absl/strings/str_format.h>
 #include <dlfcn.h>
+#include <unistd.h>
 
 namespace {
 
@@ -55,6 +56,9 @@ void record_command() {
   });
 }
 
+/// Each layermem_start holds the recording until it stops, and each layermem_hold until its release.
+constinit std::atomic<std::uint64_t> recordings = 0, holders = 0;
+
 /// Returns what layermem_start does.
 int start(const char* directory, bool inherited) {
   bool is_new = false, is_helper = false;
@@ -63,6 +67,8 @@ int start(const char* directory, bool inherited) {
     if (!inherited) check_malloc_variable();
     is_new = Recorder::instance().start(directory == nullptr ? "" : directory, inherited);
     if (!is_new) return 0;
+    ++recordings;
+    holders = 0;
     is_helper = Recorder::instance().path().empty();
     api::forget_loggers();
     api::add_wanted_loggers();
@@ -93,15 +99,28 @@ int stop(bool exiting) {
   return status;
 }
 
+/// `layermem run` has become this process, and leaves its last line to it.
+void give_hint() {
+  const std::string hint = environment("LAYERMEM_RUN_HINT");
+  if (hint.empty() || environment("LAYERMEM_RUN_PID") != std::to_string(getpid())) return;
+  if (access(Recorder::instance().path().c_str(), F_OK) == 0) warn(hint);
+}
+
 /// No observer is called, because the libraries that they use may be gone.
 [[gnu::destructor]] void stop_with_process() {
-  if (recorder::gate.ring.is_open()) stop(true);
+  if (api::is_recording_again()) {
+    stop(true);
+  } else if (recorder::gate.ring.is_open()) {
+    Recorder::stop_without_locks();  // a signal handler has interrupted layermem, and exits
+  }
+  api::if_memory_allows(give_hint);
 }
 
 /// The status tells a program that gave up after a failed allocation from one that recovered. The monitors stop here,
 /// while NVML is still whole.
 void on_process_exit(int status, void* /*unused*/) {
   if (recorder::this_thread.inside == 0) monitors::stop();
+  if (recorder::this_thread.inside != 0) layermem_on_immediate_exit(status);
   if ((status & 0xff) != 0) api::if_memory_allows([&] { Recorder::instance().exit_with(status & 0xff); });
 }
 
@@ -109,10 +128,12 @@ void on_process_exit(int status, void* /*unused*/) {
 
 // Not from the library's constructor: a handler registered that early would run after its destructor.
 void layermem::api::attach() {
-  load_cuda_source();
-  static constinit std::atomic<bool> watching = false;
-  if (!watching.load(std::memory_order_relaxed) && !watching.exchange(true))
+  static constinit std::atomic<bool> has_attached = false;
+  if (!has_attached.load(std::memory_order_relaxed) && !has_attached.exchange(true)) {
+    const recorder::HeldSignals held = recorder::HeldSignals::for_loader();
+    load_cuda_source();
     guarded([] { on_exit(on_process_exit, nullptr); });
+  }
   monitors::start(true);
 }
 
@@ -124,13 +145,31 @@ void layermem::api::before_edge(layermem_edge edge) {
 
 int layermem_start(const char* directory) {
   const int status = start(directory, false);
-  if (status == 0) api::attach();
-  return status;
+  if (status != 0) return status;
+  ++holders;
+  api::attach();
+  return 0;
 }
 
 int layermem_stop(void) {
-  if (api::is_recording()) api::before_edge(LAYERMEM_STOP);
+  if (api::is_recording_again()) api::before_edge(LAYERMEM_STOP);
   return stop(false);
+}
+
+uint64_t layermem_hold(const char* directory) { return layermem_start(directory) == 0 ? recordings.load() : 0; }
+
+void layermem_release(uint64_t recording) {
+  if (recording != 0 && recording == recordings && --holders == 0) layermem_stop();
+}
+
+void layermem_on_immediate_exit(int status) {
+  if (recorder::gate.pid != getpid()) return;  // a child of vfork shares the ring
+  recorder::gate.ring.append_losses();
+  recorder::gate.ring.try_append_spare(Recorder::exit_event(status));
+}
+
+void layermem_warn(const char* text) {
+  api::if_memory_allows([&] { warn(text == nullptr ? "" : text); });
 }
 
 size_t layermem_profile_path(char* buffer, size_t size) {

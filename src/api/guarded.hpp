@@ -6,23 +6,31 @@ namespace layermem::api {
 
 inline bool is_recording() { return recorder::gate.ring.is_open() && recorder::this_thread.inside == 0; }
 
+/// The same, but it notices a thread that has left layermem by a longjmp, which would otherwise be ignored for ever.
+[[gnu::always_inline]] inline bool is_recording_again() {
+  return recorder::gate.ring.is_open() &&
+         (recorder::this_thread.inside == 0 || recorder::has_jumped_out(recorder::stack_frame()));
+}
+
 /// Runs `work` as layermem's own. If it throws, the recording ends and the job goes on.
 /// It is not run by a signal handler that interrupted layermem; even a stop can be left out, as the file is always
 /// whole.
 template <class Work>
-void guarded(Work&& work) noexcept {
+void guarded(Work&& work) {
   if (recorder::this_thread.inside != 0) return;
-  const recorder::OwnWork own;
-  try {
-    work();
-  } catch (const std::exception& error) {
-    if (recorder::gate.ring.is_open()) recorder::Recorder::instance().give_up(error.what());
-  }
+  recorder::with_cancel_deferred([&]() noexcept {
+    const recorder::RecorderWork own;
+    try {
+      work();
+    } catch (const std::exception& error) {
+      if (recorder::gate.ring.is_open()) recorder::Recorder::instance().give_up(error.what());
+    }
+  });
 }
 
 /// For work that the recording can do without, when the job has taken all memory.
 template <class Work>
-void if_memory_allows(Work&& work) noexcept {
+void if_memory_allows(Work&& work) {
   guarded([&] {
     try {
       work();

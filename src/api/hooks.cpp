@@ -30,27 +30,34 @@ bool follows_memory() { return is_recording() && this_thread.pauses == 0; }
 std::uint8_t narrow(int value) { return value < 0 || value > UINT8_MAX ? UINT8_MAX : static_cast<std::uint8_t>(value); }
 
 [[gnu::always_inline]] inline void record_range(Kind kind, layermem_space space, const void* address, size_t bytes,
-                                                std::uint32_t subject = 0, std::uint8_t detail = 0) {
+                                                std::uint32_t subject = 0, std::uint8_t detail = 0,
+                                                bool may_use_spare = false) {
   record({reinterpret_cast<std::uintptr_t>(address),
           bytes,
-          {subject, space <= UINT8_MAX ? kind : Kind::dropped, static_cast<std::uint8_t>(space), detail}});
+          {subject, space <= UINT8_MAX ? kind : Kind::dropped, static_cast<std::uint8_t>(space), detail}},
+         may_use_spare);
 }
 
-[[gnu::always_inline]] inline void record_owned(Kind kind, layermem_space space, const void* address, size_t bytes) {
-  record_range(kind, space, address, bytes, this_thread.id, is_openmp_worker() ? 1 : 0);
+[[gnu::always_inline]] inline void record_owned(Kind kind, layermem_space space, const void* address, size_t bytes,
+                                                bool may_use_spare = false) {
+  record_range(kind, space, address, bytes, this_thread.id, is_openmp_worker() ? 1 : 0, may_use_spare);
   if (bytes >= large_block) pulse_if_due();
 }
 
 void end_thread(void* /*unused*/) {
+  if (this_thread.inside != 0) has_jumped_out(UINTPTR_MAX);  // it was cancelled in a hook
   if (is_recording()) record({.stamp = {this_thread.id, Kind::end_thread}});
 }
 
-[[gnu::noinline]] void introduce_thread() {
-  guarded([] {
+void introduce_thread(layermem_phase phase) {
+  // An adapter may find a recomputation only inside its framework's allocator. A thread that loads a library may be
+  // waiting for that allocator's lock, with the loader's.
+  const bool may_use_loader = phase != LAYERMEM_RECOMPUTE;
+  guarded([&] {
     Recorder::instance().participate();
-    find_openmp_runtimes();
+    if (may_use_loader) find_openmp_runtimes();
   });
-  attach();
+  if (may_use_loader) attach();
   if (this_thread.id != 0) return;
   static constinit std::atomic<std::uint32_t> threads = 0;
   while (this_thread.id == 0) this_thread.id = ++threads;
@@ -67,7 +74,7 @@ void end_thread(void* /*unused*/) {
 /// Apart from its hook, so that one that is not recording saves no registers.
 [[gnu::noinline]] layermem_call record_enter(uint32_t layer, layermem_phase phase) {
   if (this_thread.calls < early_calls || gate.awaits_participation.load(std::memory_order_relaxed)) [[unlikely]] {
-    introduce_thread();
+    with_cancel_deferred([phase] { introduce_thread(phase); });
   }
   const layermem_call call = (layermem_call{this_thread.id} << count_bits) + ++this_thread.calls;
   if (observers.any()) observers.enter(call, layer, phase);
@@ -84,7 +91,7 @@ void end_thread(void* /*unused*/) {
 #undef layermem_on_free
 
 layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
-  return is_recording() ? record_enter(layer, phase) : LAYERMEM_UNRECORDED_CALL;
+  return is_recording_again() ? record_enter(layer, phase) : LAYERMEM_UNRECORDED_CALL;
 }
 
 void layermem_exit(layermem_call call) {
@@ -100,15 +107,17 @@ void layermem_exit_for_thread(layermem_call call) {
 }
 
 void layermem_end_step(void) {
-  if (!is_recording()) return;
-  before_edge(LAYERMEM_STEP_END);
-  guarded([] {
-    std::optional<Ended> ended;
-    Recorder::instance().end_step(has_loggers() ? &ended.emplace() : nullptr);
-    find_openmp_runtimes();
-    if (ended) collect_records(*ended, false);
+  if (!is_recording_again()) return;
+  with_cancel_deferred([] {
+    before_edge(LAYERMEM_STEP_END);
+    guarded([] {
+      std::optional<Ended> ended;
+      Recorder::instance().end_step(has_loggers() ? &ended.emplace() : nullptr);
+      find_openmp_runtimes();
+      if (ended) collect_records(*ended, false);
+    });
+    deliver_records(false);
   });
-  deliver_records(false);
 }
 
 void layermem_on_alloc(layermem_space space, const void* address, size_t bytes) {
@@ -145,8 +154,12 @@ void layermem_on_system_free(layermem_space space, const void* address) {
   if (follows_memory()) record_range(Kind::system_free, space, address, 0);
 }
 
+void layermem_on_system_map(layermem_space space, const void* address, size_t bytes) {
+  if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes, true);
+}
+
 void layermem_on_system_unmap(layermem_space space, const void* address, size_t bytes) {
-  if (follows_memory()) record_range(Kind::system_unmap, space, address, bytes);
+  if (follows_memory()) record_range(Kind::system_unmap, space, address, bytes, 0, 0, true);
 }
 
 void layermem_undo_system_free(layermem_space space, const void* address, size_t bytes) {
@@ -177,6 +190,15 @@ void layermem_on_capacity(layermem_space space, size_t bytes) {
 void layermem_on_charge(layermem_space space, size_t bytes) {
   if (is_recording()) record_range(Kind::charge, space, nullptr, bytes);
 }
+
+int layermem_lock(layermem_mutex* mutex) {
+  if (lock(*mutex)) return 0;
+  close_gate_if_forked();
+  if (is_recording()) gate.ring.lose_event();
+  return -1;
+}
+
+void layermem_unlock(layermem_mutex* mutex) { unlock(*mutex); }
 
 void layermem_pause(void) { ++this_thread.pauses; }
 

@@ -19,7 +19,7 @@ template <class Member, class... Arguments>
 void Observers::notify(Member member, Arguments... arguments) {
   const int error = errno;
   for (std::size_t i = 0, count = count_.load(std::memory_order_acquire); i < count; ++i) {
-    if (const auto function = all_[i].*member) function(arguments...);
+    if (const auto function = all_[i].*member) recorder::with_cancel_deferred([&] { function(arguments...); });
   }
   errno = error;
 }
@@ -66,8 +66,6 @@ void Observers::edge(layermem_edge edge) {
 }
 
 void load_cuda_source() {
-  static constinit std::atomic<bool> tried = false;
-  if (tried.load(std::memory_order_relaxed) || tried.exchange(true)) return;
   clear_loader_error();  // the job's, whose free is to be recorded
   void* attach = nullptr;
   bool wanted = false;

@@ -29,7 +29,7 @@ class Observers {
 };
 inline constinit Observers observers;
 
-/// Once, from beside this library. Only ranks do it, so that no shell or launcher loads the driver.
+/// From beside this library. Only ranks do it, so that no shell or launcher loads the driver.
 void load_cuda_source();
 
 }  // namespace layermem::api

@@ -20,6 +20,7 @@ struct RunArguments {
   std::vector<std::string> tags, loggers, command;
 };
 
+/// Returns only by throwing: this process becomes the command.
 int run(const RunArguments& arguments);
 
 struct ReportArguments {

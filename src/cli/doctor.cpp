@@ -1,6 +1,5 @@
 #include "cli/doctor.hpp"
 
-#include "cli/child.hpp"
 #include "cli/commands.hpp"
 #include "support/launcher.hpp"
 #include "support/statistics.hpp"
@@ -10,7 +9,9 @@
 
 #include <absl/strings/str_format.h>
 #include <fcntl.h>
+#include <spawn.h>
 #include <sys/mman.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <fstream>
@@ -45,12 +46,18 @@ int doctor_pytorch(const std::string& python) {
   const int held = is_terminal(STDERR_FILENO) ? memfd_create("doctor", MFD_CLOEXEC) : -1;
   const std::array<int, 2> own{fcntl(STDOUT_FILENO, F_DUPFD_CLOEXEC, 3), fcntl(STDERR_FILENO, F_DUPFD_CLOEXEC, 3)};
   for (const int stream : {STDOUT_FILENO, STDERR_FILENO}) dup2(held, stream);
-  const Exit exit = run_child({python, "-m", "layermem._doctor"});
+  const std::array<const char*, 4> argv{python.c_str(), "-m", "layermem._doctor", nullptr};
+  pid_t child = 0;
+  int status = -1;
+  if (posix_spawnp(&child, argv[0], nullptr, nullptr, const_cast<char* const*>(argv.data()), environ) == 0) {
+    waitpid(child, &status, 0);
+  }
   progress.reset();
   dup2(own[0], STDOUT_FILENO);
   dup2(own[1], STDERR_FILENO);
   if (held >= 0) std::cout << std::ifstream("/proc/self/fd/" + std::to_string(held)).rdbuf() << std::flush;
-  return end_like(exit.status);
+  if (!WIFEXITED(status)) throw Error(python + " did not finish the check of PyTorch");
+  return WEXITSTATUS(status);
 }
 
 }  // namespace

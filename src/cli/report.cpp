@@ -39,6 +39,7 @@ void write_report(const std::string& text, const std::string& path) {
 
 void choose_output(ReportArguments& arguments) {
   if (arguments.output == "-") arguments.output.clear();
+  arguments.output = expand_home(arguments.output);
   if (arguments.output.ends_with(".lmem")) {
     throw Error(arguments.output + ": that is the name of a profile; choose another for the report");
   }
@@ -52,7 +53,7 @@ analysis::Merged load(const std::string& path, const ReportOptions& options, Pro
 
 int report(ReportArguments arguments) {
   choose_output(arguments);
-  if (arguments.path.empty()) arguments.path = output_directory("");
+  arguments.path = arguments.path.empty() ? output_directory("") : expand_home(arguments.path);
   const render::Format& format = render::format_named(arguments.format);
   arguments.options.brief = format.brief;
   arguments.options.pictures = format.pictures;

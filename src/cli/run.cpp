@@ -1,6 +1,7 @@
-#include "cli/child.hpp"
 #include "cli/commands.hpp"
-#include "cli/witness.hpp"
+#include "cli/exec.hpp"
+#include "cli/exit_watcher.hpp"
+#include "profile/watcher_lock.hpp"
 #include "support/launcher.hpp"
 #include "support/libraries.hpp"
 #include "support/sizes.hpp"
@@ -31,6 +32,9 @@ void preload_malloc_source() {
   const std::string library = library_path(LAYERMEM_MALLOC_LIBRARY);
   if (!fs::exists(library)) {
     throw Error(library + ": --malloc needs this library, and it is missing; reinstall layermem");
+  }
+  if (library.find(':') != std::string::npos) {
+    throw Error(library + ": --malloc cannot preload a path with a colon; install layermem elsewhere");
   }
   // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
   const bool has_space = library.find(' ') != std::string::npos;
@@ -73,23 +77,41 @@ std::string shown(const fs::path& path) {
   return error || relative.empty() || relative.starts_with("..") ? path.string() : relative;
 }
 
-/// Under a launcher every rank has its own `run`, so those that the launcher tore down say only one line. So does
+/// A scheduler that ends a job signals each of its processes, and here all signals are blocked.
+bool was_asked_to_end(std::optional<int> status) {
+  sigset_t pending;
+  sigpending(&pending);
+  return !status || (WIFSIGNALED(*status) && WTERMSIG(*status) == SIGTERM) || sigismember(&pending, SIGTERM) == 1 ||
+         sigismember(&pending, SIGINT) == 1;
+}
+
+/// Under a launcher every rank has its own watcher, so those that the launcher tore down say only one line. So does
 /// a script that went on after its program died.
-void explain_death(const fs::path& path, const Exit& exit, bool under_launcher) {
+void explain_death(const fs::path& path, std::optional<int> status, bool under_launcher) {
   ReportOptions options{.top = 8, .color = wants_color(STDERR_FILENO) && !under_launcher, .brief = true};
   options.pictures = false;
-  const Report report = (Progress("Reading"), Report::load(path, options));
+  const Report report = Report::load(path, options);
   const bool ran_out = std::ranges::count(report.ranks(), State::out_of_memory, &RankFigures::state) != 0;
   const std::string text = report.render("death");
   if (text.empty()) return;
-  const bool was_asked_to_end =
-      exit.signalled_ns != 0 || (WIFSIGNALED(exit.status) && WTERMSIG(exit.status) == SIGTERM);
   if (const std::vector<std::string> lines = report.warnings();
-      !ran_out && (exit.status == 0 || (under_launcher && was_asked_to_end))) {
+      !ran_out && (status == 0 || (under_launcher && was_asked_to_end(status)))) {
     if (!lines.empty()) warn(lines.front());
     return;
   }
   say("\n" + text + "\n");
+}
+
+/// Returns whether anything was recorded. If the directory has been deleted, the program has said so.
+bool check_recorded(const fs::path& directory, bool may_remove) {
+  std::error_code error;
+  if (!fs::exists(directory, error)) return false;
+  if (!fs::is_empty(directory, error)) return true;
+  if (may_remove) fs::remove(directory, error);
+  warn(
+      "nothing was recorded. Unless a line above says why, the program must be linked to layermem, be dynamically "
+      "linked and run with --malloc, use a GPU, or import torch and be run by the command that pip installs");
+  return false;
 }
 
 }  // namespace
@@ -109,24 +131,22 @@ int run(const RunArguments& arguments) {
   set("LAYERMEM_RECORD", "1");
   set("LAYERMEM_RUN_PID", std::to_string(getpid()));
 
-  Witness witness(directory, !launcher);
-  const Exit exit = run_child(arguments.command, [&](int descriptor) { witness.watch_until(descriptor); });
-  run_detached([&] {
-    const std::vector<fs::path> dead = (Progress("Settling"), witness.seal_profiles(exit));
-    if (!dead.empty()) explain_death(launcher ? dead.front() : directory, exit, launcher.has_value());
+  // A line of the watcher's comes after the job has ended, which on a terminal is after the shell's prompt.
+  const bool speaks = !launcher || launcher->rank == 0, speaks_first = isatty(STDERR_FILENO) == 1;
+  const std::string hint = "to see the profile: layermem report " + shown(directory);
+  if (speaks && speaks_first) warn("recording; " + hint);
+  set("LAYERMEM_RUN_HINT", speaks && !speaks_first ? hint : "");
+
+  ExitWatcher watcher(directory, !launcher);
+  std::vector<int> kept = watcher.job().descriptors();
+  const int lock = kept.emplace_back(profile::lock_for_watcher(directory));
+  exec_with_watcher(arguments.command, kept, [&] {
+    const std::vector<fs::path> dead = watcher.watch();
+    const bool has_profile = speaks && check_recorded(directory, !launcher);
+    close(lock);
+    if (!dead.empty()) explain_death(launcher ? dead.front() : directory, watcher.job().status, launcher.has_value());
+    if (has_profile && !speaks_first && !watcher.job_finished_its_profile()) warn(hint);
   });
-  // If the directory has been deleted, the program has said so.
-  if (std::error_code error; (!launcher || launcher->rank == 0) && fs::exists(directory, error)) {
-    if (fs::is_empty(directory, error)) {
-      if (!launcher) fs::remove(directory, error);
-      warn(
-          "nothing was recorded. Unless a line above says why, the program must be linked to layermem, be dynamically "
-          "linked and run with --malloc, use a GPU, or import torch and be run by the command that pip installs");
-    } else {
-      warn("to see the profile: layermem report " + shown(directory));
-    }
-  }
-  return end_like(exit.status);
 }
 
 }  // namespace layermem::cli

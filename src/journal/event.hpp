@@ -36,6 +36,7 @@ enum class Kind : std::uint8_t {
   measure,
   begin_window,
   end_window,
+  lost,  // events that a stalled thread kept out
 };
 
 /// What a charge's `address` holds.
@@ -43,7 +44,7 @@ enum class ChargeDetail : std::uint8_t { nothing, cached_by_driver, anonymous };
 
 /// The last word of an event. It is written in one store, which commits the event.
 struct Stamp {
-  std::uint32_t subject = 0;  // a thread, or the layer of a declaration
+  std::uint32_t subject = 0;  // a thread, the layer of a declaration, or how many were lost
   Kind kind{};
   std::uint8_t space = 0;
   std::uint8_t detail = 0;  // a phase, a role, a kind of note, or whether the thread is an OpenMP worker

@@ -263,6 +263,10 @@ bool Ledger::take(const Event& event, journal::Events later) {
       books_.changes().add(edge_of(event, Change::stop));
       tally_.rank().state = State::finished;
       return true;
+    case Kind::lost:
+      books_.quality().dropped_events += subject;
+      narrow("a thread was stopped inside layermem, or jumped out of it, so events were lost and figures may be wrong");
+      return true;
     case Kind::nothing:
       return true;
     case Kind::enter:  // these six go to take_common

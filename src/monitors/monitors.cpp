@@ -12,7 +12,6 @@
 
 #include <atomic>
 #include <csignal>
-#include <mutex>
 #include <thread>
 
 namespace layermem::monitors {
@@ -27,7 +26,7 @@ struct Running {
 };
 
 struct State {
-  std::mutex mutex;
+  layermem_mutex mutex{};
   std::optional<Running> running;
   std::uint64_t recording = 0;
   std::map<std::uint32_t, std::string> uuids;  // of the GPUs in use, by CUDA's number
@@ -55,8 +54,7 @@ void locked(absl::FunctionRef<void(State&)> work) noexcept {
   pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
   try {
     const Pause pause;
-    const std::scoped_lock lock(state().mutex);
-    work(state());
+    if (const Lock lock(state().mutex); lock) work(state());
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): with no memory left, a sample is missed
   }
   pthread_setcancelstate(cancel_state, nullptr);

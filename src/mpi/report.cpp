@@ -13,7 +13,30 @@ constexpr std::size_t most_bytes_of_a_message = 1U << 30U;  // MPI's counts are 
 
 constinit std::atomic<bool> rank_is_set = false;
 
+/// Open MPI's handles are pointers and MPICH's are numbers, so a call with the other's aborts the job. This one takes
+/// no handle.
+void check_family() {
+#ifdef OPEN_MPI
+  constexpr bool is_for_open_mpi = true;
+#else
+  constexpr bool is_for_open_mpi = false;
+#endif
+  std::array<char, 16384> version{};  // longer than either's
+  int length = 0;
+  MPI_Get_library_version(version.data(), &length);
+  const std::string_view text = version.data();
+  const bool is_open_mpi = text.starts_with("Open MPI");
+  const bool is_mpich = text.find("MPICH") != text.npos || text.starts_with("Intel") || text.starts_with("MVAPICH");
+  if (is_for_open_mpi ? is_mpich : is_open_mpi) {
+    throw Error(
+        std::string("liblayermem_mpi is built for ") +
+        (is_for_open_mpi ? "Open MPI, and the job uses MPICH or a relative" : "MPICH, and the job uses Open MPI") +
+        "; build it with the job's MPI. The files still merge with layermem report");
+  }
+}
+
 void check_running() {
+  check_family();
   int initialized = 0, finalized = 0;
   MPI_Initialized(&initialized);
   MPI_Finalized(&finalized);
@@ -100,7 +123,7 @@ void layermem_mpi_set_rank(MPI_Comm communicator) try {
   layermem_set_rank(rank_in(communicator), size_of(communicator));
   rank_is_set = true;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "layermem: %s\n", error.what());
+  layermem_warn(error.what());
 }
 
 int layermem_mpi_report(MPI_Comm communicator, const char* format, FILE* stream) try {
@@ -118,6 +141,6 @@ int layermem_mpi_report(MPI_Comm communicator, const char* format, FILE* stream)
   }
   return 0;
 } catch (const std::exception& error) {
-  std::fprintf(stderr, "layermem: %s\n", error.what());
+  layermem_warn(error.what());
   return -1;
 }

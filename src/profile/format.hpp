@@ -17,7 +17,7 @@ inline constexpr std::string_view extension = ".lmem";
 inline constexpr std::uint64_t journal_offset = 4096;
 
 /// Why a process records.
-enum class Origin : std::uint32_t {
+enum class Origin : std::uint16_t {
   helper,       // it only inherited the variables
   program,      // `layermem run` started it
   launched,     // a launcher started it and gave it a rank
@@ -27,6 +27,7 @@ enum class Origin : std::uint32_t {
 struct Identity {
   std::int32_t rank = 0, world_size = 1;
   Origin origin{};
+  std::uint16_t lacks_size = 0;  // 1 if the launcher gave none, so that `world_size` is only `rank` + 1
   std::uint32_t pid = 0;
   std::uint64_t job = 0;  // a hash of the launcher's job
   std::int64_t started_ns = 0;

@@ -10,12 +10,12 @@
 namespace layermem::profile {
 namespace {
 
-void take_local_journal(Profile& profile) {
+void take_local_journal(Profile& profile, bool has_ended) {
   const std::string path(profile.vitals ? path_in(profile.vitals->journal) : "");
   if (path.empty() || profile.header.journal_events != 0) return;
   std::string damage;
   try {
-    Profile local = read_file(path);
+    Profile local = read_file(path, has_ended);
     const Identity &ours = profile.header.identity, &theirs = local.header.identity;
     if (ours.pid != theirs.pid || ours.started_ns != theirs.started_ns) return;
     if (local.checkpoint.figures.steps >= profile.checkpoint.figures.steps) {
@@ -44,9 +44,9 @@ void take_vitals(const Vitals& vitals, SpaceFigures& host) {
 
 }  // namespace
 
-Profile read_profile(const std::filesystem::path& path) {
-  Profile profile = read_file(path);
-  take_local_journal(profile);
+Profile read_profile(const std::filesystem::path& path, bool has_ended) {
+  Profile profile = read_file(path, has_ended);
+  take_local_journal(profile, has_ended);
   if (!profile.is_running && !is_settled(profile.header) && is_settled(read_header(path))) {
     profile = read_file(path);  // its process, or `run`, has just replaced it
   }

@@ -6,8 +6,8 @@
 namespace layermem::profile {
 
 /// A file, or its node-local journal where that can be reached, with the last reading of the process's size.
-/// `decide` comes next.
-Profile read_profile(const std::filesystem::path& path);
+/// `decide` comes next. `has_ended` is as for read_file.
+Profile read_profile(const std::filesystem::path& path, bool has_ended = false);
 
 /// Sets the rank's state, and says what its record lacks.
 void decide(Profile& profile);

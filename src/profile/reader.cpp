@@ -161,11 +161,11 @@ std::optional<Header> read_settled(const std::filesystem::path& path, std::strin
   return hash(bytes) == header.checkpoint_hash ? std::optional(header) : std::nullopt;
 }
 
-Profile read_file(const std::filesystem::path& path) {
+Profile read_file(const std::filesystem::path& path, bool has_ended) {
   const File file = open_profile(path);
   for (int tries = 0; tries < most_tries; ++tries) {
     Profile profile;
-    profile.is_running = flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
+    profile.is_running = !has_ended && flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     const Header& header = profile.header = checked_header(file, path);
     profile.vitals = read_vitals(file, header);
     const std::string bytes = read_bytes(file, header.checkpoint_offset, header.checkpoint_bytes);

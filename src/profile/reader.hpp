@@ -22,7 +22,8 @@ Header read_header(const std::filesystem::path& path);
 /// Puts a finished file's checkpoint into `bytes`. Nothing for any other file, or a damaged one.
 std::optional<Header> read_settled(const std::filesystem::path& path, std::string& bytes);
 
-/// The one file as it is, with no state decided.
-Profile read_file(const std::filesystem::path& path);
+/// The one file as it is, with no state decided. `has_ended` is for a process that the kernel is still tearing down,
+/// and that therefore holds its lock.
+Profile read_file(const std::filesystem::path& path, bool has_ended = false);
 
 }  // namespace layermem::profile

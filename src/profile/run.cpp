@@ -2,7 +2,11 @@
 
 #include "profile/file.hpp"
 #include "profile/reader.hpp"
+#include "profile/watcher_lock.hpp"
+#include "support/launcher.hpp"
 #include "support/text.hpp"
+
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <set>
@@ -19,11 +23,11 @@ struct Candidate {
 };
 
 struct Directory {
+  fs::path path;
   std::vector<Candidate> profiles;
-  std::vector<std::string> errors;
+  std::map<fs::path, std::string> errors;  // of the files that are named as layermem names its own
+  std::vector<fs::path> strays;            // the others that are no profiles, and copies
   std::int64_t newest_ns = 0;
-
-  [[nodiscard]] bool empty() const { return profiles.empty() && errors.empty(); }
 };
 
 std::vector<fs::path> entries_of(const fs::path& directory, std::error_code& error) {
@@ -35,26 +39,50 @@ std::vector<fs::path> entries_of(const fs::path& directory, std::error_code& err
   return paths;
 }
 
-Directory scan(const std::vector<fs::path>& entries) {
-  Directory directory;
+Directory scan(const fs::path& where, std::vector<fs::path> entries) {
+  // Of a file and its copy, the one with the shorter name is read.
+  std::ranges::stable_sort(entries, {}, [](const fs::path& path) { return path.native().size(); });
+  Directory directory{where};
+  std::set<std::tuple<std::uint64_t, int, std::uint32_t, std::int64_t>> recordings;
+  std::int64_t modified_ns = 0;
   for (const fs::path& path : entries) {
     if (path.extension() != extension) continue;
-    // A file's time changes when it is copied, so it counts only where the header cannot be read.
-    std::int64_t started_ns = 0;
     try {
-      directory.profiles.push_back({path, read_header(path).identity});
-      started_ns = directory.profiles.back().identity.started_ns;
+      const Identity identity = read_header(path).identity;
+      if (recordings.emplace(identity.job, identity.rank, identity.pid, identity.started_ns).second) {
+        directory.profiles.push_back({path, identity});
+        directory.newest_ns = std::max(directory.newest_ns, identity.started_ns);
+      } else {
+        directory.strays.push_back(path);
+      }
     } catch (const Error& error) {
-      if (std::error_code ignored; !fs::exists(fs::symlink_status(path, ignored)))
-        continue;  // its process has renamed it
-      directory.errors.emplace_back(error.what());
-      if (struct stat status{}; stat(path.c_str(), &status) == 0) {
-        started_ns = status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec;
+      struct stat status{};
+      if (lstat(path.c_str(), &status) != 0) continue;  // its process has renamed it
+      if (const std::string name = path.filename(); name.starts_with("rank-") || name.starts_with("program-")) {
+        directory.errors[path] = error.what();
+        modified_ns = std::max(modified_ns, status.st_mtim.tv_sec * 1'000'000'000 + status.st_mtim.tv_nsec);
+      } else {
+        directory.strays.push_back(path);
       }
     }
-    directory.newest_ns = std::max(directory.newest_ns, started_ns);
   }
+  // A file's time changes when it is copied. It counts only so that a run that is wholly unreadable is not passed over.
+  if (directory.profiles.empty()) directory.newest_ns = modified_ns;
   return directory;
+}
+
+std::string about_strays(std::vector<fs::path> strays) {
+  constexpr std::size_t most_named = 3;
+  const std::size_t count = strays.size();
+  std::ranges::sort(strays);
+  strays.resize(std::min(count, most_named));
+  return "Left out " + counted(count, "stray file") + ": " +
+         absl::StrJoin(strays, ", ", [](std::string* text, const fs::path& path) { *text += path.string(); }) +
+         (count > most_named ? ", ..." : "");
+}
+
+bool is_same_job(const Identity& a, const Identity& b) {
+  return a.job == b.job && (a.world_size == b.world_size || a.lacks_size != 0 || b.lacks_size != 0);
 }
 
 /// A script that spawns its own ranks may run the model too, and then takes itself for the only rank.
@@ -93,8 +121,7 @@ void keep_ranks(std::vector<Candidate>& profiles) {
       });
     }
     // Beside participants, this may be a rank that ended before its first layer.
-    const bool same_job = identity.job == leader.job && identity.world_size == leader.world_size;
-    return (identity.origin != leader.origin && !same_job) ||
+    return (identity.origin != leader.origin && !is_same_job(identity, leader)) ||
            around_participants.contains({identity.job, identity.rank, identity.pid});
   });
 }
@@ -109,12 +136,19 @@ RunFiles newest_job(const std::vector<Candidate>& all) {
   const Identity newest = profiles.back().identity;
 
   RunFiles run;
+  bool has_size = false;
   for (const auto& [path, identity] : profiles) {
-    if (identity.job != newest.job || identity.world_size != newest.world_size) continue;
-    if (run.by_rank.contains(identity.rank)) run.by_rank.clear();
+    if (!is_same_job(identity, newest)) continue;
+    if (run.by_rank.contains(identity.rank)) std::tie(run, has_size) = std::pair(RunFiles(), false);
     run.by_rank[identity.rank] = path;
+    run.world_size = std::max(run.world_size, identity.world_size);
+    has_size |= identity.lacks_size == 0;
   }
-  for (int rank = 0; rank < newest.world_size; ++rank) {
+  if (!has_size) {
+    run.notices.push_back("The launcher gave no count of ranks, so any above rank " +
+                          std::to_string(run.world_size - 1) + " would be missing unnoticed.");
+  }
+  for (int rank = 0; rank < run.world_size; ++rank) {
     if (!run.by_rank.contains(rank)) run.missing_ranks.push_back(rank);
   }
   if (const std::size_t others = profiles.size() - run.by_rank.size(); others != 0) {
@@ -131,30 +165,46 @@ RunFiles newest_job(const std::vector<Candidate>& all) {
 
 bool has_profile(const fs::path& directory) {
   std::error_code error;
-  const auto is_profile = [](const fs::path& path) { return path.extension() == extension; };
+  const auto is_profile = [](const fs::path& path) {
+    return path.extension() == extension && !path.filename().string().starts_with('.');
+  };
   return std::ranges::any_of(entries_of(directory, error), [&](const fs::path& entry) {
     return is_profile(entry) || std::ranges::any_of(entries_of(entry, error), is_profile);
   });
 }
 
-RunFiles find_run(const fs::path& path) {
+RunFiles find_run(const fs::path& typed) {
+  const fs::path path = expand_home(typed);
   std::error_code error;
-  if (fs::is_regular_file(path, error)) return {{{read_header(path).identity.rank, path}}, {}, {}};
+  if (fs::is_regular_file(path, error)) {
+    wait_for_watchers(fs::absolute(path, error).parent_path());
+    const Identity identity = read_header(path).identity;
+    return {{{identity.rank, path}}, identity.world_size};
+  }
 
   const std::vector<fs::path> entries = entries_of(path, error);
   if (error) fail(path, "read", error.value());
-  Directory newest = scan(entries);
-  if (newest.empty()) {
-    for (const fs::path& entry : entries) {
-      Directory run = scan(entries_of(entry, error));
-      if (!run.empty() && run.newest_ns >= newest.newest_ns) newest = std::move(run);
-    }
+  Directory newest = scan(path, entries);
+  std::vector<fs::path> strays = std::exchange(newest.strays, {});
+  for (const fs::path& entry : entries) {
+    Directory other = scan(entry, entries_of(entry, error));
+    std::ranges::copy(other.strays, std::back_inserter(strays));
+    // What lies loose beside runs is a run only if it can be read.
+    const bool is_newer = other.newest_ns >= newest.newest_ns || (newest.path == path && newest.profiles.empty());
+    if (is_newer && (!other.profiles.empty() || !other.errors.empty())) std::swap(newest, other);
+    for (const auto& [file, cause] : other.errors) strays.push_back(file);
+    if (other.path == path) std::ranges::transform(other.profiles, std::back_inserter(strays), &Candidate::path);
   }
-  if (newest.empty()) throw Error(path.string() + ": no profile there; record one with layermem run");
-  if (newest.profiles.empty()) throw Error(newest.errors.front());
+  if (newest.profiles.empty() && !newest.errors.empty()) throw Error(newest.errors.begin()->second);
+  if (newest.profiles.empty()) {
+    throw Error(path.string() + ": no profile there; record one with layermem run" +
+                (strays.empty() ? "" : ". " + about_strays(strays)));
+  }
 
+  wait_for_watchers(newest.path);
   RunFiles run = newest_job(newest.profiles);
-  run.notices.insert(run.notices.end(), newest.errors.begin(), newest.errors.end());
+  for (const auto& [file, cause] : newest.errors) run.notices.push_back(cause);
+  if (!strays.empty()) run.notices.push_back(about_strays(strays));
   return run;
 }
 

@@ -22,7 +22,7 @@ Writer::Writer(std::string directory, const Identity& identity, std::uint64_t jo
 void Writer::Unmap::operator()(void* address) const { munmap(address, bytes); }
 
 void Writer::place_journal(std::uint64_t events) {
-  if (const std::string chosen = environment("LAYERMEM_JOURNAL_DIR"); !chosen.empty()) {
+  if (const std::string chosen = expand_home(environment("LAYERMEM_JOURNAL_DIR")); !chosen.empty()) {
     try {
       make_directory(chosen, "journal");
       map_local_journal(std::filesystem::absolute(chosen), events);

@@ -1,5 +1,6 @@
 #include "recorder/openmp.hpp"
 
+#include "recorder/mutex.hpp"
 #include "support/libraries.hpp"
 
 #include <dlfcn.h>
@@ -46,6 +47,11 @@ void add_runtime(int (*thread_number)()) {
 }  // namespace
 
 void find_openmp_runtimes() {
+  const HeldSignals held = HeldSignals::for_loader();
+  // The first thread may be parked in here, with the loader's lock.
+  static constinit layermem_mutex searching{};
+  const Guard guard(searching);
+  if (!guard) return;
   Search search;
   dl_iterate_phdr(visit_library, &search);
   if (!search.paths.empty()) {

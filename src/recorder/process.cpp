@@ -69,7 +69,7 @@ RankFigures about_process() {
 profile::Origin inherited_origin(const std::optional<Launcher>& launcher) {
   if (launcher && !parent_has_too(launcher->rank_variable)) return profile::Origin::launched;
   const std::string runner = environment("LAYERMEM_RUN_PID");
-  const bool first = runner.empty() ? !parent_has_too("LAYERMEM_RECORD") : runner == std::to_string(getppid());
+  const bool first = runner.empty() ? !parent_has_too("LAYERMEM_RECORD") : runner == std::to_string(getpid());
   return first ? profile::Origin::program : profile::Origin::helper;
 }
 
@@ -79,6 +79,7 @@ profile::Identity identity_of_process(profile::Origin origin, const std::optiona
   if (launcher) {
     identity.rank = launcher->rank;
     identity.world_size = launcher->world_size;
+    identity.lacks_size = launcher->has_size ? 0 : 1;
     identity.job = profile::hash(launcher->job);
   }
   return identity;

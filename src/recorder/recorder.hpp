@@ -1,7 +1,8 @@
 // The running state of the process, behind the public API.
 #pragma once
 
-#include "journal/ring.hpp"
+#include "recorder/gate.hpp"
+#include "recorder/mutex.hpp"
 #include "recorder/registry.hpp"
 #include "recorder/session.hpp"
 #include "recorder/thread.hpp"
@@ -9,19 +10,11 @@
 
 #include <ctime>
 #include <memory>
-#include <mutex>
 
 namespace layermem::recorder {
 
-/// A page of its own, which the kernel zeroes in a forked child. That closes the ring before any hook can run there.
-struct alignas(4096) Gate {
-  journal::Ring ring;
-  std::atomic<bool> awaits_participation = false;
-  alignas(64) std::atomic<std::int64_t> next_pulse_ns = 0;
-};
-inline constinit Gate gate;
-
-/// Call its functions inside OwnWork. Only those that say so throw anything but std::bad_alloc.
+/// Call its functions inside OwnWork. Only those that say so throw anything but std::bad_alloc. Where a thread has
+/// stalled with a lock, they do without what it guards.
 class Recorder {
  public:
   /// It is never destroyed, because hooks run until the process ends.
@@ -31,6 +24,8 @@ class Recorder {
   bool start(const std::string& directory, bool inherited);
   /// `ended` gets the last windows, even if the profile cannot be written.
   void stop(Ended& ended);
+  /// Ends the record where no lock can be had. The file keeps its journal, and reads as finished.
+  static void stop_without_locks() noexcept;
   /// Whether a recording has ended in a failure since this was last asked.
   bool gave_up();
 
@@ -48,20 +43,22 @@ class Recorder {
   void read_gauges(bool thorough, bool charge);
   /// The process is exiting with a status other than 0. Throws Error.
   void exit_with(int status);
+  static journal::Event exit_event(int status);
   bool cancel_free(std::uint8_t space, std::uint64_t address);
-  /// Of the recording that is on, or else of the last that finished.
+  /// Of the recording that is on, or else of the last that finished. Throws Error.
   std::optional<ledger::Checkpoint> summary(bool with_steps);
   std::string path();
   int rank();
 
   /// Calls `write` with the registry and a function that appends events, while no other thread writes a note.
   template <class Write>
-  auto with_notes(Write&& write) {
-    const std::scoped_lock lock(control_);
-    return write(registry_, Registry::Append([this](const journal::Event& event) { append(event); }));
+  void with_notes(Write&& write) {
+    const Guard control(control_);
+    if (!control) return gate.ring.lose_event();
+    write(registry_, Registry::Append([this](const journal::Event& event) { append(event); }));
   }
 
-  /// Waits for room if the ring is full. Returns the position after the event, or 0 if nothing is being recorded.
+  /// Makes room if the ring is full. Returns the position after the event, or 0 if it is not recorded.
   std::uint64_t append(const journal::Event& event);
   /// Ends the recording after a failure, with one line on standard error.
   void give_up(const char* cause) noexcept;
@@ -69,20 +66,22 @@ class Recorder {
  private:
   Recorder();
 
-  /// Runs `work` on the session if there is one, and gives up if that throws.
+  /// Runs `work` on the session if there is one, and gives up if that throws. False if the lock cannot be had.
   template <class Work>
-  void with_session(Work&& work);
+  bool with_session(Work&& work);
   void give_up_locked(const char* cause) noexcept;
+  void before_fork();
+  void after_fork_in_parent();
   void after_fork_in_child();
   std::string run_directory(const std::string& directory, const std::optional<Launcher>& launcher);
 
   // Take control_ before settling_. A thread that waits for room takes only settling_.
-  std::mutex control_;
+  layermem_mutex control_{};
   Registry registry_;
   std::optional<std::pair<int, int>> rank_;
   std::map<std::string, int> uses_of_directory_;
 
-  std::mutex settling_;
+  layermem_mutex settling_{};
   std::unique_ptr<Session> session_;
   std::uint64_t next_position_ = 1;
   std::optional<ledger::Checkpoint> last_summary_;
@@ -91,13 +90,13 @@ class Recorder {
 };
 
 /// Its arguments fit in registers, so a hook that ends with it needs no stack.
-void record_slowly(std::uint64_t address, std::uint64_t bytes, std::uint64_t stamp) noexcept;
+void record_slowly(std::uint64_t address, std::uint64_t bytes, std::uint64_t stamp);
 
-void pulse_slowly(std::int64_t now_ns) noexcept;
+void pulse_slowly(std::int64_t now_ns);
 
 /// For calls and large blocks. With no thread and no signal handler, this is how a profile knows when its process was
 /// last alive, and how large it was then.
-inline void pulse_if_due() noexcept {
+inline void pulse_if_due() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   const std::int64_t now_ns = now.tv_sec * 1'000'000'000 + now.tv_nsec;
@@ -107,9 +106,13 @@ inline void pulse_if_due() noexcept {
 }
 
 /// The hot path.
-[[gnu::always_inline]] inline void record(const journal::Event& event) noexcept {
-  if (const Inside inside; gate.ring.try_append(event) != 0) [[likely]] {
-    return;
+[[gnu::always_inline]] inline void record(const journal::Event& event, bool may_use_spare = false) {
+  constexpr std::uintptr_t signal_frame = 512;  // every kernel's is larger
+  if (this_thread.forking_from == 0) [[likely]] {
+    const Inside inside(signal_frame);
+    if ((may_use_spare ? gate.ring.try_append_spare(event) : gate.ring.try_append(event)) != 0) [[likely]] {
+      return;
+    }
   }
   record_slowly(event.address, event.bytes, journal::word_of(event.stamp));
 }

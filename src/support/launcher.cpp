@@ -5,8 +5,10 @@
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
+#include <pwd.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <array>
 #include <cstdlib>
 #include <ctime>
@@ -16,33 +18,65 @@
 namespace layermem {
 namespace {
 
+using Names = std::initializer_list<const char*>;
+
+/// A batch job's id is the same on every node, and a step's or an application's within one launch.
+constexpr Names job_ids{"SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"};
+constexpr Names launch_ids{"SLURM_STEP_ID", "PALS_APID", "PMIX_NAMESPACE", "PMI_JOBID", "I_MPI_HYDRA_UUID"};
+
+std::optional<int> number_in(const char* name) {
+  int number = 0;
+  return absl::SimpleAtoi(environment(name), &number) ? std::optional(number) : std::nullopt;
+}
+
+std::string values_of(Names names) {
+  std::string values;
+  for (const char* name : names) {
+    if (const std::string value = environment(name); !value.empty()) values += "-" + value;
+  }
+  return values;
+}
+
+std::string every_id() { return values_of(job_ids) + values_of(launch_ids); }
+
+/// Not the count of restarts, which each node's agent keeps for itself.
+std::string torchrun_ids() {
+  // A script may launch each node's agent by itself, and then their launches differ.
+  const std::optional<int> agents = number_in("SLURM_STEP_NUM_TASKS") ? number_in("SLURM_STEP_NUM_TASKS")
+                                    : number_in("PMI_SIZE")           ? number_in("PMI_SIZE")
+                                                                      : number_in("OMPI_COMM_WORLD_SIZE");
+  const bool is_one_launch =
+      !agents || std::int64_t{*agents} * number_in("LOCAL_WORLD_SIZE").value_or(1) >= number_in("WORLD_SIZE");
+  return values_of({"TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"}) +
+         (is_one_launch ? every_id() : values_of(job_ids));
+}
+
+/// Ranks on mpirun's own node are in no step, and those that it reaches through ssh see nothing of PBS or LSF.
+std::string open_mpi_ids() { return values_of({"PMIX_NAMESPACE", "SLURM_JOB_ID", "FLUX_JOB_ID"}); }
+
 struct Variables {
   const char* name;
   const char* rank;
-  const char* world_size;
-  std::array<const char*, 4> job;
+  const char* world_size;  // null if the launcher gives none
+  std::string (*ids)() = every_id;
 };
 
-// Innermost first: nested launchers leave several sets.
+// Innermost first: nested launchers leave several sets. Slurm and Flux imitate the last two, and give a size.
 constexpr std::array launchers{
-    Variables{"torchrun",
-              "RANK",
-              "WORLD_SIZE",
-              {"TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT", "TORCHELASTIC_RESTART_COUNT"}},
-    Variables{"mpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", {"PMIX_NAMESPACE"}},
-    Variables{"pmi", "PMI_RANK", "PMI_SIZE", {"FLUX_JOB_ID", "SLURM_JOB_ID", "SLURM_STEP_ID"}},
-    Variables{"flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE", {"FLUX_JOB_ID"}},
-    Variables{"slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", {"SLURM_JOB_ID", "SLURM_STEP_ID"}},
+    Variables{"torchrun", "RANK", "WORLD_SIZE", torchrun_ids},
+    Variables{"mpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", open_mpi_ids},
+    Variables{"pmi", "PMI_RANK", "PMI_SIZE"},
+    Variables{"flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
+    Variables{"slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
+    Variables{"pals", "PALS_RANKID", nullptr},
+    Variables{"pmix", "PMIX_RANK", nullptr},
 };
 
-std::string job_of(const Variables& variables) {
-  std::string job = variables.name;
-  for (const char* name : variables.job) {
-    const std::string value = name == nullptr ? "" : environment(name).substr(0, 48);
-    if (!value.empty()) job += '-';
-    for (const char c : value) job += absl::ascii_isalnum(c) || c == '.' ? c : '_';
-  }
-  return job;
+/// A name that had to be cut or changed ends in a hash, so that different ones stay different.
+std::string as_file_name(const std::string& text) {
+  std::string name = text.substr(0, 160);
+  std::ranges::replace_if(name, [](char c) { return !absl::ascii_isalnum(c) && c != '.' && c != '-'; }, '_');
+  return name == text ? name : absl::StrFormat("%s-%08x", name, std::hash<std::string>()(text) & UINT32_MAX);
 }
 
 }  // namespace
@@ -63,11 +97,12 @@ std::optional<bool> environment_switch(const char* name) {
 
 std::optional<Launcher> find_launcher() {
   for (const Variables& variables : launchers) {
-    int rank = 0, world_size = 0;
-    if (absl::SimpleAtoi(environment(variables.rank), &rank) &&
-        absl::SimpleAtoi(environment(variables.world_size), &world_size) && 0 <= rank && rank < world_size &&
-        world_size <= most_ranks) {
-      return Launcher{rank, world_size, variables.rank, job_of(variables)};
+    const std::optional<int> rank = number_in(variables.rank);
+    if (!rank || *rank < 0 || *rank >= most_ranks) continue;
+    const bool has_size = variables.world_size != nullptr;
+    const int world_size = has_size ? number_in(variables.world_size).value_or(0) : *rank + 1;
+    if (*rank < world_size && world_size <= most_ranks) {
+      return Launcher{*rank, world_size, variables.rank, as_file_name(variables.name + variables.ids()), has_size};
     }
   }
   return std::nullopt;
@@ -84,8 +119,8 @@ std::string run_id(const std::optional<Launcher>& launcher) {
   const std::time_t now = std::time(nullptr);
   std::tm utc{};
   gmtime_r(&now, &utc);
-  return absl::StrFormat("%04d%02d%02d-%02d%02d%02d-%d", utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday, utc.tm_hour,
-                         utc.tm_min, utc.tm_sec, getpid());
+  return as_file_name(absl::StrFormat("%04d%02d%02d-%02d%02d%02d-%d%s", utc.tm_year + 1900, utc.tm_mon + 1, utc.tm_mday,
+                                      utc.tm_hour, utc.tm_min, utc.tm_sec, getpid(), values_of(job_ids)));
 }
 
 std::string program_name() {
@@ -98,8 +133,23 @@ std::string program_name() {
   return program_invocation_short_name;
 }
 
+std::string expand_home(const std::string& path) {
+  if (!path.starts_with('~')) return path;
+  const std::size_t slash = std::min(path.find('/'), path.size());
+  std::string home = slash == 1 ? environment("HOME") : "";
+  if (home.empty()) {
+    std::array<char, 4096> buffer{};
+    passwd entry{}, *found = nullptr;
+    slash == 1 ? getpwuid_r(getuid(), &entry, buffer.data(), buffer.size(), &found)
+               : getpwnam_r(path.substr(1, slash - 1).c_str(), &entry, buffer.data(), buffer.size(), &found);
+    if (found == nullptr) return path;
+    home = entry.pw_dir;
+  }
+  return home + path.substr(slash);
+}
+
 std::string output_directory(const std::string& directory) {
-  std::string path = directory.empty() ? environment("LAYERMEM_OUTPUT") : directory;
+  std::string path = expand_home(directory.empty() ? environment("LAYERMEM_OUTPUT") : directory);
   if (path.empty()) path = "layermem-out";
   std::error_code error;
   const std::filesystem::path absolute = std::filesystem::absolute(path, error);

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <vector>
 
 namespace layermem {
@@ -20,8 +21,17 @@ struct Range {
 };
 
 /// A set of addresses.
-struct RangeSet {
-  std::map<Address, Address> ends;  // by begin; disjoint
+template <template <class> class Allocator>
+struct BasicRangeSet {
+  std::map<Address, Address, std::less<Address>, Allocator<std::pair<const Address, Address>>>
+      ends;  // by begin; disjoint
+
+  /// The first part of `range` that is in the set.
+  [[nodiscard]] std::optional<Range> first_within(Range range) const {
+    const auto it = first_ending_after(range.begin);
+    if (range.size() == 0 || it == ends.end() || it->first >= range.end) return std::nullopt;
+    return range.within({it->first, it->second});
+  }
 
   /// The parts of `range` that are in the set, in order.
   [[nodiscard]] std::vector<Range> within(Range range) const {
@@ -44,7 +54,8 @@ struct RangeSet {
   /// Returns how many addresses were in the set.
   std::int64_t remove(Range range) {
     std::int64_t removed = 0;
-    for (const Range part : within(range)) {
+    while (const std::optional<Range> first = first_within(range)) {
+      const Range part = *first;
       const auto it = first_ending_after(part.begin);
       const Range whole{it->first, it->second};
       ends.erase(it);
@@ -64,10 +75,11 @@ struct RangeSet {
   }
 
  private:
-  [[nodiscard]] std::map<Address, Address>::const_iterator first_ending_after(Address address) const {
+  [[nodiscard]] typename decltype(ends)::const_iterator first_ending_after(Address address) const {
     const auto it = ends.upper_bound(address);
     return it != ends.begin() && std::prev(it)->second > address ? std::prev(it) : it;
   }
 };
+using RangeSet = BasicRangeSet<std::allocator>;
 
 }  // namespace layermem

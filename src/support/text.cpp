@@ -1,13 +1,8 @@
 #include "support/text.hpp"
 
-#include "support/own_io.hpp"
-
 #include <absl/strings/str_format.h>
-#include <unistd.h>
 
-#include <cerrno>
 #include <clocale>
-#include <csignal>
 #include <cwchar>
 #include <vector>
 
@@ -88,27 +83,6 @@ std::string shorten(std::string_view text, std::size_t width) {
 
 std::string counted(std::size_t count, std::string_view noun) {
   return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
-}
-
-void warn(std::string_view message) {
-  // Not through stdio, whose locks and buffers are the program's.
-  const std::string line = "layermem: " + printable(message) + "\n";
-  say(line);
-}
-
-void say(std::string_view line) {
-  // A closed pipe or a full file would raise a signal, and kill a job that never writes there itself.
-  sigset_t signals, before;
-  sigemptyset(&signals);
-  sigaddset(&signals, SIGPIPE);
-  sigaddset(&signals, SIGXFSZ);
-  pthread_sigmask(SIG_BLOCK, &signals, &before);
-  if (counted_in(own_bytes_written, write(STDERR_FILENO, line.data(), line.size())) < 0 &&
-      (errno == EPIPE || errno == EFBIG)) {
-    const timespec no_time{};
-    sigtimedwait(&signals, nullptr, &no_time);
-  }
-  pthread_sigmask(SIG_SETMASK, &before, nullptr);
 }
 
 }  // namespace layermem

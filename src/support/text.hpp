@@ -22,7 +22,7 @@ std::string shorten(std::string_view text, std::size_t width);
 /// `1 step`, `2 steps`.
 std::string counted(std::size_t count, std::string_view noun);
 
-/// Writes `layermem: message` as one line to standard error.
+/// Writes `layermem: message` as one line to standard error, unless the job has closed that or nobody reads it.
 void warn(std::string_view message);
 /// Writes `line` as it is, and allocates nothing.
 void say(std::string_view line);

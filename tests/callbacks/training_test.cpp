@@ -113,5 +113,31 @@ TEST_F(Training, APassThatNeverEndedDoesNotSwallowLaterSteps) {
   EXPECT_EQ(rank.quality.unbalanced_calls, 1);
 }
 
+TEST_F(Training, CallbacksShareARecordingThatEndsWithTheLastOfThem) {
+  std::optional<training::Callback> first(directory.c_str()), last(directory.c_str());
+  for (Bytes step = 1; step <= 6; ++step) {
+    if (step == 2) first.reset();
+    if (step == 3) const training::Callback of_a_copy;
+    layermem_on_free(host, allocate(1, step));
+    last->on_batch_end();
+  }
+  EXPECT_EQ(Report::load(directory).ranks().at(0).state, State::running);
+  last.reset();
+  const RankFigures rank = Report::load(directory).ranks().at(0);
+  EXPECT_EQ(std::tuple(rank.state, rank.steps, rank.spaces[0].peak_bytes), std::tuple(State::finished, 6, 6 * MiB));
+}
+
+TEST_F(Training, ACallbackEndsNoRecordingThatTheProgramStartedOrThatCameAfterItsOwn) {
+  std::optional<training::Callback> of_an_earlier(directory.c_str());
+  layermem_stop();
+  start();
+  of_an_earlier.reset();
+  {
+    const training::Callback passing;
+  }
+  end_step();
+  EXPECT_EQ(finish().steps, 1);
+}
+
 }  // namespace
 }  // namespace layermem::test

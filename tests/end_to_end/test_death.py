@@ -4,11 +4,12 @@ import re
 import resource
 import signal
 import subprocess
+import threading
 import time
 from pathlib import Path
 
 import pytest
-from running import MIB, host, layers, mpirun, preloaded, report, run, without_sanitizers
+from running import BUILD, MIB, host, layers, mpirun, preloaded, report, run, without_sanitizers
 
 pytestmark = without_sanitizers("the sanitizer has its own malloc, and needs terabytes of address space")
 PROFILER = ["layermem", "run", "--malloc", "--"]
@@ -173,3 +174,45 @@ def test_the_resident_figure_is_the_kernels():
         job.communicate(b"\n")
     assert abs(space["last_charged_bytes"] - resident) < MIB
     assert space["untracked_bytes"] == space["reading"]["charged_bytes"] - space["reading"]["used_bytes"]
+
+
+OLD_KERNEL = {"LD_PRELOAD": str(BUILD / "lib/libold_kernel.so")}
+
+
+@pytest.mark.parametrize("prefix", [[], ["layermem", "run", "--"], PROFILER])
+@pytest.mark.parametrize("script", ["scripted start enter=conv quit; true", "exec scripted start enter=conv quit"])
+def test_an_exit_of_0_without_handlers_has_finished_under_a_script_and_with_no_watcher(prefix, script):
+    assert "died" not in run(*prefix, "sh", "-c", script, env=OLD_KERNEL).stderr
+    assert report()["ranks"][0]["state"] == "finished"
+
+
+def test_on_an_older_kernel_the_signal_is_read_until_the_job_is_waited_for():
+    command = [*PROFILER, "training", "signal_in=2", "signal=11"]
+    job = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={**os.environ, **OLD_KERNEL})
+    assert "ended by SIGSEGV" in job.stderr.read()  # before it is waited for
+    assert job.wait() == -signal.SIGSEGV
+
+
+def test_the_next_command_waits_for_the_watcher():
+    with subprocess.Popen(["layermem", "run", "--", "scripted", "enter=conv", "wait"], stdout=subprocess.PIPE) as job:
+        job.stdout.readline()
+        (watcher,) = set(processes_in(Path.cwd())) - {job.pid, os.getpid()}
+        os.kill(watcher, signal.SIGSTOP)
+        job.kill()
+    threading.Timer(0.5, os.kill, (watcher, signal.SIGCONT)).start()
+    assert report()["ranks"][0]["ending"]["witnessed"]
+
+
+def processes_in(directory):
+    for link in Path("/proc").glob("[0-9]*/cwd"):
+        with contextlib.suppress(OSError):
+            if link.readlink() == directory:
+                yield int(link.parent.name)
+
+
+def test_the_watcher_outlives_a_kill_of_the_whole_group():
+    options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "start_new_session": True}
+    with subprocess.Popen(["layermem", "run", "--", "scripted", "enter=conv", "alloc=5", "wait"], **options) as job:
+        job.stdout.readline()
+        os.killpg(job.pid, signal.SIGKILL)
+        assert "died in step 1, forward of conv: ended by SIGKILL." in job.stderr.read()

@@ -208,3 +208,11 @@ def test_a_damaged_checkpoint_gives_way_to_an_earlier_one():
     in_latest = count - len(allocs_in(data, 16, lap=1 + position // 16 % 2))
     assert in_latest - 2 * 16 <= host(report())["live_bytes"] < in_latest  # one or two turns of the ring
     assert "cut short" in report()["run"]["notices"][0]
+
+
+def test_a_profile_whose_close_fails_does_not_replace_the_sound_one():
+    said = run("scripted", *SCRIPT, env={"LD_PRELOAD": str(BUILD / "lib/libfailing_close.so")}).stderr
+    (profile,) = files("layermem-out")
+    assert "Disk quota exceeded" in said
+    assert profile.stat().st_size == JOURNAL + 262144 * EVENT
+    assert (host(report())["live_bytes"], report()["ranks"][0]["state"]) == (123, "finished")

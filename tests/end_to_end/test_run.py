@@ -1,4 +1,8 @@
+import os
+import pty
+import re
 import signal
+import struct
 import subprocess
 from pathlib import Path
 
@@ -16,7 +20,7 @@ def test_the_programs_output_arguments_and_status_are_its_own():
         assert "nothing was recorded" in result.stderr
 
 
-def test_a_killed_program_kills_run_the_same_way_and_leaves_its_open_call():
+def test_a_killed_program_leaves_its_open_call():
     run("layermem", "run", "--", "scripted", "step", "enter=conv", "alloc=100", "kill", status=-signal.SIGKILL)
     rank = report()["ranks"][0]
     assert (rank["state"], rank["open_call"]) == ("died", {"step": 2, "layer": "conv", "phase": "forward"})
@@ -25,7 +29,7 @@ def test_a_killed_program_kills_run_the_same_way_and_leaves_its_open_call():
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1])
-def test_signals_are_passed_on(number):
+def test_a_job_that_a_signal_ends_has_died(number):
     command = ["layermem", "run", "--", "scripted", "enter=conv", "wait"]
     with subprocess.Popen(
         command, stdout=subprocess.PIPE, preexec_fn=lambda: signal.signal(number, signal.SIG_DFL)
@@ -101,6 +105,8 @@ def test_launchers_and_shells_are_not_ranks(inside, program):
         ([], {"LAYERMEM_MIN_BLOCK": "big"}, "LAYERMEM_MIN_BLOCK: 'big'"),
         ([], {"LAYERMEM_RUN_ID": "../up"}, "LAYERMEM_RUN_ID: '../up'"),
         ([], {"LAYERMEM_JOURNAL_EVENTS": "3"}, "LAYERMEM_JOURNAL_EVENTS: '3'"),
+        ([], {"LAYERMEM_JOURNAL_EVENTS": "4MB"}, "LAYERMEM_JOURNAL_EVENTS: '4MB'"),
+        ([], {"LAYERMEM_LOG_EVERY": "nan"}, "LAYERMEM_LOG_EVERY: 'nan'"),
     ],
 )
 def test_bad_usage_is_one_line_and_runs_nothing(arguments, variables, cause):
@@ -112,3 +118,29 @@ def test_bad_usage_is_one_line_and_runs_nothing(arguments, variables, cause):
 def test_a_command_that_cannot_run_is_one_line():
     assert run("layermem", "run", "--", "./absent", status=127).stderr.count("\n") == 1
     assert run("layermem", "run", status=2).stderr.count("\n") == 1
+
+
+def test_a_tilde_that_the_shell_left_alone_is_the_home_directory(monkeypatch):
+    monkeypatch.setenv("HOME", str(Path("home").resolve()))
+    run("layermem", "run", "--output=~/x", "--", "scripted", "alloc=5", env={"LAYERMEM_JOURNAL_DIR": "~/journals"})
+    run("scripted", "start", "alloc=7", env={"LAYERMEM_OUTPUT": "~/y"})
+    run("layermem", "report", "~/x", "--output=~/report.txt")
+    assert sorted(map(str, Path().glob("*/*"))) == ["home/journals", "home/report.txt", "home/x", "home/y"]
+    assert [host(report(path))["peak_bytes"] for path in ("home/x", "~/y")] == [5, 7]
+
+
+@pytest.mark.parametrize(
+    ("typed", "events"), [("4M", 1 << 22), ("64k", 1 << 16), (" 2Ki ", 2048), ("1e3", 1024), ("0.5K", 512)]
+)
+def test_a_count_may_have_a_suffix(typed, events):
+    run("scripted", "start", "kill", status=-9, env={"LAYERMEM_JOURNAL_EVENTS": typed})
+    with next(Path().rglob("*.lmem")).open("rb") as profile:
+        assert struct.unpack_from("<Q", profile.read(128), 80) == (events,)
+
+
+def test_the_line_that_names_the_profile_comes_before_the_job_has_ended():
+    assert run("sh", "-c", "layermem run -- scripted 2>said; cat said").stdout.count("layermem report") == 1
+    ours, theirs = pty.openpty()
+    subprocess.run(["layermem", "run", "--", "sh", "-c", "scripted start; echo ran"], stdout=theirs, stderr=theirs)
+    os.close(theirs)
+    assert re.fullmatch(r"layermem: .*layermem report \S+\s+ran\s+", os.read(ours, 4096).decode())

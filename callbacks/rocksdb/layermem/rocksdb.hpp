@@ -76,7 +76,8 @@ class RocksDbMonitor : detail::Scope {
 
   static void on_edge(layermem_edge edge) {
     if (edge != LAYERMEM_STEP_END) return;
-    const std::lock_guard lock(all().mutex);
+    const std::unique_lock lock(all().mutex, std::try_to_lock);  // a step does not wait for another thread's reading
+    if (!lock) return;
     for (RocksDbMonitor* monitor : all().monitors) {
       if (++monitor->steps_ % monitor->interval_ == 0 && !monitor->families_.empty()) monitor->read_memory();
     }

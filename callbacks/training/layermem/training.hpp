@@ -26,8 +26,8 @@ struct Weights {
   std::array<Buffer, 4> optimizer_state{};
 };
 
-/// Records from construction to destruction. It is for the one thread that drives the model, and its own memory is
-/// not counted as the job's. Layers and weights are known by name.
+/// Records from construction to destruction, and shares that recording with other callbacks. It is for the one thread
+/// that drives the model, and its own memory is not counted as the job's. Layers and weights are known by name.
 class Callback {
  public:
   /// `directory` is as for layermem_start.

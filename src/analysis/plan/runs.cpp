@@ -68,7 +68,7 @@ std::vector<Run> open_runs(const std::vector<std::filesystem::path>& paths, std:
     }
     Rank first = read_rank(run, only_rank.value_or(run.files.by_rank.begin()->first));
     run.tags = std::move(first.figures.tags);
-    run.world_size = std::max<int>(first.figures.world_size, std::ssize(run.files.by_rank));
+    run.world_size = run.files.world_size;
   }
   return runs;
 }
@@ -79,6 +79,7 @@ Rank read_rank(const Run& run, int rank) {
   profile::Profile profile = profile::read_profile(file->second);
   profile::decide(profile);
   Rank read{&run, std::move(profile.checkpoint.figures), std::move(profile.checkpoint.steps)};
+  read.figures.world_size = run.files.world_size;
   std::erase_if(read.steps, [&](const ledger::KeptStep& step) { return step.number > read.figures.steps; });
   std::ranges::sort(read.steps, {}, &ledger::KeptStep::number);
   if (read.steps.empty()) {

@@ -55,7 +55,8 @@ const Cupti& cupti() {
 
 void CUPTIAPI on_callback(void* /*unused*/, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) try {
   const Pause pause;
-  const std::lock_guard lock(seen_mutex);
+  const Lock lock(seen_mutex);
+  if (!lock) return;
   if (domain == CUPTI_CB_DOMAIN_RESOURCE) on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return;
   const auto call = std::ranges::find(driver_calls(), id, &DriverCall::id);

@@ -86,8 +86,8 @@ std::optional<Memory> read_memory_in_primary_context(CUdevice device) {
 std::optional<std::size_t> cached_in_pools(CUdevice device) {
   std::set<CUmemoryPool> pools;
   {
-    const std::lock_guard lock(seen_mutex);
-    if (!seen.spaces_with_stream_order.contains(LAYERMEM_CUDA(device))) return std::nullopt;
+    const Lock lock(seen_mutex);
+    if (!lock || !seen.spaces_with_stream_order.contains(LAYERMEM_CUDA(device))) return std::nullopt;
     for (const auto& [pool, space] : seen.pools) {
       if (space == LAYERMEM_CUDA(device)) pools.insert(pool);
     }

@@ -7,6 +7,7 @@
 #include <pthread.h>
 
 #include <atomic>
+#include <memory>
 
 namespace layermem::gpu {
 namespace {
@@ -27,8 +28,7 @@ void on_start() try {
   const Pause pause;
   problem_was_said = false;
   if (problem_is_urgent) say_problem();
-  const std::lock_guard lock(seen_mutex);
-  seen.allocations.report_all();
+  if (const Lock lock(seen_mutex); lock) seen.allocations.report_all();
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): their frees are counted as unknown
 }
 
@@ -38,7 +38,8 @@ void on_boundary() try {
     say_problem();
     introduce(device);
     {
-      const std::lock_guard lock(seen_mutex);
+      const Lock lock(seen_mutex);
+      if (!lock) return;
       if (has_cupti) seen.allocations.watch(LAYERMEM_CUDA(device));
       if (seen.graphs.any_capture()) return;
     }
@@ -87,13 +88,11 @@ void attach(bool inside_driver) {
     return;
   }
   if (!has_driver && !problem_is_urgent) return;
-  // A forked child has none of its parent's GPU memory.
-  pthread_atfork([] { seen_mutex.lock(); }, [] { seen_mutex.unlock(); },
-                 [] {
-                   const Pause pause;
-                   seen = {};
-                   seen_mutex.unlock();
-                 });
+  // A forked child has none of its parent's GPU memory. Another thread may have been changing the tables.
+  pthread_atfork(nullptr, nullptr, [] {
+    std::construct_at(&seen);
+    seen_mutex = {};
+  });
   const layermem_observer observer{sizeof observer, on_start, has_driver ? on_boundary : nullptr};
   layermem_add_observer(&observer);
 }

@@ -8,7 +8,6 @@
 
 #include <cupti_callbacks.h>
 
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,7 +22,7 @@ struct Seen {
   std::map<CUstream, layermem_space> streams;
   std::set<layermem_space> spaces_with_stream_order;
 };
-inline std::mutex seen_mutex;
+inline layermem_mutex seen_mutex{};
 inline Seen& seen = *new Seen;
 
 // calls.cpp

@@ -12,7 +12,6 @@
 #include <cstdint>
 #include <cstdlib>
 #include <cstring>
-#include <string_view>
 
 namespace layermem::malloc_source {
 namespace {
@@ -184,12 +183,18 @@ void renew_exit_handlers() {
     layermem_add_source(LAYERMEM_HOST, "malloc", least);
     min_block = least;
   } else {
-    constexpr std::string_view warning =
-        "layermem: another malloc comes before the malloc source, so nothing is followed; link or preload "
-        "liblayermem_malloc.so first\n";
-    [[maybe_unused]] const ssize_t written = write(STDERR_FILENO, warning.data(), warning.size());
+    layermem_warn(
+        "another malloc comes before the malloc source, so nothing is followed; link or preload liblayermem_malloc.so "
+        "first");
   }
   layermem_resume();
+}
+
+[[gnu::destructor]] void check_open_hooks() {
+  if (open_hooks != 0 && min_block != off) {
+    layermem_notice(
+        "a signal handler left malloc or mmap and did not return; any later blocks of that thread are missing");
+  }
 }
 
 }  // namespace

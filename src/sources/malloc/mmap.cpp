@@ -1,6 +1,6 @@
 // Anonymous mappings, which count while they are writable. glibc's own, for malloc and for stacks, do not come here.
+#include "sources/malloc/mappings.hpp"
 #include "sources/malloc/source.hpp"
-#include "support/ranges.hpp"
 
 #include <dlfcn.h>
 #include <pthread.h>
@@ -10,17 +10,11 @@
 
 #include <cerrno>
 #include <cstdarg>
-#include <mutex>
+#include <memory>
 
 namespace layermem::malloc_source {
 namespace {
 
-/// The pages of the anonymous mappings that are followed. The core is never called with the mutex held: it may wait for
-/// a thread that needs the mutex.
-struct Mappings {
-  std::mutex mutex;
-  RangeSet writable, read_only;
-};
 constinit Mappings* mappings = nullptr;
 
 /// The next definition, so that libraries which watch mappings (MPI, UCX) still see them. It is null until the
@@ -40,14 +34,17 @@ Range pages_of(const void* address, std::size_t bytes) {
   return {begin, begin % page == 0 && end > begin && bytes < Address{1} << 56U ? end : begin};
 }
 
+/// With no memory or no lock the job goes on, with one mapping unseen.
 template <class Change>
-void with_mappings(Change&& change) noexcept {
+void with_mappings(Change&& change) {
   const int error = errno;
-  try {
-    const std::scoped_lock lock(mappings->mutex);
-    change(*mappings);
-  } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the job must go on, with one mapping unseen
+  int cancel_type = 0;
+  pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &cancel_type);
+  if (layermem_lock(&mappings->mutex) == 0) {
+    if (node_pool.has_enough()) change(*mappings);
+    layermem_unlock(&mappings->mutex);
   }
+  pthread_setcanceltype(cancel_type, nullptr);
   errno = error;
 }
 
@@ -69,7 +66,7 @@ void remember(void* address, std::size_t bytes, bool writable) {
 
 void follow(const Hook& hook, void* address, std::size_t bytes, bool writable) {
   remember(address, bytes, writable);
-  if (writable && bytes >= hook.least()) layermem_on_system_alloc(LAYERMEM_HOST, address, bytes);
+  if (writable && bytes >= hook.least()) layermem_on_system_map(LAYERMEM_HOST, address, bytes);
 }
 
 void* map(void* wanted, std::size_t bytes, int protection, int flags, int file, off_t offset) {
@@ -88,17 +85,20 @@ void* map(void* wanted, std::size_t bytes, int protection, int flags, int file, 
 }
 
 void protect(const Hook& hook, Range pages, bool writable) {
-  std::vector<Range> changed;
-  with_mappings([&](Mappings& known) {
-    RangeSet& from = writable ? known.read_only : known.writable;
-    changed = from.within(pages);
-    from.remove(pages);
-    for (const Range range : changed) (writable ? known.writable : known.read_only).add(range);
-  });
-  for (const Range range : changed) {
-    const auto bytes = static_cast<std::size_t>(range.size());
-    if (!writable) layermem_on_system_unmap(LAYERMEM_HOST, pointer(range.begin), bytes);
-    if (writable && bytes >= hook.least()) layermem_on_system_alloc(LAYERMEM_HOST, pointer(range.begin), bytes);
+  for (;;) {
+    std::optional<Range> changed;
+    with_mappings([&](Mappings& known) {
+      auto& from = writable ? known.read_only : known.writable;
+      changed = from.first_within(pages);
+      if (!changed) return;
+      from.remove(*changed);
+      (writable ? known.writable : known.read_only).add(*changed);
+    });
+    if (!changed) return;
+    const auto bytes = static_cast<std::size_t>(changed->size());
+    if (!writable) layermem_on_system_unmap(LAYERMEM_HOST, pointer(changed->begin), bytes);
+    if (writable && bytes >= hook.least()) layermem_on_system_map(LAYERMEM_HOST, pointer(changed->begin), bytes);
+    pages.begin = changed->end;
   }
 }
 
@@ -127,7 +127,10 @@ void prepare_mappings() {
   next_mremap = reinterpret_cast<decltype(next_mremap)>(dlsym(RTLD_NEXT, "mremap"));
   mappings = new Mappings;  // hooks run until the process ends
   // Another thread may hold the mutex at a fork, so the child starts afresh, as its recording does.
-  pthread_atfork(nullptr, nullptr, [] { std::construct_at(mappings); });
+  pthread_atfork(nullptr, nullptr, [] {
+    node_pool = {};
+    std::construct_at(mappings);
+  });
 }
 
 }  // namespace layermem::malloc_source

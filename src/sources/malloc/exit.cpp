@@ -1,0 +1,26 @@
+// _exit runs no exit handler, so without these a job that ends well through it would seem to have died. The core has
+// them too, for programs that link it.
+#include <layermem/source.h>
+
+#include <dlfcn.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdlib>
+
+namespace {
+
+/// It is found at the start, because signal handlers call _exit.
+void (*next_exit)(int) = nullptr;
+
+[[gnu::constructor]] void find_next_exit() { next_exit = reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "_exit")); }
+
+}  // namespace
+
+extern "C" LAYERMEM_API void _exit(int status) {
+  layermem_on_immediate_exit(status);
+  if (next_exit != nullptr) next_exit(status);
+  for (;;) syscall(SYS_exit_group, status);
+}
+
+extern "C" LAYERMEM_API void _Exit(int status) noexcept { _exit(status); }
