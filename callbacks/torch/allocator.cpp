@@ -26,7 +26,7 @@ void report_and_free(void* address) {
 void end_borrowed(const void* address) {
   const auto erase = [&] {
     const Locked locked;
-    return borrowed.erase(address) != 0;
+    return locked && borrowed.erase(address) != 0;
   };
   if (has_borrowed.load(std::memory_order_relaxed) && erase()) layermem_on_free(LAYERMEM_HOST, address);
 }
@@ -104,6 +104,7 @@ void adopt(c10::StorageImpl& storage, bool borrowed_too) {
     end_borrowed(data.get());
   } else if (borrowed_too) {
     const Locked locked;
+    if (!locked) return;
     const auto strong = c10::intrusive_ptr<c10::StorageImpl>::unsafe_reclaim_from_nonowning(&storage);
     borrowed.insert_or_assign(data.get(), c10::weak_intrusive_ptr<c10::StorageImpl>(strong));
     has_borrowed = true;
@@ -119,8 +120,7 @@ void look_for_frees() {
   const auto is_gone = [](const void* address, const c10::weak_intrusive_ptr<c10::StorageImpl>& storage) {
     return storage.expired() || storage._unsafe_get_target()->_mutable_data_ptr_no_checks().get() != address;
   };
-  {
-    const Locked locked;
+  if (const Locked locked; locked) {
     for (const auto& [address, storage] : borrowed) {
       if (is_gone(address, storage)) freed.push_back(address);
     }
@@ -132,6 +132,7 @@ void look_for_frees() {
 
 void forget_borrowed() {
   const Locked locked;
+  if (!locked) return;
   borrowed.clear();
   has_borrowed = false;
 }

@@ -87,7 +87,8 @@ std::unique_ptr<at::ObserverContext> on_node(const at::RecordFunction& function)
 
 void after_node(const at::RecordFunction& /*function*/, at::ObserverContext* /*context*/) {
   const auto node = autograd::get_current_node();
-  if (const std::optional<Owner> owner = parameter_of(node.get())) declare_gradient(*leaf_of(node.get()), owner->layer);
+  const std::optional<Owner> owner = attached ? parameter_of(node.get()) : std::nullopt;
+  if (owner) declare_gradient(*leaf_of(node.get()), owner->layer);
   end_node();
 }
 

@@ -66,6 +66,7 @@ std::vector<TaskCall>& task_calls = *new std::vector<TaskCall>;
 bool is_open(const Frame& frame, bool close = false) {
   if (frame.task == -1) return true;
   const Locked locked;
+  if (!locked) return true;
   const auto found =
       std::find_if(task_calls.begin(), task_calls.end(), [&](const TaskCall& each) { return each.call == frame.call; });
   if (found == task_calls.end()) return false;
@@ -77,6 +78,7 @@ void begin_span(LayerId layer) try {
   static std::uint64_t uses = 0;
   const std::uint64_t next = at::sequence_number::peek(), thread = at::RecordFunction::currentThreadId();
   const Locked locked;
+  if (!locked) return;
   Timeline& timeline = timelines[thread];
   timeline.last_use = ++uses;
   std::deque<Span>& spans = timeline.spans;
@@ -97,8 +99,7 @@ layermem_call push(LayerId layer, Phase phase, Frame::Kind kind, int task = -1) 
   const layermem_call call = layermem_enter(layer, static_cast<layermem_phase>(phase));
   stack.frames[stack.depth++] = {call, layer, task, phase, kind, false};
   if (task != -1) {
-    const Locked locked;
-    task_calls.push_back({call, task});
+    if (const Locked locked; locked) task_calls.push_back({call, task});
   }
   return call;
 }
@@ -143,6 +144,15 @@ void exit(layermem_call call) {
   if (call != 0) pop_through([&](const Frame& frame) { return frame.call == call; });
 }
 
+std::size_t call_depth() {
+  drop_what_others_closed();
+  return stack.depth;
+}
+
+void exit_to(std::size_t depth) {
+  if (stack.depth > depth) pop_to(depth);
+}
+
 LayerId current_layer() {
   drop_what_others_closed();
   return stack.depth == 0 ? 0 : stack.top()->layer;
@@ -160,6 +170,7 @@ std::optional<Phase> before_allocation() {
 
 LayerId layer_of_node(std::uint64_t thread, std::uint64_t sequence_number) {
   const Locked locked;
+  if (!locked) return 0;
   const auto timeline = timelines.find(thread);
   if (timeline == timelines.end()) return 0;
   const std::deque<Span>& spans = timeline->second.spans;
@@ -195,6 +206,7 @@ void end_node() {
 void end_task(int task) {
   pop_through([&](const Frame& frame) { return frame.task == task; });
   const Locked locked;
+  if (!locked) return;
   const auto close = [&](const TaskCall& each) {
     if (each.task == task) layermem_exit_for_thread(each.call);
     return each.task == task;
@@ -203,8 +215,7 @@ void end_task(int task) {
 }
 
 void forget_nodes() {
-  const Locked locked;
-  timelines.clear();
+  if (const Locked locked; locked) timelines.clear();
 }
 
 }  // namespace layermem::libtorch

@@ -10,6 +10,7 @@
 #include <layermem/layermem.hpp>
 
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <pthread.h>
 
 #include <array>
 #include <atomic>
@@ -40,7 +41,7 @@ struct Device {
   Count retries, failures;
 };
 std::array<Device, 128> devices;  // DeviceIndex has 8 bits
-std::mutex counts_mutex;
+layermem_mutex counts_mutex{};
 
 Space use(c10::DeviceIndex device) {
   if (!devices.at(device).in_use.exchange(true)) layermem_add_framework_source(cuda(device), "torch");
@@ -74,7 +75,8 @@ void on_entry(const caching::TraceEntry& entry) {
 void read_counters() try {
   if (report_block == nullptr) return;
   const Pause pause;
-  const std::lock_guard lock(counts_mutex);
+  const Lock lock(counts_mutex);
+  if (!lock) return;
   for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
     Device& device = devices.at(index);
     if (!device.in_use) continue;
@@ -90,7 +92,8 @@ void read_counters() try {
 
 /// Returns whether any device has memory already.
 bool reset_devices() {
-  const std::lock_guard lock(counts_mutex);
+  const Lock lock(counts_mutex);
+  if (!lock) throw std::runtime_error("a thread has stalled inside layermem");
   bool has_memory = false;
   for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
     const auto stats = caching::getDeviceStats(index);
@@ -130,6 +133,8 @@ void follow(ReportBlock report) {
   if (!caching::get()->initialized()) caching::init(c10::cuda::device_count());
   static std::once_flag once;
   std::call_once(once, [] {
+    // In a forked child, the allocator's lock may be held by a thread that is not there.
+    pthread_atfork(nullptr, nullptr, [] { report_block = nullptr; });
     caching::attachAllocatorTraceTracker(on_entry);
     const layermem_observer observer{sizeof observer, nullptr, read_counters, nullptr, nullptr};
     layermem_add_observer(&observer);

@@ -6,7 +6,6 @@
 #include <c10/core/TensorImpl.h>
 
 #include <atomic>
-#include <mutex>
 #include <optional>
 
 #pragma GCC visibility push(hidden)
@@ -17,13 +16,16 @@ using LayerId = std::uint32_t;
 
 inline std::atomic<bool> attached = false;
 
-/// For the adapter's tables, whose memory is not the job's. Nothing that takes Python's lock may run under it.
+/// For the adapter's tables, whose memory is not the job's. Nothing that takes Python's lock may run under it. It is
+/// false if a thread has stalled with the lock.
 class Locked : Pause {
  public:
-  static inline std::mutex mutex;
+  static inline layermem_mutex mutex{};
+
+  explicit operator bool() const { return static_cast<bool>(lock_); }
 
  private:
-  std::lock_guard<std::mutex> lock_{mutex};
+  Lock lock_{mutex};
 };
 
 // watch.cpp
@@ -57,6 +59,9 @@ inline thread_local Exchange exchange;
 /// Returns 0 if no call was opened.
 layermem_call enter(LayerId layer, Phase phase);
 void exit(layermem_call call);
+/// With these, a caller that an exception may reach between any two lines can close whatever it has opened.
+std::size_t call_depth();
+void exit_to(std::size_t depth);
 LayerId current_layer();
 /// Returns the phase that this thread's next allocation falls in, if a call is open.
 std::optional<Phase> before_allocation();

@@ -20,6 +20,8 @@ LAYERMEM_EXPORT layermem_call layermem_torch_enter(LayerId layer, layermem_phase
   return libtorch::enter(layer, static_cast<Phase>(phase));
 }
 LAYERMEM_EXPORT void layermem_torch_exit(layermem_call call) { libtorch::exit(call); }
+LAYERMEM_EXPORT std::size_t layermem_torch_call_depth() { return libtorch::call_depth(); }
+LAYERMEM_EXPORT void layermem_torch_exit_to(std::size_t depth) { libtorch::exit_to(depth); }
 LAYERMEM_EXPORT LayerId layermem_torch_current_layer() { return libtorch::current_layer(); }
 
 /// Swaps the two numbers with the thread's own.

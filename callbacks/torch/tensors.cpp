@@ -89,6 +89,7 @@ void declare_gradient(const c10::TensorImpl& parameter, LayerId layer) {
 void set_owner(const c10::TensorImpl& tensor, LayerId layer, Role role) {
   const std::size_t bytes = size_of(tensor);
   const Locked locked;
+  if (!locked) return;
   weights.owners[&tensor] = {layer, role, bytes};
   if (bytes != 0) weights.element_counts.insert(bytes / tensor.itemsize());
 }
@@ -96,24 +97,25 @@ void set_owner(const c10::TensorImpl& tensor, LayerId layer, Role role) {
 std::optional<Owner> owner_of(const c10::TensorImpl& tensor) {
   const std::size_t bytes = size_of(tensor);
   const Locked locked;
+  if (!locked) return std::nullopt;
   const auto found = weights.owners.find(&tensor);
   return found == weights.owners.end() || found->second.bytes != bytes ? std::nullopt : std::optional(found->second);
 }
 
 void forget_owner(const c10::TensorImpl* tensor) {
-  const Locked locked;
-  weights.owners.erase(tensor);
+  if (const Locked locked; locked) weights.owners.erase(tensor);
 }
 
 void forget_owners() {
   const Locked locked;
+  if (!locked) return;
   weights.owners.clear();
   weights.element_counts.clear();
 }
 
 bool has_weight_of(std::size_t elements) {
   const Locked locked;
-  return weights.element_counts.count(elements) != 0;
+  return locked && weights.element_counts.count(elements) != 0;
 }
 
 }  // namespace layermem::libtorch

@@ -7,8 +7,6 @@
 
 #include <pthread.h>
 
-#include <cstdio>
-
 // It is there if the program links layermem::torch_cuda.
 #pragma weak layermem_torch_follow_cuda
 
@@ -16,11 +14,15 @@ namespace layermem::libtorch {
 
 const char* attach() {
   // A forked child records nothing, and must not find the tables locked by a thread that it does not have.
+  static thread_local bool has_lock = false;
+  static constexpr auto unlock = [] {
+    if (has_lock) layermem_unlock(&Locked::mutex);
+  };
   [[maybe_unused]] static const int registered =
-      pthread_atfork([] { Locked::mutex.lock(); }, [] { Locked::mutex.unlock(); },
+      pthread_atfork([] { has_lock = layermem_lock(&Locked::mutex) == 0; }, unlock,
                      [] {
                        attached = false;
-                       Locked::mutex.unlock();
+                       unlock();
                      });
   detach();
   if (!install_allocator()) {
@@ -43,7 +45,7 @@ void detach() {
 
 Watch::Watch() {
   const char* error = attach();
-  if (error != nullptr) std::fprintf(stderr, "layermem: %s\n", error);
+  if (error != nullptr) layermem_warn(error);
   started_ = error == nullptr;
   if (started_ && layermem_torch_follow_cuda != nullptr) layermem_torch_follow_cuda(report);
 }

@@ -1,9 +1,17 @@
 #include "module.hpp"
 
 #include <array>
+#include <cstring>
 
 PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readability-identifier-naming)
   using namespace layermem::python;
+  // Objects have another layout there, so this comes before any is touched.
+  PyObject* flags = PySys_GetObject("abiflags");
+  if (const char* text = flags == nullptr ? nullptr : PyUnicode_AsUTF8AndSize(flags, nullptr);
+      text != nullptr && std::strchr(text, 't') != nullptr) {
+    PyErr_SetString(PyExc_ImportError, "layermem does not support free-threaded Python; use a build with the GIL");
+    return nullptr;
+  }
   static std::array<PyMethodDef, 10> methods{{{"load", load, METH_VARARGS},
                                               {"plan", plan, METH_VARARGS},
                                               {"render", render, METH_VARARGS},

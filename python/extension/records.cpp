@@ -6,7 +6,6 @@
 #include <pthread.h>
 
 #include <deque>
-#include <mutex>
 
 namespace layermem::python {
 namespace {
@@ -19,7 +18,7 @@ struct Record {
 };
 
 struct Waiting {
-  std::mutex mutex;
+  layermem_mutex mutex{};
   std::deque<Record> records;
 };
 
@@ -40,7 +39,8 @@ void keep(const layermem_record* record, void* receiver) {
   const Pause pause;
   Record copy{*record, reinterpret_cast<std::uintptr_t>(receiver), record->window};
   for (std::size_t i = 0; i < record->entries; ++i) copy.entries.emplace_back(record->keys[i], record->values[i]);
-  const std::scoped_lock lock(waiting().mutex);
+  const Lock lock(waiting().mutex);
+  if (!lock) return;
   if (waiting().records.size() == most) waiting().records.pop_front();
   waiting().records.push_back(std::move(copy));
 }
@@ -73,8 +73,8 @@ PyObject* take_record(PyObject* /*module*/, PyObject* /*arguments*/) try {
   std::optional<Record> record;
   {
     const Pause pause;
-    const std::scoped_lock lock(waiting().mutex);
-    if (waiting().records.empty()) return Py_BuildValue("");
+    const Lock lock(waiting().mutex);
+    if (!lock || waiting().records.empty()) return Py_BuildValue("");
     record = std::move(waiting().records.front());
     waiting().records.pop_front();
   }

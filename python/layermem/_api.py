@@ -69,6 +69,7 @@ def core() -> Functions:
         "end_step": (None,),
         "describe": (None, c_uint32, POINTER(Tensor)),
         "notice": (None, c_char_p),
+        "on_immediate_exit": (None, c_int),
         "set_rank": (None, c_int, c_int),
         "tag": (None, c_char_p, c_char_p),
         "begin_window": (None, c_char_p),

@@ -3,18 +3,25 @@
 import os
 import signal
 import sys
+from pathlib import Path
 from typing import NoReturn
 
 from layermem._api import PACKAGE
+from layermem._error import warn
 
 
 def main() -> NoReturn:
-    if sys.argv[1:2] == ["run"]:
-        paths = [str(PACKAGE / "_boot"), os.environ.get("PYTHONPATH")]
-        os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # As it was before Python started, which may set LC_CTYPE.
+    entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
+    environment = {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
+    ignored = environment.pop("LAYERMEM_IGNORED_SIGNALS", "").split()  # from launcher.c
+    if sys.argv[1:2] != ["run"]:
+        environment["LAYERMEM_PYTHON"] = sys.executable
+    elif os.pathsep in str(PACKAGE):
+        warn(f"{PACKAGE}: PYTHONPATH cannot hold a path with a colon, so PyTorch is not recorded; install it elsewhere")
     else:
-        os.environ["LAYERMEM_PYTHON"] = sys.executable
-    # Python ignores these two, and the program would inherit that.
+        paths = [str(PACKAGE / "_boot"), environment.get("PYTHONPATH")]
+        environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
     for number in (signal.SIGPIPE, signal.SIGXFSZ):
-        signal.signal(number, signal.SIG_DFL)
-    os.execv(PACKAGE / "bin/layermem", ["layermem", *sys.argv[1:]])
+        signal.signal(number, signal.SIG_IGN if number.name in ignored else signal.SIG_DFL)
+    os.execve(PACKAGE / "bin/layermem", ["layermem", *sys.argv[1:]], environment)

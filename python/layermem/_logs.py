@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable
 
 from layermem import _api
-from layermem._error import warn
+from layermem._error import raise_if_the_jobs, warn
 
 MOST_FAILURES = 3
 
@@ -46,6 +46,7 @@ class _Receiver:
             work()
             self.failures = 0
         except Exception as error:
+            raise_if_the_jobs(error)
             self.failures += 1
             if not self.has_warned:
                 self.has_warned = True

@@ -145,11 +145,12 @@ def _shared_run_id() -> Iterator[None]:
     shared = ""
     if "LAYERMEM_RUN_ID" not in os.environ and "RANK" not in os.environ and (rank_and_world_size() or (0, 1))[1] > 1:
         if "MASTER_PORT" in os.environ:
-            shared = f"torch-{os.environ.get('MASTER_ADDR')}-{os.environ['MASTER_PORT']}".replace("/", "_")
+            shared = f"torch-{os.environ.get('MASTER_ADDR')}-{os.environ['MASTER_PORT']}"
         elif (parent := multiprocessing.parent_process()) is not None:
             shared = f"torch-{parent.pid}"
     if shared:
-        os.environ["LAYERMEM_RUN_ID"] = shared
+        jobs = (os.environ.get(name) for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"))
+        os.environ["LAYERMEM_RUN_ID"] = "-".join([shared, *filter(None, jobs)]).replace("/", "_")
     try:
         yield
     finally:

@@ -1,5 +1,7 @@
 """Building the native part on first use."""
 
+import fcntl
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -60,3 +62,29 @@ def test_with_no_compiler_it_says_what_to_install_and_the_job_goes_on():
 )
 def test_a_build_that_fails_names_its_cause(variables, message):
     assert message in run("layermem", "doctor", env={"LAYERMEM_CACHE_DIR": "cache", **variables}, status=2).stdout
+
+
+def test_a_rank_builds_its_own_if_the_one_that_builds_is_stuck(compiler, monkeypatch):
+    monkeypatch.setattr(build, "MOST_SECONDS_FOR_OTHER_RANK", 1)
+    build.cached_path().parent.mkdir()
+    with build.cached_path().with_suffix(".lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        assert (build.library().exists(), compiler()) == (True, 1)
+
+
+def test_no_library_of_the_wheel_keeps_a_program_from_its_own_libstdcxx():
+    """With a RUNPATH, the loader does not look where conda's Python says."""
+    libraries = [*build.PACKAGE.glob("_core*.so"), *build.PACKAGE.glob("lib/*.so*")]
+    assert len(libraries) >= 4
+    assert [path.name for path in libraries if "RUNPATH" in run("readelf", "--dynamic", path).stdout] == []
+
+
+def test_a_free_threaded_python_gets_a_notice_and_the_job_goes_on():
+    result = run("layermem", "run", "--", "python", "-c", f"import sys; sys.abiflags = 't'; {SCRIPT}")
+    assert (result.stdout, "free-threaded" in result.stderr) == ("torch.Size([8])\n", True)
+    assert "free-threaded" in Rank(notices=1).figures["notices"][0]
+
+
+def test_a_colon_in_the_installed_path_is_named():
+    shutil.copytree(build.PACKAGE, "a:b/layermem")
+    assert "a path with a colon" in run("python", "-m", "layermem", "run", "true", cwd="a:b").stderr

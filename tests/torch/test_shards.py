@@ -27,3 +27,12 @@ def test_distconv_and_dtensor(heights):
         assert shapes(columns["out"]) == ([4, 10], [4, 5], [4, 5])
         held = profile["Net.columns"]["live"]
         assert held == {"weight": 5 * 65 * 4, "gradient": 5 * 65 * 4, "optimizer_state": 5 * 65 * 4}
+
+
+def test_a_halo_is_described_after_circular_padding_and_under_autocast():
+    run("layermem", "run", "--", *torchrun(2), PROGRAMS / "derived_inputs.py")
+    profile = Rank()
+    for name, width, element in (("zeros", 32, 4), ("circular", 34, 4), ("cast", 32, 2)):
+        padded = profile.tensors(f"Net.{name}")["in"]
+        assert shapes(padded) == ([1, 4, 32, 32], [1, 4, 16, 32], [1, 4, 18, width])
+        assert (padded["bytes"], padded["measured"]) == (4 * 18 * width * element, True)

@@ -8,13 +8,14 @@ import sys
 
 def _attach(_torch: object) -> None:
     from layermem import _api
-    from layermem._error import warn
+    from layermem._error import raise_if_the_jobs, warn
 
     try:
         from layermem._torch import tracker
 
         tracker.attach([], [])
     except Exception as error:
+        raise_if_the_jobs(error)
         warn(f"{error}\nlayermem: the job goes on, and PyTorch is not recorded")
         _api.notice(f"PyTorch is not recorded: {error}")
 

@@ -1,6 +1,5 @@
 """Builds the native parts against the PyTorch that is imported, once, into a cache."""
 
-import contextlib
 import dataclasses
 import fcntl
 import hashlib
@@ -11,14 +10,16 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import torch
 
 from layermem._api import LIBRARY, PACKAGE
-from layermem._error import Error, warn
+from layermem._error import Error, raise_if_the_jobs, warn
 
 OLDEST_PYTORCH = (2, 6)
+MOST_SECONDS_FOR_OTHER_RANK = 300
 SOURCES = PACKAGE / "share/torch"
 TORCH = Path(torch.__file__).parent
 
@@ -61,7 +62,8 @@ def cached_path(part: Part = MAIN) -> Path:
     key = (torch.version.git_version, platform.machine(), platform.libc_ver(), _options(), part)
     digest = hashlib.sha256(repr(key).encode() + b"".join(path.read_bytes() for path in sources)).hexdigest()[:16]
     default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "layermem")
-    return Path(os.environ.get("LAYERMEM_CACHE_DIR") or default, f"torch-{torch.__version__}-{digest}.so").absolute()
+    directory = os.path.expanduser(os.environ.get("LAYERMEM_CACHE_DIR") or default)
+    return Path(directory, f"torch-{torch.__version__}-{digest}.so").absolute()
 
 
 def _compiler() -> list[str]:
@@ -99,6 +101,18 @@ def _compile(part: Part, target: Path) -> None:
         built.replace(target)
 
 
+def _wait_for_other_ranks(lock: int) -> None:
+    """Where there are no locks, or the rank that builds is stuck, each builds its own. The rename keeps that safe."""
+    for _ in range(10 * MOST_SECONDS_FOR_OTHER_RANK):
+        try:
+            return fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError as error:
+            raise_if_the_jobs(error)
+            if not isinstance(error, BlockingIOError):
+                break
+        time.sleep(0.1)
+
+
 def library(part: Part = MAIN, rebuild: bool = False) -> Path:
     if tuple(map(int, torch.__version__.split(".")[:2])) < OLDEST_PYTORCH:
         raise Error("PyTorch {} is too old; layermem needs {}.{} or later".format(torch.__version__, *OLDEST_PYTORCH))
@@ -108,11 +122,10 @@ def library(part: Part = MAIN, rebuild: bool = False) -> Path:
     try:
         target.parent.mkdir(parents=True, exist_ok=True)
         with target.with_suffix(".lock").open("a") as lock:
-            # Where there are no locks each rank builds its own, and the rename keeps that safe.
-            with contextlib.suppress(OSError):
-                fcntl.flock(lock, fcntl.LOCK_EX)
+            _wait_for_other_ranks(lock.fileno())
             if rebuild or not target.exists():
                 _compile(part, target)
     except OSError as error:
+        raise_if_the_jobs(error)
         raise Error(f"{target.parent}: cannot build there: {error.strerror}; set LAYERMEM_CACHE_DIR") from error
     return target

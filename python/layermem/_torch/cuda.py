@@ -3,7 +3,7 @@
 import torch
 
 from layermem import _api
-from layermem._error import Error, warn
+from layermem._error import Error, raise_if_the_jobs, warn
 from layermem._torch import native
 
 
@@ -13,8 +13,8 @@ class Cuda:
         if torch.version.cuda is not None:
             torch.cuda._lazy_call(self._follow)
 
-    def stop(self) -> None:
-        if self._following:
+    def stop(self, is_forked: bool) -> None:
+        if self._following and not is_forked:
             native.cuda_functions().follow_cuda(None)
         self._wanted = self._following = False
 
@@ -25,6 +25,7 @@ class Cuda:
                 native.cuda_functions().follow_cuda(native.functions().report)
                 self._following = True
         except Exception as error:
+            raise_if_the_jobs(error)
             message = f"PyTorch's GPU tensors are not recorded: {error if isinstance(error, Error) else repr(error)}"
             warn(message)
             _api.notice(message)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from layermem import _api
-from layermem._error import Error
+from layermem._error import Error, raise_if_the_jobs
 from layermem._torch import build
 
 SIGNATURES: dict[str, tuple[Any, ...]] = {
@@ -19,6 +19,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "report": (None, c_uint32, c_void_p, c_size_t),
     "enter": (c_uint64, c_uint32, c_int),
     "exit": (None, c_uint64),
+    "call_depth": (c_size_t,),
+    "exit_to": (None, c_size_t),
     "current_layer": (c_uint32,),
     "swap_exchange": (None, c_void_p),
     "adopt_storage": (None, c_void_p),
@@ -42,10 +44,12 @@ def _load(part: build.Part) -> ctypes.PyDLL:
     _api.core()
     try:
         return ctypes.PyDLL(str(path))
-    except OSError:  # damaged, or built on a machine with a newer C++ library
+    except OSError as first_error:  # damaged, or built on a machine with a newer C++ library
+        raise_if_the_jobs(first_error)
         try:
             return ctypes.PyDLL(str(build.library(part, rebuild=True)))
         except OSError as error:
+            raise_if_the_jobs(error)
             raise Error(f"{error}; name a compiler in CXX that matches the C++ library that Python loads") from error
 
 

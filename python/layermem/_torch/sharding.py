@@ -24,12 +24,13 @@ def rank_and_world_size() -> tuple[int, int] | None:
 @contextlib.contextmanager
 def exchange(layer: int, largest: int = 2**63) -> Iterator[None]:
     """What this thread allocates inside, in blocks of up to `largest` bytes, is the layer's communication."""
-    swapped = (ctypes.c_uint64 * 2)(layer, largest)
-    native.functions().swap_exchange(swapped)
+    swap, outer = native.functions().swap_exchange, (ctypes.c_uint64 * 2)()
+    swap(outer)  # for none, so that an exception before the next line leaves none
     try:
+        swap((ctypes.c_uint64 * 2)(layer, largest))
         yield
     finally:
-        native.functions().swap_exchange(swapped)
+        swap(outer)
 
 
 def declare_buckets(ddp: Any) -> None:

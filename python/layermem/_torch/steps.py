@@ -1,5 +1,6 @@
 """Decides where steps end."""
 
+import functools
 import sys
 import weakref
 from collections.abc import Callable
@@ -12,35 +13,77 @@ from layermem._torch.models import Known, Models
 from layermem._torch.optimizers import Optimizers
 
 # A warm-up's optimizer may stay alive beside the one that follows it.
-MOST_UPDATES_WITHOUT_LEADER = 16
+MOST_ROUNDS_WITHOUT_LEADER = 16
 
 
 class Steps:
-    def __init__(self, models: Models, optimizers: Optimizers, before_end: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        models: Models,
+        optimizers: Optimizers,
+        before_end: Callable[[], None],
+        guarded: Callable[[Callable[[], None]], None],
+    ) -> None:
         self.number = 1
         self.by_hand = self.given_models = self.given_optimizers = False
-        self._models, self._optimizers, self._before_end = models, optimizers, before_end
+        self._models, self._optimizers, self._before_end, self._guarded = models, optimizers, before_end, guarded
         self._leader: Callable[[], Optimizer | None] = lambda: None
-        self._updates_without_leader = 0
+        self._round: set[int] = set()  # the optimizers that have stepped since the last forward, each once
+        self._rounds_without_leader = 0
         self._first_part: Known | None = None  # of a model that is not called as a whole
+        self._has_forward = False  # whether a model with weights has run in this step
+        self._updates_in_backward = False
+        self._updating_task: int | None = None  # the backward in which optimizers have stepped, until the step ends
 
     def end(self) -> None:
         self._before_end()
-        self.number, self._first_part, self._updates_without_leader = self.number + 1, None, 0
+        self.number, self._rounds_without_leader, self._round = self.number + 1, 0, set()
+        self._first_part, self._has_forward, self._updating_task = None, False, None
         _api.core().end_step()
         _logs.deliver()
 
+    def end_by_hand(self) -> None:
+        """The first call comes too late to turn detection off for its own step, whose end may have been detected."""
+        was_detected = not self.by_hand and (self.number == 2 or (self.number > 2 and not self._has_forward))
+        self.by_hand = True
+        if not was_detected:
+            self.end()
+
     def after_optimizer(self, optimizer: Optimizer) -> None:
-        self._updates_without_leader += 1
-        if self._leader() is None or self._updates_without_leader >= MOST_UPDATES_WITHOUT_LEADER:
+        if self.by_hand:
+            return
+        if (task := torch._C._current_graph_task_id()) != -1:
+            self._end_with_backward(task)
+            return
+        if not self._round or id(optimizer) in self._round:
+            self._round, self._rounds_without_leader = set(), self._rounds_without_leader + 1
+        self._round.add(id(optimizer))
+        # Where some optimizers step in backward and others after it, the first step has ended with its backward.
+        has_ended = self._updates_in_backward and self._leader() is None and not self._has_forward
+        if self._leader() is None or self._rounds_without_leader >= MOST_ROUNDS_WITHOUT_LEADER:
             self._leader = weakref.ref(optimizer)
-        if not self.by_hand and self._leader() is optimizer:
+        if self._leader() is optimizer and not has_ended:
+            self.end()
+
+    def _end_with_backward(self, task: int) -> None:
+        self._updates_in_backward = True
+        if self._leader() is None and task != self._updating_task:
+            self._updating_task = task
+            callback = torch.compiler.disable(functools.partial(self._guarded, self._after_backward))
+            torch.autograd.Variable._execution_engine.queue_callback(callback)
+
+    def _after_backward(self) -> None:
+        # A reentrant checkpoint's backward ends inside a node of another, and leaves the step to the next forward.
+        if self._updating_task is not None and torch._C._current_autograd_node() is None and not self.by_hand:
             self.end()
 
     def before_forward(self, known: Known) -> None:
         """This and the next are for outermost calls."""
-        if known is self._first_part and self._is_inference(known):
+        was_updated = self._updating_task is not None and not self.by_hand
+        if was_updated or (known is self._first_part and self._is_inference(known)):
             self.end()
+        self._round = set()
+        self._has_forward |= bool(known.root.weights)
 
     def after_forward(self, known: Known) -> None:
         if not self._is_inference(known):
@@ -53,12 +96,12 @@ class Steps:
     def finish(self) -> None:
         # A step that an error cut short has not ended; if it had, a failed allocation would count as recovered from.
         failed = sys.exc_info()[0] is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
-        if self._first_part is not None and not self.by_hand and not failed:
+        if (self._first_part is not None or self._updating_task is not None) and not self.by_hand and not failed:
             self.end()
 
     def _is_inference(self, known: Known) -> bool:
         """Whether its forwards make the steps. Those of a loss or a transform, which has no weights, do not."""
-        if self.by_hand or self.given_optimizers or self._leader() is not None:
+        if self.by_hand or self.given_optimizers or self._updates_in_backward or self._leader() is not None:
             return False
         if not self.given_models:
             return bool(known.root.weights) and not self._optimizers.alive

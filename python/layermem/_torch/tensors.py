@@ -51,10 +51,12 @@ def _extents(values: Sequence[int]) -> Any:
     return (ctypes.c_int64 * len(values))(*values)
 
 
-def description(name: str, tensor: torch.Tensor, role: Role, stored: torch.Tensor | None = None) -> _api.Tensor | None:
-    """None unless its bytes are one range of memory. `stored` is its copy with a halo."""
+def description(
+    name: str, tensor: torch.Tensor, role: Role, stored: torch.Tensor | None = None, unpadded: torch.Size | None = None
+) -> _api.Tensor | None:
+    """None unless its bytes are one range of memory. A shard has its copy with a halo, and its shape without."""
     local, *others = parts(tensor) or [tensor]
-    stored = local if stored is None else stored
+    stored, shape = local if stored is None else stored, unpadded or local.shape
     address = native.functions().address(stored._cdata)
     if others or not address or not tensor.dim() == local.dim() <= MOST_DIMENSIONS:
         return None
@@ -68,7 +70,7 @@ def description(name: str, tensor: torch.Tensor, role: Role, stored: torch.Tenso
         element_bytes=local.element_size(),
         dimensions=local.dim(),
         global_shape=_extents(tensor.shape if local.numel() <= tensor.numel() else local.shape),
-        local_shape=_extents(local.shape),
+        local_shape=_extents(shape),
         stored_shape=_extents(stored.shape),
     )
     if is_distconv(tensor):
@@ -78,7 +80,7 @@ def description(name: str, tensor: torch.Tensor, role: Role, stored: torch.Tenso
         for dimension, count, place in zip(*([s] if isinstance(s, int) else s for s in splits), strict=True):
             if dimension < local.dim():
                 counts[dimension], index[dimension] = count, place
-        result.global_shape = _extents([extent * count for extent, count in zip(local.shape, counts, strict=True)])
+        result.global_shape = _extents([extent * count for extent, count in zip(shape, counts, strict=True)])
         result.shard_counts, result.shard_index = _extents(counts), _extents(index)
     return result
 

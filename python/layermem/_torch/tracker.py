@@ -4,7 +4,9 @@ import atexit
 import ctypes
 import os
 import platform
+import posix
 import threading
+from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -61,7 +63,7 @@ class Tracker:
         self.guarded = self._patches.guarded
         self._seen_in_forward: dict[int, Known] = {}
         self._stepping: set[int] = set()  # the threads that are inside an optimizer
-        self.steps = Steps(self._models, self._optimizers, self._before_end_of_step)
+        self.steps = Steps(self._models, self._optimizers, self._before_end_of_step, self.guarded)
         self._knows_rank, self._has_new_modules, self._searches = False, True, 0
         self._has_compiled_function = False
 
@@ -79,6 +81,8 @@ class Tracker:
         for name in ("register_parameter", "__setstate__"):
             self._patches.after(Module, name, self._note_new_module)
         self._patches.after_import("torch._inductor.output_code", self._intercept_inductor)
+        self._patches.wrap(os, "_exit", _exit_at_once)
+        self._patches.replace(posix, "_exit", os._exit)  # where pickle looks for it
         calls = (ctypes.cast(call, ctypes.c_void_p).value or 0 for call in (self.native.enter, self.native.exit))
         _core.intercept(_function(Module._call_impl), self._on_module, set_eval_frame, self._models.described, *calls)
 
@@ -94,13 +98,17 @@ class Tracker:
             self._optimizers.declare_parameters(optimizer)
             self._optimizers.declare_state(optimizer)
 
-    def detach(self) -> None:
+    def detach(self, is_forked: bool = False) -> None:
+        """A forked child takes no lock, which a thread that it lacks may hold. The native parts stop by themselves."""
         global current
         current, self.attached = None, False
         _core.release()
         self._patches.undo()
-        self._cuda.stop()
-        self.native.detach()
+        self._cuda.stop(is_forked)
+        if is_forked:
+            self._patches.forget_other_threads()
+        else:
+            self.native.detach()
 
     def finish(self) -> None:
         self.guarded(self.steps.finish)
@@ -113,8 +121,7 @@ class Tracker:
         self.guarded(self._declare_all)
 
     def end_step_by_hand(self) -> None:
-        self.steps.by_hand = True
-        self.guarded(self.steps.end)
+        self.guarded(self.steps.end_by_hand)
 
     def _adopt(self) -> None:
         found = _core.find(torch.Tensor, torch.UntypedStorage, Optimizer)
@@ -168,14 +175,16 @@ class Tracker:
             is_graph = isinstance(args[0], torch.fx.GraphModule)
             return (self._on_compiled if is_graph else _proceed)(function, dynamo, args, kwargs, outermost)
         describing = id(args[0]) not in self._models.described
-        inputs = self.guarded(self._distconv.before_call, args[1:]) if describing else None
-        call = self.native.enter(known.layer, Phase.FORWARD)
+        if describing:
+            self.guarded(self._distconv.before_call, known.layer, args[1:])
+        depth = self.native.call_depth()
         try:
+            self.native.enter(known.layer, Phase.FORWARD)
             output = _core.proceed(function, dynamo, args, kwargs)
         finally:
-            self.native.exit(call)
+            self.native.exit_to(depth)
         if describing:
-            self.guarded(self._describe, known, args, output, inputs or {})
+            self.guarded(self._describe, known, args, output)
         if outermost:
             self.guarded(self._after_forward, known)
         return output
@@ -212,8 +221,8 @@ class Tracker:
             known.largest_input = size
             self._models.described.clear()
 
-    def _describe(self, known: Known, args: Args, output: object, inputs: Any) -> None:
-        self._distconv.after_call(known.layer, args[1:], inputs)
+    def _describe(self, known: Known, args: Args, output: object) -> None:
+        self._distconv.after_call(known.layer)
         for name, tensor in tensors.named_in(output, "out"):
             tensors.describe(known.layer, name, tensor, Role.ACTIVATION)
         self._seen_in_forward[id(args[0])] = known
@@ -238,18 +247,19 @@ class Tracker:
 
     def _on_compiled(self, function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
         """A compiled function, unlike a compiled module, has no layer around it."""
-        call = 0
+        depth, phase = self.native.call_depth(), None
         if self.attached and self.native.current_layer() == _api.OUTSIDE and CompileContext.try_get() is None:
             phase = Phase.FORWARD if torch._C._current_graph_task_id() == -1 else Phase.BACKWARD
             if not self._has_compiled_function:
                 self._has_compiled_function = True
                 _api.notice(COMPILED)
                 self.declare_all()
-            call = self.native.enter(_api.layer("(compiled)"), phase)
         try:
+            if phase is not None:
+                self.native.enter(_api.layer("(compiled)"), phase)
             return _core.proceed(function, dynamo, args, kwargs)
         finally:
-            self.native.exit(call)
+            self.native.exit_to(depth)
 
     # Optimizers
 
@@ -267,14 +277,17 @@ class Tracker:
             kwargs["closure"] = call.around(kwargs["closure"])
         elif outermost and dynamo is None and len(args) > 1 and callable(args[1]):
             args = (optimizer, call.around(args[1]), *args[2:])
-        self._stepping.add(thread)
-        call.enter()
+        depth = self.native.call_depth()
         try:
+            self._stepping.add(thread)
+            call.enter()
             result = _core.proceed(function, dynamo, args, kwargs)
         finally:
-            call.exit()
-            if outermost:
-                self._stepping.discard(thread)
+            try:
+                self.native.exit_to(depth)
+            finally:  # a signal handler may raise after any call
+                if outermost:
+                    self._stepping.discard(thread)
         self.guarded(self._after_step, optimizer, outermost)
         return result
 
@@ -287,6 +300,12 @@ class Tracker:
 
 def _proceed(function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
     return _core.proceed(function, dynamo, args, kwargs)
+
+
+def _exit_at_once(original: Callable[[int], None], status: int) -> None:
+    if isinstance(status, int) and abs(status) < 2**31:
+        _api.core().on_immediate_exit(status)
+    original(status)
 
 
 def _function(function: object) -> FunctionType:
@@ -317,4 +336,4 @@ def finish_at_exit() -> None:
         current.finish()
 
 
-os.register_at_fork(after_in_child=lambda: None if current is None else current.detach())
+os.register_at_fork(after_in_child=lambda: None if current is None else current.detach(is_forked=True))

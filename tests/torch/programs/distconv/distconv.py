@@ -19,7 +19,6 @@ def backward_halo_exchange(tensor):
 
 class DCTensor(torch.Tensor):
     _tensor_with_halo = None
-    __torch_function__ = torch._C._disabled_torch_function_impl
 
     def __new__(cls, local):
         shard = cls._make_wrapper_subclass(cls, local.shape, strides=local.stride(), dtype=local.dtype)
@@ -35,13 +34,22 @@ class DCTensor(torch.Tensor):
         return Replicate.apply(self)
 
     @classmethod
+    def __torch_function__(cls, function, types, args=(), kwargs=None):
+        if function is not torch.nn.functional.pad:
+            return torch._C._disabled_torch_function_impl(function, types, args, kwargs or {})
+        # Circular padding wraps the width here, and leaves the height to the exchange.
+        wrapped = torch.cat([args[0][..., -1:], args[0], args[0][..., :1]], -1)
+        wrapped._is_periodic = (True,)
+        return wrapped
+
+    @classmethod
     def __torch_dispatch__(cls, function, _, args, kwargs=None):
         plain = list(tree_map_only(cls, lambda shard: shard._tensor, args))
         if function is aten.convolution.default:
             plain[0] = args[0]._tensor_with_halo = forward_halo_exchange(plain[0])
-            args[0]._tensor, plain[4] = plain[0][:, :, 1:-1], [0, 1]
+            args[0]._tensor, plain[4] = plain[0][:, :, 1:-1], [0, plain[4][1]]
         if function is aten.convolution_backward.default:
-            plain[1], plain[5] = args[1]._tensor_with_halo, [0, 1]
+            plain[1], plain[5] = args[1]._tensor_with_halo, [0, plain[5][1]]
             to_input, *to_weights = function(*plain)
             return to_input if to_input is None else cls(backward_halo_exchange(to_input)), *to_weights
         return tree_map_only(torch.Tensor, cls, function(*plain, **kwargs or {}))
