@@ -13,7 +13,7 @@ class Error(Exception):
     __module__ = "layermem"
 
 
-def raise_if_the_jobs(error: Exception) -> None:
+def raise_if_the_jobs(error: Exception, *, from_logger: bool = False) -> None:
     """Call it before swallowing an error. The job's signal handlers run between any two lines, layermem's too, and
     another thread may send an exception at any time."""
     import dis
@@ -23,8 +23,8 @@ def raise_if_the_jobs(error: Exception) -> None:
         last = last.tb_next
         if _is_signal_handler(last.tb_frame):
             raise error
-    # A thread sends a bare class, which no statement raises.
-    is_bare = not error.args and not isinstance(error, MemoryError | StopIteration)
+    # A thread sends a bare class, which no statement raises. A logger's libraries may raise one too.
+    is_bare = not from_logger and not error.args and not isinstance(error, MemoryError | StopIteration)
     if is_bare and last is not None and dis.opname[last.tb_frame.f_code.co_code[last.tb_lasti]] != "RAISE_VARARGS":
         raise error
 
@@ -46,7 +46,7 @@ def warn(message: object) -> None:
     """If it cannot be printed, it is not."""
     line, stream = f"layermem: {message}\n", sys.stderr
     try:
-        if isinstance(stream, io.TextIOWrapper) and not isinstance(stream.buffer, io.BytesIO):
+        if isinstance(stream, io.TextIOWrapper) and isinstance(getattr(stream.buffer, "raw", stream.buffer), io.FileIO):
             _write_past_buffer(stream.fileno(), line.encode(stream.encoding, "backslashreplace"))
         elif stream is not None:  # such as a notebook's
             stream.write(line)

@@ -46,7 +46,7 @@ class _Receiver:
             work()
             self.failures = 0
         except Exception as error:
-            raise_if_the_jobs(error)
+            raise_if_the_jobs(error, from_logger=True)
             self.failures += 1
             if not self.has_warned:
                 self.has_warned = True

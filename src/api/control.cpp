@@ -103,24 +103,26 @@ int stop(bool exiting) {
 void give_hint() {
   const std::string hint = environment("LAYERMEM_RUN_HINT");
   if (hint.empty() || environment("LAYERMEM_RUN_PID") != std::to_string(getpid())) return;
-  if (access(Recorder::instance().path().c_str(), F_OK) == 0) warn(hint);
+  if (has_first_stderr() && access(Recorder::instance().path().c_str(), F_OK) == 0) warn(hint);
 }
 
 /// No observer is called, because the libraries that they use may be gone.
 [[gnu::destructor]] void stop_with_process() {
-  if (api::is_recording_again()) {
-    stop(true);
-  } else if (recorder::gate.ring.is_open()) {
-    Recorder::stop_without_locks();  // a signal handler has interrupted layermem, and exits
-  }
+  if (recorder::gate.pid == 0) return;
+  // A handler that exits may have interrupted malloc, or layermem.
+  const bool is_interrupted = recorder::gate.ring.is_open() && !api::is_recording_again();
+  if (is_interrupted) recorder::gate.ring.lose_event();
+  if (is_interrupted || recorder::is_in_signal_handler()) return Recorder::stop_without_locks();
+  recorder::notice_jump_out_of_malloc();
+  if (recorder::gate.ring.is_open()) stop(true);
   api::if_memory_allows(give_hint);
 }
 
 /// The status tells a program that gave up after a failed allocation from one that recovered. The monitors stop here,
 /// while NVML is still whole.
 void on_process_exit(int status, void* /*unused*/) {
-  if (recorder::this_thread.inside == 0) monitors::stop();
-  if (recorder::this_thread.inside != 0) layermem_on_immediate_exit(status);
+  if (recorder::this_thread.inside != 0 || recorder::is_in_signal_handler()) return layermem_on_immediate_exit(status);
+  monitors::stop();
   if ((status & 0xff) != 0) api::if_memory_allows([&] { Recorder::instance().exit_with(status & 0xff); });
 }
 
@@ -130,7 +132,7 @@ void on_process_exit(int status, void* /*unused*/) {
 void layermem::api::attach() {
   static constinit std::atomic<bool> has_attached = false;
   if (!has_attached.load(std::memory_order_relaxed) && !has_attached.exchange(true)) {
-    const recorder::HeldSignals held = recorder::HeldSignals::for_loader();
+    const recorder::HeldSignals held;
     load_cuda_source();
     guarded([] { on_exit(on_process_exit, nullptr); });
   }
@@ -138,6 +140,8 @@ void layermem::api::attach() {
 }
 
 void layermem::api::before_edge(layermem_edge edge) {
+  recorder::notice_jump_out_of_malloc();
+  const recorder::HeldSignals held;
   if (edge != LAYERMEM_STOP) attach();  // a launcher that has imported PyTorch stops too
   observers.edge(edge);
   if (edge != LAYERMEM_STOP) monitors::sample();

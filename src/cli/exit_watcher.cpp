@@ -101,7 +101,7 @@ std::optional<ExitWatcher::Ended> ExitWatcher::read_if_ended(const fs::path& pat
     ending.time_ns = std::max(ending.time_ns, (process == nullptr ? job() : *process).ended_ns.value_or(0));
   }
   if (const std::optional<int> status = process == nullptr ? std::nullopt : process->status) {
-    if (WIFEXITED(*status)) ending.exit_status = WEXITSTATUS(*status);
+    if (WIFEXITED(*status) && !ending.exit_status) ending.exit_status = WEXITSTATUS(*status);
     if (WIFSIGNALED(*status)) ending.signal = WTERMSIG(*status);
   }
   profile.checkpoint.progress.reset();

@@ -39,16 +39,19 @@ struct Stat {
       std::int64_t value = 0;
       return number - 3 < words.size() && absl::SimpleAtoi(words[number - 3], &value) ? value : 0;
     };
-    constexpr std::int64_t exiting = 0x4;  // PF_EXITING
-    status = static_cast<int>(field(52));
+    constexpr std::int64_t exiting = 0x4, signalled = 0x400;  // PF_EXITING and PF_SIGNALED
+    const auto code = static_cast<int>(field(52));
+    // The code is 0 for a reader that may not trace the process, and a stopped process has the signal that stopped it.
+    const bool is_stop = code == SIGSTOP || code == SIGTSTP || code == SIGTTIN || code == SIGTTOU;
+    if (code != 0 || (field(9) & signalled) == 0) status = code;
     resident_bytes = field(24) * sysconf(_SC_PAGESIZE);
     is_zombie = !words.empty() && words.front() == "Z" && field(20) <= 1;
-    // With a status of 0, only its first thread may have ended.
-    has_ended = is_zombie || ((field(9) & exiting) != 0 && status != 0);
+    // With a code of 0, only its first thread may have ended.
+    has_ended = is_zombie || ((field(9) & exiting) != 0 && code != 0 && !is_stop);
     is_being_killed = (field(31) & (1 << (SIGKILL - 1))) != 0;
   }
 
-  int status;
+  std::optional<int> status;
   std::int64_t resident_bytes;
   bool is_zombie, has_ended, is_being_killed;
 };
@@ -74,7 +77,7 @@ void WatchedProcess::look() {
     const Stat stat(text.data());
     most_resident_bytes = std::max(most_resident_bytes, stat.resident_bytes);
     is_gone = stat.is_zombie;
-    if (stat.has_ended) status = stat.status;
+    if (stat.has_ended && stat.status) status = stat.status;
     if (!stat.has_ended && !stat.is_being_killed) count_kills();
   } else {
     is_gone = errno == ESRCH || (kill(pid_, 0) != 0 && errno == ESRCH);

@@ -27,7 +27,8 @@ enum class Origin : std::uint16_t {
 struct Identity {
   std::int32_t rank = 0, world_size = 1;
   Origin origin{};
-  std::uint16_t lacks_size = 0;  // 1 if the launcher gave none, so that `world_size` is only `rank` + 1
+  std::uint8_t lacks_size = 0;  // 1 if the launcher gave none, so that `world_size` is only `rank` + 1
+  std::uint8_t restarts = 0;    // as the launcher's agent on this node counts them
   std::uint32_t pid = 0;
   std::uint64_t job = 0;  // a hash of the launcher's job
   std::int64_t started_ns = 0;

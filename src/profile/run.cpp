@@ -39,22 +39,30 @@ std::vector<fs::path> entries_of(const fs::path& directory, std::error_code& err
   return paths;
 }
 
-Directory scan(const fs::path& where, std::vector<fs::path> entries) {
-  // Of a file and its copy, the one with the shorter name is read.
-  std::ranges::stable_sort(entries, {}, [](const fs::path& path) { return path.native().size(); });
-  Directory directory{where};
+/// Of a file and its copies, the one that has its process's id at the end of its name is read.
+void drop_copies(Directory& directory) {
+  std::ranges::stable_partition(directory.profiles, [](const Candidate& each) {
+    return each.path.stem().string().ends_with("-" + std::to_string(each.identity.pid));
+  });
   std::set<std::tuple<std::uint64_t, int, std::uint32_t, std::int64_t>> recordings;
+  for (Candidate& each : std::exchange(directory.profiles, {})) {
+    const Identity& identity = each.identity;
+    if (recordings.emplace(identity.job, identity.rank, identity.pid, identity.started_ns).second) {
+      directory.profiles.push_back(std::move(each));
+    } else {
+      directory.strays.push_back(std::move(each.path));
+    }
+  }
+}
+
+Directory scan(const fs::path& where, const std::vector<fs::path>& entries) {
+  Directory directory{where};
   std::int64_t modified_ns = 0;
   for (const fs::path& path : entries) {
     if (path.extension() != extension) continue;
     try {
-      const Identity identity = read_header(path).identity;
-      if (recordings.emplace(identity.job, identity.rank, identity.pid, identity.started_ns).second) {
-        directory.profiles.push_back({path, identity});
-        directory.newest_ns = std::max(directory.newest_ns, identity.started_ns);
-      } else {
-        directory.strays.push_back(path);
-      }
+      directory.profiles.push_back({path, read_header(path).identity});
+      directory.newest_ns = std::max(directory.newest_ns, directory.profiles.back().identity.started_ns);
     } catch (const Error& error) {
       struct stat status{};
       if (lstat(path.c_str(), &status) != 0) continue;  // its process has renamed it
@@ -66,6 +74,7 @@ Directory scan(const fs::path& where, std::vector<fs::path> entries) {
       }
     }
   }
+  drop_copies(directory);
   // A file's time changes when it is copied. It counts only so that a run that is wholly unreadable is not passed over.
   if (directory.profiles.empty()) directory.newest_ns = modified_ns;
   return directory;
@@ -126,8 +135,30 @@ void keep_ranks(std::vector<Candidate>& profiles) {
   });
 }
 
+/// By rank. Where a rank comes twice, another job or attempt has begun. A rank that the earlier attempt lacked may have
+/// begun it already, which shows in its agent's count of restarts.
+std::map<int, const Candidate*> latest_attempt(const std::vector<Candidate>& oldest_first, const Identity& job) {
+  std::map<int, const Candidate*> ranks;
+  std::set<int> kept;  // from before the last rank that came twice
+  for (const Candidate& candidate : oldest_first) {
+    const Identity& identity = candidate.identity;
+    if (!is_same_job(identity, job)) continue;
+    if (const auto before = ranks.find(identity.rank); before != ranks.end() && kept.erase(identity.rank) == 0) {
+      const bool has_restarted = before->second->identity.restarts < identity.restarts;
+      std::erase_if(ranks, [&](const auto& entry) {
+        const Identity& other = entry.second->identity;
+        return !has_restarted || other.restarts != identity.restarts || other.ancestors[0] != identity.ancestors[0];
+      });
+      kept.clear();
+      for (const auto& [rank, its] : ranks) kept.insert(rank);
+    }
+    ranks[identity.rank] = &candidate;
+  }
+  return ranks;
+}
+
 /// The ranks of the job that started last. A directory holds several jobs if one script ran them all, or if a run id
-/// was used again; where a rank comes twice, another job has begun.
+/// was used again.
 RunFiles newest_job(const std::vector<Candidate>& all) {
   std::vector<Candidate> profiles = all;
   drop_spawners(profiles);
@@ -137,12 +168,10 @@ RunFiles newest_job(const std::vector<Candidate>& all) {
 
   RunFiles run;
   bool has_size = false;
-  for (const auto& [path, identity] : profiles) {
-    if (!is_same_job(identity, newest)) continue;
-    if (run.by_rank.contains(identity.rank)) std::tie(run, has_size) = std::pair(RunFiles(), false);
-    run.by_rank[identity.rank] = path;
-    run.world_size = std::max(run.world_size, identity.world_size);
-    has_size |= identity.lacks_size == 0;
+  for (const auto& [rank, candidate] : latest_attempt(profiles, newest)) {
+    run.by_rank[rank] = candidate->path;
+    run.world_size = std::max(run.world_size, candidate->identity.world_size);
+    has_size |= candidate->identity.lacks_size == 0;
   }
   if (!has_size) {
     run.notices.push_back("The launcher gave no count of ranks, so any above rank " +

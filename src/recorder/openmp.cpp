@@ -47,8 +47,7 @@ void add_runtime(int (*thread_number)()) {
 }  // namespace
 
 void find_openmp_runtimes() {
-  const HeldSignals held = HeldSignals::for_loader();
-  // The first thread may be parked in here, with the loader's lock.
+  // Another thread may be parked in here, with the loader's lock.
   static constinit layermem_mutex searching{};
   const Guard guard(searching);
   if (!guard) return;

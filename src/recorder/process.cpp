@@ -80,6 +80,7 @@ profile::Identity identity_of_process(profile::Origin origin, const std::optiona
     identity.rank = launcher->rank;
     identity.world_size = launcher->world_size;
     identity.lacks_size = launcher->has_size ? 0 : 1;
+    identity.restarts = static_cast<std::uint8_t>(launcher->restarts);
     identity.job = profile::hash(launcher->job);
   }
   return identity;

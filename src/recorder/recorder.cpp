@@ -119,6 +119,7 @@ std::string Recorder::run_directory(const std::string& directory, const std::opt
 void Recorder::stop(Ended& ended) {
   const Guard control(control_);
   if (!with_session([](Session& /*session*/) {})) {
+    gate.ring.lose_event();
     stop_without_locks();
     throw Error(std::string(stalled) + ", so its latest events are missing");
   }
@@ -137,7 +138,6 @@ void Recorder::stop(Ended& ended) {
 }
 
 void Recorder::stop_without_locks() noexcept {
-  gate.ring.lose_event();
   gate.ring.append_losses();
   gate.ring.try_append_spare({monotonic_ns(), 0, {0, Kind::stop}});
 }

@@ -14,6 +14,9 @@
 #include <memory>
 #include <utility>
 
+/// It is there if the malloc source is loaded.
+extern "C" [[gnu::weak, gnu::visibility("default")]] unsigned* layermem_malloc_open_hooks();
+
 namespace layermem::recorder {
 namespace {
 
@@ -46,13 +49,22 @@ bool another_thread_takes_alarm() {
   return found;
 }
 
-HeldSignals::Which signals_to_hold() {
-  if (journal::is_single_threaded()) return HeldSignals::Which::all;
-  struct sigaction alarm{};
-  sigaction(SIGALRM, nullptr, &alarm);
-  if (alarm.sa_handler == SIG_DFL || alarm.sa_handler == SIG_IGN) return HeldSignals::Which::none;
-  const OwnWork own;
-  return another_thread_takes_alarm() ? HeldSignals::Which::none : HeldSignals::Which::alarm;
+bool has_handler(int signal) {
+  struct sigaction action{};
+  return sigaction(signal, nullptr, &action) == 0 && action.sa_handler != SIG_DFL && action.sa_handler != SIG_IGN;
+}
+
+/// Looking at every thread is slow, so the answer is kept for a second.
+bool may_hold_alarm() {
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local std::uint64_t known_until_ns = 0;
+  [[gnu::tls_model("initial-exec")]] static constinit thread_local bool may = false;
+  if (!has_handler(SIGALRM)) return false;
+  if (const std::uint64_t now = monotonic_ns(); now >= known_until_ns) {
+    const OwnWork own;
+    may = !another_thread_takes_alarm();
+    known_until_ns = now + 1'000'000'000;
+  }
+  return may;
 }
 
 }  // namespace
@@ -62,19 +74,15 @@ std::uint32_t own_tid() {
   return this_thread.tid;
 }
 
-RecorderWork::RecorderWork() : signals_(signals_to_hold()) { close_gate_if_forked(); }
+RecorderWork::RecorderWork() { close_gate_if_forked(); }
 
-HeldSignals HeldSignals::for_loader() {
-  const bool is_first_of_several = !journal::is_single_threaded() && std::cmp_equal(own_tid(), gate.pid.load());
-  const bool are_held_already = journal::is_single_threaded() && this_thread.inside != 0;
-  return HeldSignals(is_first_of_several || are_held_already ? Which::none : Which::all);
-}
-
-HeldSignals::HeldSignals(Which which) : holds_(which != Which::none) {
+HeldSignals::HeldSignals() {
+  holds_ = journal::is_single_threaded() || may_hold_alarm();
   if (!holds_) return;
   sigset_t signals;
-  which == Which::all ? sigfillset(&signals) : sigemptyset(&signals);
+  journal::is_single_threaded() ? sigfillset(&signals) : sigemptyset(&signals);
   sigaddset(&signals, SIGALRM);
+  // Faults cannot wait, and a sampling profiler should see this work.
   for (const int signal : {SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGTRAP, SIGSYS, SIGABRT, SIGPROF}) {
     sigdelset(&signals, signal);
   }
@@ -95,6 +103,23 @@ bool has_jumped_out(std::uintptr_t frame) noexcept {
   gate.ring.lose_event();
   this_thread.inside = 0;
   return true;
+}
+
+bool is_in_signal_handler() noexcept {
+  sigset_t blocked;
+  pthread_sigmask(SIG_BLOCK, nullptr, &blocked);
+  for (int signal = 1; signal < NSIG; ++signal) {
+    if (sigismember(&blocked, signal) == 1 && has_handler(signal)) return true;
+  }
+  return false;
+}
+
+void notice_jump_out_of_malloc() noexcept {
+  unsigned* const open_hooks = layermem_malloc_open_hooks == nullptr ? nullptr : layermem_malloc_open_hooks();
+  if (open_hooks == nullptr || *open_hooks == 0 || is_in_signal_handler()) return;
+  *open_hooks = 0;
+  gate.ring.note_stall();
+  gate.ring.lose_event();
 }
 
 void close_gate_if_forked() noexcept {

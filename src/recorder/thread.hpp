@@ -64,28 +64,22 @@ class OwnWork : Inside {
   int cancel_state_ = 0;
 };
 
-/// While it lives, signals wait.
+/// For work that a handler's longjmp would leave half done, perhaps inside malloc. Signals wait for it, if this is the
+/// only thread. With more, they would go to another, or a collector would wait for this one while it waits for a thread
+/// that is parked. Then only the alarm waits, if no other thread takes it.
 class HeldSignals {
  public:
-  enum class Which : std::uint8_t { none, alarm, all };  // but for faults and a sampling profiler's
-
-  explicit HeldSignals(Which which);
+  HeldSignals();
   ~HeldSignals();
   HeldSignals(const HeldSignals&) = delete;
   HeldSignals& operator=(const HeldSignals&) = delete;
 
-  /// A thread that was parked inside the loader would keep the job from exiting. The first of several threads is left
-  /// alone, because its signals would go to another.
-  static HeldSignals for_loader();
-
  private:
   sigset_t before_{};
-  bool holds_;
+  bool holds_ = false;
 };
 
-/// Own work that changes the recording, which a handler's longjmp would leave half done, perhaps inside malloc. So
-/// signals wait for it, if this is the only thread. With more, they would go to another, or a collector would wait for
-/// this one while it waits for a thread that is parked. Then only the alarm waits, if no other thread takes it.
+/// Own work that changes the recording.
 class RecorderWork {
  public:
   RecorderWork();
@@ -112,6 +106,12 @@ void with_cancel_deferred(Work&& work) {
 
 /// For a thread that is inside by its count. Returns whether a longjmp has in fact taken it out, and then mends that.
 bool has_jumped_out(std::uintptr_t frame) noexcept;
+
+/// As far as the thread's mask shows it. A handler may have interrupted malloc.
+bool is_in_signal_handler() noexcept;
+
+/// Mends what has_jumped_out does, for the malloc source's hooks.
+void notice_jump_out_of_malloc() noexcept;
 
 /// Other libraries' handlers may run in a forked child before layermem's, and not every kernel zeroes the gate there.
 void close_gate_if_forked() noexcept;

@@ -41,14 +41,15 @@ std::string every_id() { return values_of(job_ids) + values_of(launch_ids); }
 
 /// Not the count of restarts, which each node's agent keeps for itself.
 std::string torchrun_ids() {
-  // A script may launch each node's agent by itself, and then their launches differ.
-  const std::optional<int> agents = number_in("SLURM_STEP_NUM_TASKS") ? number_in("SLURM_STEP_NUM_TASKS")
-                                    : number_in("PMI_SIZE")           ? number_in("PMI_SIZE")
-                                                                      : number_in("OMPI_COMM_WORLD_SIZE");
-  const bool is_one_launch =
-      !agents || std::int64_t{*agents} * number_in("LOCAL_WORLD_SIZE").value_or(1) >= number_in("WORLD_SIZE");
-  return values_of({"TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"}) +
-         (is_one_launch ? every_id() : values_of(job_ids));
+  const std::string own = values_of({"TORCHELASTIC_RUN_ID", "MASTER_ADDR", "MASTER_PORT"});
+  const std::string address = environment("MASTER_ADDR");
+  const std::optional<int> local_size = number_in("LOCAL_WORLD_SIZE");
+  if (address.empty() || address == "localhost" || address == "::1" || address.starts_with("127.") ||
+      local_size == number_in("WORLD_SIZE")) {
+    return own + every_id();
+  }
+  // Across nodes the address tells jobs apart, and each agent may have a launch of its own, or come through ssh.
+  return own + (local_size ? values_of({"SLURM_JOB_ID", "FLUX_JOB_ID"}) : values_of(job_ids));
 }
 
 /// Ranks on mpirun's own node are in no step, and those that it reaches through ssh see nothing of PBS or LSF.
@@ -102,7 +103,9 @@ std::optional<Launcher> find_launcher() {
     const bool has_size = variables.world_size != nullptr;
     const int world_size = has_size ? number_in(variables.world_size).value_or(0) : *rank + 1;
     if (*rank < world_size && world_size <= most_ranks) {
-      return Launcher{*rank, world_size, variables.rank, as_file_name(variables.name + variables.ids()), has_size};
+      return Launcher{*rank,          world_size,
+                      variables.rank, as_file_name(variables.name + variables.ids()),
+                      has_size,       number_in("TORCHELASTIC_RESTART_COUNT").value_or(0)};
     }
   }
   return std::nullopt;

@@ -19,6 +19,7 @@ struct Launcher {
   std::string rank_variable;
   std::string job;       // the same on all ranks, and usable as a file name
   bool has_size = true;  // if not, `world_size` is the least that has this rank
+  int restarts = 0;
 };
 
 /// The innermost launcher that gave this process a rank.

@@ -9,6 +9,7 @@
 
 #include <cerrno>
 #include <csignal>
+#include <cstdio>
 
 namespace layermem {
 namespace {
@@ -37,13 +38,28 @@ int copies_of_first_stderr() {
   errno = error;
 }
 
-/// A job that closes descriptor 2 gets that number for its next file or socket. One that has put the first aside has
-/// redirected it on purpose.
+bool is_log_of_stdout() {
+  struct stat out{}, error{};
+  return fstat(STDOUT_FILENO, &out) == 0 && fstat(STDERR_FILENO, &error) == 0 && S_ISREG(error.st_mode) &&
+         out.st_dev == error.st_dev && out.st_ino == error.st_ino;
+}
+
+/// freopen leaves the stream fully buffered.
+bool was_reopened() {
+  constexpr int unbuffered = 0x2, line_buffered = 0x200;  // glibc's flags
+  return (stderr->_flags & (unbuffered | line_buffered)) == 0 && fileno(stderr) == STDERR_FILENO;
+}
+
+/// A job that closes descriptor 2 gets that number for its next file or socket. So another file there must show signs
+/// that the job has redirected on purpose.
 bool has_stderr() {
-  return is_first_stderr(STDERR_FILENO) || isatty(STDERR_FILENO) == 1 || copies_of_first_stderr() > first_copies;
+  return has_first_stderr() || isatty(STDERR_FILENO) == 1 || is_log_of_stdout() || was_reopened() ||
+         copies_of_first_stderr() > first_copies;
 }
 
 }  // namespace
+
+bool has_first_stderr() { return is_first_stderr(STDERR_FILENO); }
 
 // Not through stdio, whose locks and buffers are the program's.
 void warn(std::string_view message) { say("layermem: " + printable(message) + "\n"); }

@@ -24,6 +24,8 @@ std::string counted(std::size_t count, std::string_view noun);
 
 /// Writes `layermem: message` as one line to standard error, unless the job has closed that or nobody reads it.
 void warn(std::string_view message);
+/// Whether standard error is still the file that the process started with.
+bool has_first_stderr();
 /// Writes `line` as it is, and allocates nothing.
 void say(std::string_view line);
 

@@ -180,7 +180,10 @@ OLD_KERNEL = {"LD_PRELOAD": str(BUILD / "lib/libold_kernel.so")}
 
 
 @pytest.mark.parametrize("prefix", [[], ["layermem", "run", "--"], PROFILER])
-@pytest.mark.parametrize("script", ["scripted start enter=conv quit; true", "exec scripted start enter=conv quit"])
+@pytest.mark.parametrize(
+    "script",
+    ["scripted start enter=conv quit; true", "exec scripted start enter=conv quit", "scripted start quick; true"],
+)
 def test_an_exit_of_0_without_handlers_has_finished_under_a_script_and_with_no_watcher(prefix, script):
     assert "died" not in run(*prefix, "sh", "-c", script, env=OLD_KERNEL).stderr
     assert report()["ranks"][0]["state"] == "finished"
@@ -191,6 +194,12 @@ def test_on_an_older_kernel_the_signal_is_read_until_the_job_is_waited_for():
     job = subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env={**os.environ, **OLD_KERNEL})
     assert "ended by SIGSEGV" in job.stderr.read()  # before it is waited for
     assert job.wait() == -signal.SIGSEGV
+
+
+def test_a_killed_job_whose_status_is_hidden_from_the_watcher_has_not_finished():
+    unprivileged = ["setpriv", "--bounding-set=-sys_ptrace"] * (os.geteuid() == 0)
+    run(*unprivileged, "layermem", "run", "--", "scripted", "enter=conv", "hide", "kill", status=-9, env=OLD_KERNEL)
+    assert report()["ranks"][0]["state"] == "died"
 
 
 def test_the_next_command_waits_for_the_watcher():

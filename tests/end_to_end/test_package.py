@@ -63,7 +63,7 @@ def test_only_the_public_api_is_exported():
     )
     names = [line.rsplit(" for ", 1)[-1] for line in symbols.splitlines()]
     assert "layermem_start" in names
-    assert [name for name in names if not name.startswith(public)] == ["_Exit", "_exit"]
+    assert [name for name in names if not name.startswith(public)] == ["_Exit", "_exit", "quick_exit"]
 
 
 def test_a_colon_in_the_installed_path_is_named(prefix):

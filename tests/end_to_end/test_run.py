@@ -120,6 +120,11 @@ def test_a_command_that_cannot_run_is_one_line():
     assert run("layermem", "run", status=2).stderr.count("\n") == 1
 
 
+def test_a_warning_follows_a_stream_that_the_job_has_reopened():
+    run("scripted", "reopen=log", "start", env={"LAYERMEM_OUTPUT": "/proc/nowhere"})
+    assert "/proc/nowhere: cannot write there" in Path("log").read_text()
+
+
 def test_a_tilde_that_the_shell_left_alone_is_the_home_directory(monkeypatch):
     monkeypatch.setenv("HOME", str(Path("home").resolve()))
     run("layermem", "run", "--output=~/x", "--", "scripted", "alloc=5", env={"LAYERMEM_JOURNAL_DIR": "~/journals"})

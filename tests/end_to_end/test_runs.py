@@ -35,7 +35,7 @@ def two_days():
         ("empty.lmem", b""),
         ("rank-0.lmem", b""),
         ("kept.lmem", "monday"),
-        ("tuesday/a copy of the profile with a longer name.lmem", "tuesday"),
+        ("tuesday/copy.lmem", "tuesday"),
     ],
 )
 def test_a_stray_file_is_named_and_changes_nothing(name, content):
@@ -86,14 +86,24 @@ def test_jobs_that_differ_in_any_id_are_two_runs(rank, launcher, differing):
     [
         lambda node: {"TORCHELASTIC_RESTART_COUNT": str(node)},
         lambda node: {"SLURM_STEP_ID": str(node), "SLURM_STEP_NUM_TASKS": "1", "LOCAL_WORLD_SIZE": "1"},
+        lambda node: {"PBS_JOBID": "" if node else "7.pbs", "LOCAL_WORLD_SIZE": "1"},
     ],
-    ids=["each agent counts its own restarts", "each agent has its own srun"],
+    ids=["each agent counts its own restarts", "each agent has its own srun", "ssh drops the job's id"],
 )
 def test_what_differs_between_the_nodes_of_one_job_does_not_split_it(per_node):
     for attempt in (10, 20):
         for node in (0, 1):
-            record(attempt + node, RANK=str(node), SLURM_JOB_ID="5", **TORCHRUN, **per_node(node))
+            record(
+                attempt + node, RANK=str(node), SLURM_JOB_ID="5", **TORCHRUN | {"MASTER_ADDR": "n0"}, **per_node(node)
+            )
     assert (len(list(Path("layermem-out").iterdir())), peaks()) == (1, [20, 21])
+
+
+@pytest.mark.parametrize(("files", "newest"), [("00 11 01", [1, 11]), ("00 10 01", [1]), ("00 11 01 12 02", [2, 12])])
+def test_a_restart_leaves_the_ranks_of_the_latest_attempt(files, newest):
+    for rank, attempt in files.split():
+        record(int(rank + attempt) or 5, RANK=rank, TORCHELASTIC_RESTART_COUNT=attempt, **TORCHRUN)
+    assert peaks() == newest
 
 
 def test_a_launcher_that_gives_no_size_has_all_its_ranks_and_their_gaps():

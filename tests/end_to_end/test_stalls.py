@@ -3,7 +3,7 @@
 import signal
 
 import pytest
-from running import host, layers, report, run, without_sanitizers
+from running import MIB, host, layers, report, run, without_sanitizers
 
 pytestmark = without_sanitizers("the sanitizer defers signals, and has locks of its own")
 LOST = "events were lost"
@@ -42,8 +42,19 @@ def test_a_timeout_that_jumps_out_of_hooks_loses_no_step(scene, events):
     assert play(scene, events=events)["steps"] == 50
 
 
-def test_a_signal_handler_may_exit_from_inside_a_hook():
-    assert play("exit_in_handler", status=signal.SIGALRM)["ending"]["exit_status"] == signal.SIGALRM
+@pytest.mark.parametrize("scene", ["jump", "jump_out_of_steps", "jump_out_of_mmap"])
+def test_blocks_are_seen_again_after_such_a_jump(scene):
+    play(scene, "--malloc")
+    assert host(report())["peak_bytes"] >= 900 * MIB
+
+
+@pytest.mark.parametrize("scene", ["exit_in_handler", "exit_in_malloc"])
+def test_a_signal_handler_may_exit_from_inside_a_hook_or_malloc(scene):
+    assert play(scene, "--malloc", status=signal.SIGALRM)["ending"]["exit_status"] == signal.SIGALRM
+
+
+def test_a_thread_that_waits_for_the_loader_can_still_be_parked():
+    play("park_loader")
 
 
 def test_a_recomputation_does_not_wait_for_the_loader():

@@ -16,8 +16,8 @@ class Runs : public test::WithDirectory {
     std::filesystem::create_directories(directory + "/" + run);
     ++files_;
     ledger::Ledger empty;
-    const Writer writer(directory + "/" + run, {rank, world_size, origin, 0, files_, job, files_, {parent}}, 16, empty,
-                        1);
+    const Writer writer(directory + "/" + run, {rank, world_size, origin, 0, 0, files_, job, files_, {parent}}, 16,
+                        empty, 1);
   }
 
   std::vector<int> found(const std::string& below = "") {

@@ -1,12 +1,13 @@
-/* Does what its arguments say, in order: start, stop, step, kill, quit, wait, enter=LAYER, exit, alloc=BYTES, status=N,
- * gpu=N, release, fail=BYTES, begin=WINDOW, end=WINDOW, level=N, samples=N, sleep=MILLISECONDS, put=NUMBER:FILE,
- * read=FILE. */
+/* Does what its arguments say, in order: start, stop, step, kill, quit, quick, hide, reopen=FILE, wait, enter=LAYER,
+ * exit, alloc=BYTES, status=N, gpu=N, release, fail=BYTES, begin=WINDOW, end=WINDOW, level=N, samples=N,
+ * sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE. */
 #include <layermem/monitor.h>
 
 #include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 __attribute__((weak)) void do_more(const char* word);
@@ -54,6 +55,9 @@ int main(int argc, char** argv) {
     if (strcmp(word, "exit") == 0) layermem_exit(call);
     if (strcmp(word, "kill") == 0) raise(SIGKILL);
     if (strcmp(word, "quit") == 0) _exit(0);
+    if (strcmp(word, "quick") == 0) quick_exit(0);
+    if (strcmp(word, "hide") == 0) prctl(PR_SET_DUMPABLE, 0);
+    if (after(word, "reopen=") && freopen(word + 7, "w", stderr) == NULL) abort();
     if (after(word, "enter=")) call = layermem_enter(layermem_layer(word + 6, "Scripted"), LAYERMEM_FORWARD);
     if (after(word, "gpu=")) space = LAYERMEM_CUDA(strtoul(word + 4, NULL, 10));
     if (after(word, "alloc=")) layermem_on_alloc(space, latest = word, strtoull(word + 6, NULL, 10));

@@ -19,6 +19,7 @@ static sem_t parked, resumed;
 static sigjmp_buf timed_out;
 
 static void call(layermem_phase phase) { layermem_exit(layermem_enter(layer, phase)); }
+static void forward(void) { call(LAYERMEM_FORWARD); }
 static void map(void) { munmap(mmap(NULL, 65536, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0), 65536); }
 
 static void park(int number) {
@@ -65,6 +66,7 @@ static void map_while_parked(void) {
 
 /* The main thread's work is more than the journal holds. */
 static void work_while_parked(int for_ever) {
+  forward(); /* the first call of a process loads libraries */
   const pthread_t thread = start(call_for_ever, NULL);
   for (int step = 0; step < 20; ++step) {
     if (step == 0 || !for_ever) stop_thread(thread);
@@ -87,15 +89,18 @@ static void cancel_in_hooks(void) {
 
 static void jump(int number) { siglongjmp(timed_out, number); }
 
-static void jump_out_of_hooks(void) {
+/* After the last jump, it takes a large block. */
+static void jump_out_of(void (*work)(void)) {
   signal(SIGALRM, jump);
   for (volatile int step = 0; step < 50; ++step) {
     if (sigsetjmp(timed_out, 1) == 0) {
       ualarm(1000, 0);
-      for (;;) call(LAYERMEM_FORWARD);
+      for (;;) work();
     }
     layermem_end_step();
   }
+  free(malloc(900 << 20));
+  layermem_stop();
 }
 
 static void* sleep_for_ever(void* unused) {
@@ -105,10 +110,12 @@ static void* sleep_for_ever(void* unused) {
   return unused;
 }
 
-static void exit_in_handler(void) {
+static void exit_in_handler(int in_malloc) {
   signal(SIGALRM, (void (*)(int))exit); /* NOLINT(bugprone-signal-handler): as jobs do */
-  ualarm(2000, 0);
-  for (;;) call(LAYERMEM_FORWARD);
+  forward();
+  if (in_malloc) start(sleep_for_ever, NULL); /* so that malloc takes its lock */
+  ualarm(5000, 0);
+  for (;;) in_malloc ? free(malloc(2048)) : forward();
 }
 
 static int hold_loader(struct dl_phdr_info* library, size_t size, void* unused) {
@@ -126,6 +133,15 @@ static void recompute_while_loading(void) {
   start(load_slowly, NULL);
   sem_wait(&parked);
   call(LAYERMEM_RECOMPUTE);
+  sem_post(&resumed);
+}
+
+/* One thread is parked with the loader's lock, and the collector needs the other to answer too. */
+static void park_beside_loader(void) {
+  start(load_slowly, NULL);
+  sem_wait(&parked);
+  stop_thread(start(call_for_ever, NULL));
+  sem_post(&resumed);
   sem_post(&resumed);
 }
 
@@ -160,8 +176,12 @@ int main(int argc, char** argv) {
   if (strcmp(scene, "parked_for_ever") == 0) work_while_parked(1);
   if (strcmp(scene, "cancel") == 0) cancel_in_hooks();
   if (strcmp(scene, "jump_amid_threads") == 0) start(sleep_for_ever, NULL), usleep(10000);
-  if (strncmp(scene, "jump", 4) == 0) jump_out_of_hooks();
-  if (strcmp(scene, "exit_in_handler") == 0) exit_in_handler();
+  if (strcmp(scene, "jump") == 0 || strcmp(scene, "jump_amid_threads") == 0) jump_out_of(forward);
+  if (strcmp(scene, "jump_out_of_steps") == 0) jump_out_of(layermem_end_step);
+  if (strcmp(scene, "jump_out_of_mmap") == 0) jump_out_of(map);
+  if (strcmp(scene, "exit_in_handler") == 0) exit_in_handler(0);
+  if (strcmp(scene, "exit_in_malloc") == 0) exit_in_handler(1);
+  if (strcmp(scene, "park_loader") == 0) park_beside_loader();
   if (strcmp(scene, "recompute") == 0) recompute_while_loading();
   if (strcmp(scene, "fork") == 0) fork_without_wiping();
   puts("done");

@@ -2,8 +2,10 @@
 
 import ctypes
 import functools
+import gzip
 import os
 import pickle
+import queue
 import random
 import signal
 import subprocess
@@ -78,6 +80,15 @@ def test_a_failure_of_layermems_own_is_still_only_a_notice(job, monkeypatch):
     inside_bookkeeping(monkeypatch, lambda: {}["missing"])
     job[1]()
     assert "KeyError" in Rank(job[0], notices=1).figures["notices"][0]
+
+
+def test_a_loggers_bare_error_is_its_own_and_its_warning_goes_through_a_compressed_stream(monkeypatch):
+    model = nn.Linear(8, 8)
+    with gzip.open("said.gz", "wt") as stream, monkeypatch.context() as patch:
+        patch.setattr("sys.stderr", stream)
+        with layermem.profile(model, log=lambda _: queue.SimpleQueue().get_nowait()):
+            model(torch.ones(8))
+    assert b"the job goes on: Empty()" in gzip.decompress(Path("said.gz").read_bytes())
 
 
 def test_no_exception_is_lost_at_a_random_moment_and_later_steps_are_counted(job):

@@ -3,7 +3,7 @@
 import layermem
 import pytest
 import torch
-from profiles import Rank
+from profiles import Rank, train
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 
@@ -63,6 +63,26 @@ def test_an_optimizer_for_each_parameter_makes_one_step_inside_backward_or_after
             for parameter in list(optimizers)[inside:]:
                 update(parameter)
     assert Rank(profile).steps == 3
+
+
+def test_steps_that_were_detected_before_the_first_by_hand_are_named():
+    model = deep(1)
+    optimizer = torch.optim.SGD(model.parameters(), 0.1)
+    with layermem.profile(model, optimizer) as profile:
+        train(model, optimizer, BATCH, steps=4)
+        profile.step()
+    assert Rank(profile, notices=1).figures["notices"][0].startswith("4 steps were detected")
+
+
+def test_updates_inside_backward_take_over_from_a_warm_ups_optimizer():
+    model = deep(1)
+    first, second = (torch.optim.SGD(model.parameters(), 0.1) for _ in range(2))
+    with layermem.profile() as profile:
+        train(model, first, BATCH, steps=1)
+        model[0].weight.register_post_accumulate_grad_hook(lambda _: second.step())
+        for _ in range(5):
+            model(BATCH).sum().backward()
+    assert Rank(profile).steps == 6
 
 
 def test_a_step_whose_updates_are_inside_backward_ends_with_that_backward():

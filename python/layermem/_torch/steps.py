@@ -45,6 +45,8 @@ class Steps:
     def end_by_hand(self) -> None:
         """The first call comes too late to turn detection off for its own step, whose end may have been detected."""
         was_detected = not self.by_hand and (self.number == 2 or (self.number > 2 and not self._has_forward))
+        if not self.by_hand and self.number > 2:
+            _api.notice(f"{self.number - 1} steps were detected before the first call of step(), and they stay steps")
         self.by_hand = True
         if not was_detected:
             self.end()
@@ -52,12 +54,12 @@ class Steps:
     def after_optimizer(self, optimizer: Optimizer) -> None:
         if self.by_hand:
             return
-        if (task := torch._C._current_graph_task_id()) != -1:
-            self._end_with_backward(task)
-            return
         if not self._round or id(optimizer) in self._round:
             self._round, self._rounds_without_leader = set(), self._rounds_without_leader + 1
         self._round.add(id(optimizer))
+        if (task := torch._C._current_graph_task_id()) != -1:
+            self._end_with_backward(task)
+            return
         # Where some optimizers step in backward and others after it, the first step has ended with its backward.
         has_ended = self._updates_in_backward and self._leader() is None and not self._has_forward
         if self._leader() is None or self._rounds_without_leader >= MOST_ROUNDS_WITHOUT_LEADER:
@@ -66,7 +68,8 @@ class Steps:
             self.end()
 
     def _end_with_backward(self, task: int) -> None:
-        self._updates_in_backward = True
+        if not self._updates_in_backward or self._rounds_without_leader >= MOST_ROUNDS_WITHOUT_LEADER:
+            self._updates_in_backward, self._leader = True, lambda: None
         if self._leader() is None and task != self._updating_task:
             self._updating_task = task
             callback = torch.compiler.disable(functools.partial(self._guarded, self._after_backward))

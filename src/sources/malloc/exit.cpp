@@ -1,4 +1,4 @@
-// _exit runs no exit handler, so without these a job that ends well through it would seem to have died. The core has
+// These run no exit handler, so a job that ends well through one would seem to have died. The core has
 // them too, for programs that link it.
 #include <layermem/source.h>
 
@@ -10,10 +10,13 @@
 
 namespace {
 
-/// It is found at the start, because signal handlers call _exit.
-void (*next_exit)(int) = nullptr;
+/// They are found at the start, because signal handlers call _exit.
+void (*next_exit)(int) = nullptr, (*next_quick_exit)(int) = nullptr;
 
-[[gnu::constructor]] void find_next_exit() { next_exit = reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "_exit")); }
+[[gnu::constructor]] void find_next_exit() {
+  next_exit = reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "_exit"));
+  next_quick_exit = reinterpret_cast<void (*)(int)>(dlsym(RTLD_NEXT, "quick_exit"));
+}
 
 }  // namespace
 
@@ -24,3 +27,10 @@ extern "C" LAYERMEM_API void _exit(int status) {
 }
 
 extern "C" LAYERMEM_API void _Exit(int status) noexcept { _exit(status); }
+
+extern "C" LAYERMEM_API void quick_exit(int status) noexcept {
+  layermem_on_immediate_exit(status);
+  if (next_quick_exit == nullptr) find_next_exit();
+  next_quick_exit(status);
+  __builtin_unreachable();
+}

@@ -190,13 +190,6 @@ void renew_exit_handlers() {
   layermem_resume();
 }
 
-[[gnu::destructor]] void check_open_hooks() {
-  if (open_hooks != 0 && min_block != off) {
-    layermem_notice(
-        "a signal handler left malloc or mmap and did not return; any later blocks of that thread are missing");
-  }
-}
-
 }  // namespace
 }  // namespace layermem::malloc_source
 
@@ -204,6 +197,8 @@ using namespace layermem::malloc_source;
 
 /// Lets the core see that this library is loaded.
 LAYERMEM_HOOK void layermem_malloc_source() {}
+/// Lets it see that this thread has left a hook by a longjmp.
+LAYERMEM_HOOK unsigned* layermem_malloc_open_hooks() { return &open_hooks; }
 
 LAYERMEM_HOOK void* malloc(std::size_t bytes) noexcept { return allocate(bytes); }
 LAYERMEM_HOOK void free(void* block) noexcept { release(block); }
