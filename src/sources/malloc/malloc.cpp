@@ -163,11 +163,15 @@ void check_usable_size() {
 }
 
 /// glibc keeps exit handlers in blocks of 32, and layermem's libraries have filled part of one. With a fresh block, the
-/// program needs its next no sooner than it would without them.
+/// program needs its next no sooner than it would without them. It is not malloc's, because exit frees it, perhaps in
+/// a signal handler that has interrupted malloc.
 void renew_exit_handlers() {
   static constinit decltype(next.calloc) real_calloc = nullptr;
   real_calloc = next.calloc;
-  next.calloc = [](std::size_t count, std::size_t size) { return (next.calloc = real_calloc)(count, size); };
+  next.calloc = [](std::size_t count, std::size_t size) {
+    next.calloc = real_calloc;
+    return bootstrap_malloc(count * size);
+  };
   for (int i = 0; i < 32 && next.calloc != real_calloc; ++i) std::atexit([] {});
   next.calloc = real_calloc;
 }
