@@ -1,6 +1,7 @@
 // What the recorder knows of the calling thread.
 #pragma once
 
+#include <poll.h>
 #include <pthread.h>
 
 #include <atomic>
@@ -100,6 +101,8 @@ template <class Work>
 void with_cancel_deferred(Work&& work) {
   int type = 0;
   pthread_setcanceltype(PTHREAD_CANCEL_DEFERRED, &type);
+  // A cancel whose signal is on its way would strike in glibc's next system call, even if disabled. So that is here.
+  if (type == PTHREAD_CANCEL_ASYNCHRONOUS) poll(nullptr, 0, 0);
   in_own_frame(work);
   pthread_setcanceltype(type, nullptr);
 }
