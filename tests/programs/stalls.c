@@ -25,7 +25,7 @@ static void map(void) { munmap(mmap(NULL, 65536, PROT_READ | PROT_WRITE, MAP_PRI
 static void park(int number) {
   (void)number;
   sem_post(&parked);
-  while (sem_wait(&resumed) != 0) continue;
+  while (sem_wait(&resumed) != 0) continue; /* NOLINT(bugprone-signal-handler): as collectors do */
 }
 
 static void* allocate_for_ever(void* unused) {
