@@ -8,7 +8,7 @@
 int main(int argc, char** argv) try {
   using namespace layermem;
   if (argc != 3) return 2;
-  const RankFigures rank = profile::read_profile(argv[1]).checkpoint.figures;
+  const RankFigures rank = profile::read_profile(argv[1]).state.figures;
   analysis::Merged half = analysis::merged_from(rank, {.brief = true, .pictures = false});
   for (int round = 0; round < std::stoi(argv[2]); ++round) {
     if (round != 0) {

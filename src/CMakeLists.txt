@@ -32,14 +32,14 @@ target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 # The pipeline, from the journal to the renderers. Tests link it too.
 add_library(layermem_pipeline STATIC
   journal/ring.cpp
-  ledger/books.cpp ledger/books_overlap.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp
+  ledger/block_table.cpp ledger/books_overlap.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp
   ledger/failures.cpp ledger/kept_step.cpp ledger/leaks.cpp ledger/ledger.cpp ledger/ledger_asides.cpp
-  ledger/pieces.cpp ledger/space_tally.cpp ledger/tally.cpp ledger/tally_windows.cpp ledger/trend.cpp
+  ledger/block_parts.cpp ledger/space_tally.cpp ledger/tally.cpp ledger/tally_windows.cpp ledger/trend.cpp
   ledger/window_tally.cpp
   profile/check.cpp profile/file.cpp profile/format.cpp profile/live_file.cpp profile/outcome.cpp profile/reader.cpp
-  profile/run.cpp profile/sections.cpp profile/skim.cpp profile/watcher_lock.cpp profile/writer.cpp
+  profile/run.cpp profile/sections.cpp profile/outline.cpp profile/watcher_lock.cpp profile/writer.cpp
   analysis/deaths.cpp analysis/diff.cpp analysis/energy.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp
-  analysis/nodes.cpp analysis/shards.cpp analysis/skimmer.cpp analysis/timeline.cpp analysis/windows.cpp
+  analysis/nodes.cpp analysis/shards.cpp analysis/summary_reader.cpp analysis/timeline.cpp analysis/windows.cpp
   analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
   analysis/findings/leak.cpp analysis/findings/pressure.cpp analysis/findings/workspace.cpp
   analysis/plan/blocks.cpp analysis/plan/by_grid.cpp analysis/plan/by_tag.cpp analysis/plan/forecast.cpp
@@ -58,10 +58,10 @@ target_link_libraries(layermem_pipeline
   PRIVATE absl::cleanup nlohmann_json::nlohmann_json)
 
 add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
-  api/control.cpp api/hooks.cpp api/json_logger.cpp api/loggers.cpp api/monitor.cpp api/notes.cpp api/observers.cpp
+  api/control.cpp api/hooks.cpp api/json_logger.cpp api/loggers.cpp api/monitor.cpp api/metadata.cpp api/observers.cpp
   api/report.cpp
   monitors/gpu.cpp monitors/monitors.cpp monitors/nvml.cpp monitors/process.cpp monitors/rapl.cpp
-  recorder/gauges.cpp recorder/mutex.cpp recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp
+  recorder/host_memory.cpp recorder/mutex.cpp recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp
   recorder/registry.cpp recorder/session.cpp recorder/thread.cpp
   sources/malloc/exit.cpp)
 target_include_directories(layermem PUBLIC

@@ -4,7 +4,7 @@ find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(GoogleTest)
 
 add_executable(unit_tests
-  analysis/merge_test.cpp analysis/nodes_test.cpp analysis/skimmer_test.cpp analysis/timeline_test.cpp
+  analysis/merge_test.cpp analysis/nodes_test.cpp analysis/summary_reader_test.cpp analysis/timeline_test.cpp
   analysis/windows_test.cpp
   callbacks/pmr_test.cpp callbacks/training_test.cpp
   ledger/address_table_test.cpp ledger/failures_test.cpp ledger/history_test.cpp ledger/leaks_test.cpp

@@ -1,7 +1,7 @@
 #include "analysis/load.hpp"
 
 #include "analysis/shards.hpp"
-#include "analysis/skimmer.hpp"
+#include "analysis/summary_reader.hpp"
 #include "profile/outcome.hpp"
 #include "profile/run.hpp"
 
@@ -23,16 +23,16 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options, con
   Merged merged;
   merged.options = options;
   std::set<std::string> spaces;
-  Skimmer skimmer;
+  SummaryReader reader;
   for (std::size_t done = 0; const auto& [rank, file] : run.by_rank) {
     if (options.rank && rank != *options.rank) continue;
     if (on_progress) on_progress(done++, options.rank ? 1 : run.by_rank.size());
-    if (skimmer.try_merge(merged, file)) continue;
-    ledger::Checkpoint rank_so_far;
+    if (reader.try_merge(merged, file)) continue;
+    ledger::SavedState rank_so_far;
     try {
       profile::Profile profile = profile::read_profile(file);
       profile::decide(profile);
-      rank_so_far = std::move(profile.checkpoint);
+      rank_so_far = std::move(profile.state);
       if (!profile.damage.empty()) run.notices.push_back(std::move(profile.damage));
     } catch (const Error& error) {
       run.missing_ranks.push_back(rank);

@@ -47,11 +47,11 @@ void check_malloc_variable() {
   }
 }
 
-/// In the journal, since the first checkpoint has to be small.
+/// In the journal, since the first saved state has to be small.
 void record_command() {
-  api::with_notes([](recorder::Registry& /*registry*/, const recorder::Registry::Append& append) {
+  api::with_metadata([](recorder::Registry& /*registry*/, const recorder::Registry::Append& append) {
     for (std::string& word : recorder::command()) {
-      write_note(journal::FactNote{journal::Fact::word_of_command, "", std::move(word)}, append);
+      write_metadata(journal::FactMetadata{journal::Fact::word_of_command, "", std::move(word)}, append);
     }
   });
 }

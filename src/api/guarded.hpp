@@ -40,8 +40,8 @@ void if_memory_allows(Work&& work) {
 }
 
 template <class Write>
-void with_notes(Write&& write) {
-  guarded([&] { recorder::Recorder::instance().with_notes(write); });
+void with_metadata(Write&& write) {
+  guarded([&] { recorder::Recorder::instance().with_metadata(write); });
 }
 
 /// As snprintf would.

@@ -41,7 +41,7 @@ std::uint8_t narrow(int value) { return value < 0 || value > UINT8_MAX ? UINT8_M
 [[gnu::always_inline]] inline void record_owned(Kind kind, layermem_space space, const void* address, size_t bytes,
                                                 bool may_use_spare = false) {
   record_range(kind, space, address, bytes, this_thread.id, is_openmp_worker() ? 1 : 0, may_use_spare);
-  if (bytes >= large_block) pulse_if_due();
+  if (bytes >= large_block) beat_if_due();
 }
 
 void end_thread(void* /*unused*/) {
@@ -79,7 +79,7 @@ void introduce_thread(layermem_phase phase) {
   const layermem_call call = (layermem_call{this_thread.id} << count_bits) + ++this_thread.calls;
   if (observers.any()) observers.enter(call, layer, phase);
   record({call, layer, {this_thread.id, Kind::enter, 0, narrow(phase)}});
-  pulse_if_due();
+  beat_if_due();
   return call;
 }
 
@@ -130,7 +130,7 @@ void layermem_on_free(layermem_space space, const void* address) {
 
 void layermem_on_failure(layermem_space space, size_t bytes) {
   if (!follows_memory()) return;
-  if (space == LAYERMEM_HOST) guarded([] { Recorder::instance().read_gauges(false, false); });
+  if (space == LAYERMEM_HOST) guarded([] { Recorder::instance().read_host_memory(false, false); });
   record_owned(Kind::failure, space, nullptr, bytes);
 }
 

@@ -31,7 +31,7 @@ struct Record {
   layermem_record for_c{};
 };
 
-/// Its lock is that of notes. No logger runs under it, because one may wait for Python's.
+/// Its lock is that of metadata. No logger runs under it, because one may wait for Python's.
 struct Loggers {
   std::map<std::uint32_t, Logger> all;
   std::uint32_t last_id = 0;
@@ -71,7 +71,7 @@ constinit std::atomic<bool> is_busy = false, has_unsettled_edge = false, has_had
 
 void with_loggers(absl::FunctionRef<void(Loggers&)> work) {
   static auto* const loggers = new Loggers;
-  recorder::Recorder::instance().with_notes([&](auto&&... /*unused*/) {
+  recorder::Recorder::instance().with_metadata([&](auto&&... /*unused*/) {
     work(*loggers);
     is_busy = !loggers->all.empty() || !loggers->due.empty();
   });
@@ -124,7 +124,7 @@ void forget_loggers() {
 }
 
 bool has_loggers() { return is_busy.load(std::memory_order_relaxed); }
-void note_edge_for_loggers() { has_unsettled_edge.store(true, std::memory_order_relaxed); }
+void tell_loggers_of_edge() { has_unsettled_edge.store(true, std::memory_order_relaxed); }
 
 void collect_records(const recorder::Ended& ended, bool at_stop) {
   if (!has_loggers()) return;

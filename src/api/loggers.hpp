@@ -27,7 +27,7 @@ void collect_records(const recorder::Ended& ended, bool at_stop);
 void deliver_records(bool exiting);
 
 /// A window may have ended in the part of the step that is not settled.
-void note_edge_for_loggers();
+void tell_loggers_of_edge();
 
 /// Inside OwnWork. Does the library's part of what LAYERMEM_LOG asks for.
 void add_wanted_loggers();

@@ -18,20 +18,20 @@
 namespace {
 
 using namespace layermem;
-using api::is_recording, api::with_notes;
+using api::is_recording, api::with_metadata;
 using journal::Fact;
 using recorder::bounded, recorder::Registry;
 
 void pass_edge(journal::Kind kind, const char* name) {
   if (!is_recording()) return;
   std::uint32_t window = 0;
-  with_notes([&](Registry& registry, const Registry::Append& append) {
+  with_metadata([&](Registry& registry, const Registry::Append& append) {
     window = registry.window(name == nullptr || *name == '\0' ? "(unnamed)" : bounded(name), append);
   });
   if (window <= step_window) return;
   api::before_edge(LAYERMEM_WINDOW_EDGE);
   api::guarded([&] { recorder::Recorder::instance().pass_edge(kind, window); });
-  api::note_edge_for_loggers();
+  api::tell_loggers_of_edge();
 }
 
 std::uint32_t define(const char* name, const char* unit, layermem_metric_kind kind, std::uint32_t layer) {
@@ -41,13 +41,13 @@ std::uint32_t define(const char* name, const char* unit, layermem_metric_kind ki
 
 void set_reason(std::uint32_t metric, const char* reason) {
   if (!is_recording()) return;
-  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
-    write_note(journal::UnavailableNote{metric, bounded(reason)}, append);
+  with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
+    write_metadata(journal::UnavailableMetadata{metric, bounded(reason)}, append);
   });
 }
 
 void set_fact(Fact fact, const char* key, const char* value) {
-  with_notes([&](Registry& registry, const Registry::Append& append) {
+  with_metadata([&](Registry& registry, const Registry::Append& append) {
     if (fact == Fact::target && !environment("LAYERMEM_TARGET").empty()) return;
     registry.fact({fact, bounded(key), std::string(absl::StripAsciiWhitespace(bounded(value)))}, append);
   });
@@ -65,7 +65,7 @@ uint32_t layermem_define_metric(const layermem_metric* metric) {
     return 0;
   }
   std::uint32_t id = 0;
-  with_notes([&](Registry& registry, const Registry::Append& append) {
+  with_metadata([&](Registry& registry, const Registry::Append& append) {
     const std::string layer(metric->layer == 0 ? "" : registry.name_of(metric->layer));
     if (metric->layer != 0 && layer.empty()) return;
     id = registry.metric(

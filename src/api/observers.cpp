@@ -94,7 +94,7 @@ int layermem_add_observer(const layermem_observer* observer) {
   layermem_observer whole{};
   std::memcpy(&whole, observer, std::min(observer->size, sizeof whole));
   bool added = false;
-  api::with_notes([&](auto&&... /*unused*/) { added = api::observers.add(whole); });
+  api::with_metadata([&](auto&&... /*unused*/) { added = api::observers.add(whole); });
   if (added && whole.on_start != nullptr && recorder::gate.ring.is_open()) whole.on_start();
   return added ? 0 : -1;
 }

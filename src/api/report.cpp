@@ -67,7 +67,7 @@ Report Report::load(const std::filesystem::path& path, const ReportOptions& opti
 Report Report::current(const ReportOptions& options) {
   return Report(own([&] {
     recorder::Recorder& recorder = recorder::Recorder::instance();
-    std::optional<ledger::Checkpoint> rank = recorder.summary(options.pictures);
+    std::optional<ledger::SavedState> rank = recorder.summary(options.pictures);
     return std::make_unique<Data>(
         Data{rank ? analysis::merged_from(std::move(rank->figures), options, std::move(rank->steps))
                   : analysis::merged_without(recorder.rank(), options)});

@@ -32,7 +32,7 @@ std::vector<fs::path> ExitWatcher::watch() {
     for (auto& [pid, process] : processes_) process.look();
     for (auto each = processes_.begin(); each != processes_.end();) {
       const bool is_done = each->first != job_ && each->second.is_gone && !job().ended_ns;
-      if (is_done) seal_profiles(each->first);
+      if (is_done) finalize_profiles(each->first);
       each = is_done ? processes_.erase(each) : std::next(each);
     }
     // Under a launcher, thousands of ranks would list one directory.
@@ -42,7 +42,7 @@ std::vector<fs::path> ExitWatcher::watch() {
     }
   }
   // A launcher may kill this process as soon as the job is gone, so this does not wait for that.
-  seal_profiles(std::nullopt);
+  finalize_profiles(std::nullopt);
   return dead_;
 }
 
@@ -95,7 +95,7 @@ std::optional<ExitWatcher::Ended> ExitWatcher::read_if_ended(const fs::path& pat
 
   profile::Profile profile = profile::read_profile(path, identity.pid == job_);
   if (profile.is_running || !profile.damage.empty()) return std::nullopt;
-  Ending ending = profile.checkpoint.figures.ending.value_or(Ending{});
+  Ending ending = profile.state.figures.ending.value_or(Ending{});
   if (!ending.witnessed && (process != nullptr || !outside_launcher_)) {
     ending.witnessed = true;
     ending.time_ns = std::max(ending.time_ns, (process == nullptr ? job() : *process).ended_ns.value_or(0));
@@ -104,7 +104,7 @@ std::optional<ExitWatcher::Ended> ExitWatcher::read_if_ended(const fs::path& pat
     if (WIFEXITED(*status) && !ending.exit_status) ending.exit_status = WEXITSTATUS(*status);
     if (WIFSIGNALED(*status)) ending.signal = WTERMSIG(*status);
   }
-  profile.checkpoint.progress.reset();
+  profile.state.progress.reset();
   return Ended{path, std::move(profile), ending, process};
 } catch (const std::exception&) {  // a report names the damage
   return std::nullopt;
@@ -114,27 +114,27 @@ std::optional<ExitWatcher::Ended> ExitWatcher::read_if_ended(const fs::path& pat
 void ExitWatcher::attribute_kills(std::vector<Ended>& ended) {
   std::ranges::sort(ended, {}, [](const Ended& each) { return each.ending.time_ns; });
   for (auto& [path, profile, ending, process] : ended) {
-    if (!profile.vitals || profile.checkpoint.figures.state != State::running || ending.exit_status ||
+    if (!profile.heartbeat || profile.state.figures.state != State::running || ending.exit_status ||
         ending.signal.value_or(SIGKILL) != SIGKILL) {
       continue;
     }
-    const std::string cgroup(profile::path_in(profile.vitals->cgroup));
+    const std::string cgroup(profile::path_in(profile.heartbeat->cgroup));
     const std::uint64_t accounted_for = std::max(
-        {attributed_kills_[cgroup], profile.vitals->memory_kills, process == nullptr ? 0 : process->kills_survived});
+        {attributed_kills_[cgroup], profile.heartbeat->memory_kills, process == nullptr ? 0 : process->kills_survived});
     ending.killed_for_memory = memory_kills_in(cgroup).value_or(0) > accounted_for;
     if (ending.killed_for_memory) attributed_kills_[cgroup] = accounted_for + 1;
   }
 }
 
-void ExitWatcher::seal_profiles(std::optional<std::uint32_t> pid) {
+void ExitWatcher::finalize_profiles(std::optional<std::uint32_t> pid) {
   std::vector<Ended> ended;
   for (const fs::path& path : profiles_of_node()) {
-    if (sealed_.contains(path) || (pid && (!pids_.contains(path) || pids_[path] != *pid))) continue;
+    if (finalized_.contains(path) || (pid && (!pids_.contains(path) || pids_[path] != *pid))) continue;
     if (std::optional<Ended> one = read_if_ended(path)) ended.push_back(std::move(*one));
   }
   attribute_kills(ended);
   for (auto& [path, profile, ending, process] : ended) {
-    RankFigures& figures = profile.checkpoint.figures;
+    RankFigures& figures = profile.state.figures;
     figures.ending = ending;
     // Its own last reading was before the pages that killed it.
     if (ending.killed_for_memory && process != nullptr) {
@@ -143,11 +143,11 @@ void ExitWatcher::seal_profiles(std::optional<std::uint32_t> pid) {
     }
     const bool went_well = figures.state == State::finished && ending.exit_status.value_or(0) == 0 &&
                            (!ending.signal || figures.failures.empty());
-    sealed_.insert(path);
+    finalized_.insert(path);
     if (went_well && is_settled(profile.header)) continue;
     if (!went_well) dead_.push_back(path);
     try {
-      profile::seal(path, std::move(profile));
+      profile::finalize(path, std::move(profile));
     } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the file still reads, without the ending
     }
   }

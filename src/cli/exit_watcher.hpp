@@ -33,7 +33,7 @@ class ExitWatcher {
   [[nodiscard]] std::optional<Ended> read_if_ended(const std::filesystem::path& path);
   void attribute_kills(std::vector<Ended>& ended);
   /// Of one process, or of all.
-  void seal_profiles(std::optional<std::uint32_t> pid);
+  void finalize_profiles(std::optional<std::uint32_t> pid);
 
   std::filesystem::path directory_;
   bool outside_launcher_;
@@ -42,7 +42,7 @@ class ExitWatcher {
   std::map<std::uint32_t, WatchedProcess> processes_;  // by process id
   std::map<std::filesystem::path, std::uint32_t> pids_;
   std::map<std::string, std::uint64_t> attributed_kills_;  // by cgroup
-  std::set<std::filesystem::path> sealed_;
+  std::set<std::filesystem::path> finalized_;
   std::vector<std::filesystem::path> dead_;
   bool job_finished_its_profile_ = false;
 };

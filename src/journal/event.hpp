@@ -26,8 +26,8 @@ enum class Kind : std::uint8_t {
   end_step,
   failure,
   charge,
-  text,  // 16 bytes of a note
-  note,  // ends a note
+  text,      // 16 bytes of metadata
+  metadata,  // ends the metadata
   stop,
   system_move,
   limit,
@@ -47,8 +47,8 @@ struct Stamp {
   std::uint32_t subject = 0;  // a thread, the layer of a declaration, or how many were lost
   Kind kind{};
   std::uint8_t space = 0;
-  std::uint8_t detail = 0;  // a phase, a role, a kind of note, or whether the thread is an OpenMP worker
-  std::uint8_t seal = 0;    // the lap in its low bits, and a check of the event above them
+  std::uint8_t detail = 0;  // a phase, a role, a kind of metadata, or whether the thread is an OpenMP worker
+  std::uint8_t check = 0;   // the lap in its low bits, and a checksum of the event above them
 };
 
 struct Event {
@@ -67,14 +67,14 @@ constexpr std::uint8_t lap_of(std::uint64_t position, std::uint64_t capacity) {
   return (position & capacity) == 0 ? 1 : 2;
 }
 
-/// Without its seal.
+/// Without its check.
 [[gnu::always_inline]] inline std::uint64_t word_of(const Stamp& stamp) {
   return stamp.subject | static_cast<std::uint64_t>(stamp.kind) << 32U | std::uint64_t{stamp.space} << 40U |
          std::uint64_t{stamp.detail} << 48U;
 }
 
 /// The stamp that commits `event`, as one word. Its six bits of check catch 63 of 64 damaged events.
-[[gnu::always_inline]] inline std::uint64_t sealed(const Event& event, std::uint8_t lap) {
+[[gnu::always_inline]] inline std::uint64_t committed_stamp(const Event& event, std::uint8_t lap) {
   const std::uint64_t word = word_of(event.stamp);
   constexpr std::uint64_t odd = 0x9e3779b97f4a7c15U;
   const std::uint64_t check = (((event.address * odd + event.bytes) * odd + word + 1) * odd) >> 58U;

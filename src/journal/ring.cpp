@@ -61,7 +61,7 @@ Events Ring::read(std::uint64_t begin, std::uint64_t end) {
   for (std::uint64_t position = begin; position < end; ++position) {
     __builtin_prefetch(&slots[(position + 96) & (capacity - 1)]);
     const Stamp stamp = std::atomic_ref(slots[position & (capacity - 1)].stamp).load(std::memory_order_acquire);
-    if ((stamp.seal & lap_bits) != lap_of(position, capacity)) [[unlikely]] {
+    if ((stamp.check & lap_bits) != lap_of(position, capacity)) [[unlikely]] {
       await_commit(position, stamp);
     }
   }
@@ -75,12 +75,12 @@ void Ring::await_commit(std::uint64_t position, Stamp stale) {
   Event& slot = slots_[position & (capacity_ - 1)];
   const std::atomic_ref stamp(slot.stamp);
   const std::uint8_t lap = lap_of(position, capacity_);
-  for (int tries = 0; (stale.seal & lap_bits) != lap; ++tries) {
+  for (int tries = 0; (stale.check & lap_bits) != lap; ++tries) {
     if (tries > spins) std::this_thread::sleep_for(std::chrono::microseconds(50));
     if (tries < spins + naps) {
       stale = stamp.load(std::memory_order_acquire);
     } else if (stamp.compare_exchange_strong(
-                   stale, std::bit_cast<Stamp>(sealed({slot.address, slot.bytes, lost(1).stamp}, lap)))) {
+                   stale, std::bit_cast<Stamp>(committed_stamp({slot.address, slot.bytes, lost(1).stamp}, lap)))) {
       has_stalled_ = has_unfinished_writer_ = true;
       return;
     }
@@ -90,7 +90,7 @@ void Ring::await_commit(std::uint64_t position, Stamp stale) {
 void Ring::cancel(std::uint64_t position) {
   Event& slot = slots_[position & (capacity_ - 1)];
   const Event nothing{slot.address, slot.bytes, {}};
-  std::atomic_ref(slot.stamp).store(std::bit_cast<Stamp>(sealed(nothing, lap_of(position, capacity_))));
+  std::atomic_ref(slot.stamp).store(std::bit_cast<Stamp>(committed_stamp(nothing, lap_of(position, capacity_))));
 }
 
 }  // namespace layermem::journal

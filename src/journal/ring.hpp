@@ -44,7 +44,7 @@ class Ring {
   void lose_event() noexcept;
   void append_losses() noexcept;
   /// Some thread has not come back from layermem in time. From then on, waits are short.
-  void note_stall() noexcept { has_stalled_ = true; }
+  void record_stall() noexcept { has_stalled_ = true; }
   [[nodiscard]] bool has_stalled() const noexcept { return has_stalled_.load(std::memory_order_relaxed); }
   /// Whether one was passed over. It may yet write to its slot, so the slots must stay mapped.
   [[nodiscard]] bool has_unfinished_writer() const { return has_unfinished_writer_; }
@@ -76,7 +76,7 @@ class Ring {
     __builtin_prefetch(&slots_[(position + 16) & (capacity_ - 1)], 1, 3);
     slot.address = event.address;
     slot.bytes = event.bytes;
-    const std::uint64_t word = sealed(event, lap_of(position, capacity_));
+    const std::uint64_t word = committed_stamp(event, lap_of(position, capacity_));
     std::atomic_ref(slot.stamp).store(std::bit_cast<Stamp>(word), std::memory_order_release);
     return position + 1;
   }

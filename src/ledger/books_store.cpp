@@ -1,5 +1,5 @@
-// The books in a checkpoint.
-#include "ledger/books.hpp"
+// The block table in a saved state.
+#include "ledger/block_table.hpp"
 #include "support/figure_fields.hpp"
 #include "support/variables.hpp"
 
@@ -8,7 +8,7 @@
 namespace layermem::ledger {
 namespace {
 
-const std::vector<OpenCall>& checked_calls(const StoredBooks& stored, std::size_t layers) {
+const std::vector<OpenCall>& checked_calls(const StoredBlockTable& stored, std::size_t layers) {
   const std::vector<OpenCall>& calls = stored.calls;
   const auto sound = [&](const OpenCall& call) {
     if (call.layer >= layers || call.parent >= calls.size()) return false;
@@ -21,61 +21,61 @@ const std::vector<OpenCall>& checked_calls(const StoredBooks& stored, std::size_
 
 }  // namespace
 
-Books::Books(const StoredBooks& stored, std::span<const StoredPieces> pieces, std::size_t layers,
-             const Quality& quality)
+BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredParts> parts, std::size_t layers,
+                       const Quality& quality)
     : calls_(checked_calls(stored, layers)),
       changes_(stored.next),
       step_start_(stored.step_start),
       quality_(quality),
       most_blocks_(stored.most_blocks != 0 ? stored.most_blocks : default_most_blocks) {
-  const auto restore = [&](const std::vector<StoredPiece>& from, Pieces& into) {
-    for (const auto& [address, piece] : from) {
-      if (address == 0 || piece.layer >= layers || piece.call >= stored.calls.size() || !is_known(piece.role) ||
-          piece.birth >= stored.next || piece.bytes < 0) {
+  const auto restore = [&](const std::vector<StoredPart>& from, BlockParts& into) {
+    for (const auto& [address, part] : from) {
+      if (address == 0 || part.layer >= layers || part.call >= stored.calls.size() || !is_known(part.role) ||
+          part.birth >= stored.next || part.bytes < 0) {
         throw Error("a broken block");
       }
-      into.insert(address).first->value = piece;
+      into.insert(address).first->value = part;
     }
   };
   for (const StoredSpace& from : stored.spaces) {
     Space& space = spaces_.emplace_back();
-    space.pieces[Level::system].reserve(from.system.size());
-    space.pieces[Level::framework].reserve(from.framework.size());
-    restore(from.system, space.pieces[Level::system]);
-    restore(from.framework, space.pieces[Level::framework]);
+    space.parts[AllocatorKind::system].reserve(from.system.size());
+    space.parts[AllocatorKind::framework].reserve(from.framework.size());
+    restore(from.system, space.parts[AllocatorKind::system]);
+    restore(from.framework, space.parts[AllocatorKind::framework]);
     space.segments.ends = from.segments;
     space.inner_segments.ends = from.inner_segments;
     space.absorbed = from.absorbed;
   }
   // They come in the order of their slots, which would crowd one end of a table that is still growing.
-  const auto table_of = [&](const StoredPieces& some) -> Pieces& {
+  const auto table_of = [&](const StoredParts& some) -> BlockParts& {
     if (some.space >= spaces_.size()) throw Error("a broken block");
-    return spaces_[some.space].pieces[some.of_framework ? Level::framework : Level::system];
+    return spaces_[some.space].parts[some.of_framework ? AllocatorKind::framework : AllocatorKind::system];
   };
-  std::map<Pieces*, std::size_t> counts;
-  for (const StoredPieces& some : pieces) counts[&table_of(some)] += some.pieces.size();
+  std::map<BlockParts*, std::size_t> counts;
+  for (const StoredParts& some : parts) counts[&table_of(some)] += some.parts.size();
   for (const auto& [table, count] : counts) table->reserve(count);
-  for (const StoredPieces& some : pieces) restore(some.pieces, table_of(some));
+  for (const StoredParts& some : parts) restore(some.parts, table_of(some));
 }
 
-StoredBooks Books::store() {
-  StoredBooks stored{{}, calls_.slots(), changes_.next(), step_start_, most_blocks_};
+StoredBlockTable BlockTable::store() {
+  StoredBlockTable stored{{}, calls_.slots(), changes_.next(), step_start_, most_blocks_};
   for (Space& space : spaces_)
     stored.spaces.push_back({{}, {}, space.segments.ends, space.inner_segments.ends, space.absorbed});
   return stored;
 }
 
-void Books::store_pieces(const std::function<void(const StoredPieces&)>& take) {
+void BlockTable::store_parts(const std::function<void(const StoredParts&)>& take) {
   for (std::size_t space = 0; space < spaces_.size(); ++space) {
-    for (const Level level : {Level::system, Level::framework}) {
-      StoredPieces some{static_cast<SpaceId>(space), level == Level::framework};
-      spaces_[space].pieces[level].for_each([&](Address address, const Piece& piece) {
-        some.pieces.push_back({address, piece});
-        if (some.pieces.size() < StoredPieces::most) return;
+    for (const AllocatorKind allocator : {AllocatorKind::system, AllocatorKind::framework}) {
+      StoredParts some{static_cast<SpaceId>(space), allocator == AllocatorKind::framework};
+      spaces_[space].parts[allocator].for_each([&](Address address, const BlockPart& part) {
+        some.parts.push_back({address, part});
+        if (some.parts.size() < StoredParts::most) return;
         take(some);
-        some.pieces.clear();
+        some.parts.clear();
       });
-      if (!some.pieces.empty()) take(some);
+      if (!some.parts.empty()) take(some);
     }
   }
 }

@@ -14,9 +14,9 @@ void net(std::vector<Change>& changes) {
   std::erase_if(changes, [](const Change& change) { return change.bytes == 0; });
 }
 
-void Changes::seal() {
+void Changes::close() {
   std::ranges::sort(corrections_, {}, &Correction::position);
-  std::vector<Correction> sealed;
+  std::vector<Correction> netted;
   std::vector<Change> instant;
   for (auto it = corrections_.begin(); it != corrections_.end();) {
     const Position position = it->position;
@@ -24,9 +24,9 @@ void Changes::seal() {
     for (; it != corrections_.end() && it->position == position; ++it) instant.push_back(it->change);
     net(instant);
     std::ranges::stable_partition(instant, [](const Change& change) { return change.bytes < 0; });
-    for (const Change& change : instant) sealed.push_back({position, change});
+    for (const Change& change : instant) netted.push_back({position, change});
   }
-  corrections_ = std::move(sealed);
+  corrections_ = std::move(netted);
 }
 
 void Changes::grow() { changes_.grow(size_ + size_ / 4 + 1024); }

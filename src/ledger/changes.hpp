@@ -94,10 +94,10 @@ class Changes {
 
   /// Ends correcting. Each instant is netted and its losses put first, so that no sum ever passes through a value
   /// higher than one that it really had.
-  void seal();
+  void close();
   void restart() { restart_at(next()); }
 
-  /// Calls `visit` with consecutive spans of the sealed changes.
+  /// Calls `visit` with consecutive spans of the closed changes.
   template <class Visit>
   void for_each_span(Visit&& visit) const {
     std::span<const Change> rest(changes_.begin(), size_);

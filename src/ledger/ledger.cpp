@@ -1,6 +1,6 @@
 #include "ledger/ledger.hpp"
 
-#include "journal/note.hpp"
+#include "journal/metadata.hpp"
 
 #include <algorithm>
 #include <utility>
@@ -12,7 +12,7 @@ using journal::Event;
 using journal::Kind;
 
 constexpr std::uint64_t lookahead = 16;  // events, which is about one cache miss
-constexpr std::size_t most_note_bytes = 1U << 16U;
+constexpr std::size_t most_metadata_bytes = 1U << 16U;
 /// With more blocks than this, a kept step starts from each layer's sums, so that a profile's size stays bounded.
 constexpr std::size_t most_kept_blocks = 100'000;
 
@@ -43,25 +43,25 @@ std::string too_many_blocks(std::uint64_t most) {
          "LAYERMEM_MAX_BLOCKS";
 }
 
-Progress& progress_of(Checkpoint& checkpoint) {
-  if (!checkpoint.progress) throw Error("a checkpoint that cannot be continued");
-  return *checkpoint.progress;
+Progress& progress_of(SavedState& state) {
+  if (!state.progress) throw Error("a state that cannot be continued");
+  return *state.progress;
 }
 
 }  // namespace
 
-Ledger::Ledger(Checkpoint checkpoint)
-    : tally_(std::move(checkpoint.figures), std::move(progress_of(checkpoint).tally)),
-      books_(progress_of(checkpoint).books, checkpoint.pieces, tally_.layer_count(), tally_.rank().quality),
-      kept_(std::move(checkpoint.steps)),
-      note_(std::move(progress_of(checkpoint).note)),
-      split_(progress_of(checkpoint).split),
-      spaces_with_framework_(std::move(progress_of(checkpoint).spaces_with_framework)),
-      failing_thread_(progress_of(checkpoint).failing_thread),
-      refused_(progress_of(checkpoint).refused) {
-  if (books_.calls().slots().size() != tally_.store().calls.size()) throw Error("two different lists of calls");
+Ledger::Ledger(SavedState state)
+    : tally_(std::move(state.figures), std::move(progress_of(state).tally)),
+      blocks_(progress_of(state).blocks, state.parts, tally_.layer_count(), tally_.rank().quality),
+      kept_(std::move(state.steps)),
+      metadata_(std::move(progress_of(state).metadata)),
+      split_(progress_of(state).split),
+      spaces_with_framework_(std::move(progress_of(state).spaces_with_framework)),
+      failing_thread_(progress_of(state).failing_thread),
+      refused_(progress_of(state).refused) {
+  if (blocks_.calls().slots().size() != tally_.store().calls.size()) throw Error("two different lists of calls");
   std::vector<Event> turn;
-  for (StoredEvents& some : checkpoint.turns) {
+  for (StoredEvents& some : state.turns) {
     std::ranges::copy(std::exchange(some.events, {}), std::back_inserter(turn));
     if (!some.ends_turn) continue;
     settle({turn.data(), 0, turn.size()}, Cut::journal_full);
@@ -73,24 +73,24 @@ Ledger::Ledger(Checkpoint checkpoint)
 void Ledger::settle(journal::Events events, Cut cut) {
   take(events);
   if (closed_) return;
-  books_.leave_undecided();
-  close_part();
+  blocks_.leave_undecided();
+  close_batch();
   if (cut == Cut::journal_full) {
-    if (!std::exchange(split_, true)) ++books_.quality().split_steps;
+    if (!std::exchange(split_, true)) ++blocks_.quality().split_steps;
   } else if (!split_ && (tally_.step() == 1 || has_peak(tally_.step()) || tally_.rank().state != State::finished ||
                          tally_.rank().ending)) {
     keep_step(tally_.step());
   }
 }
 
-void Ledger::prepare(journal::Events notes) {
-  take(notes);
-  if (!closed_) close_part();
+void Ledger::prepare(journal::Events metadata) {
+  take(metadata);
+  if (!closed_) close_batch();
 }
 
 RankFigures Ledger::figures() const {
   RankFigures figures = tally_.figures();
-  figures.quality = books_.quality();
+  figures.quality = blocks_.quality();
   return figures;
 }
 
@@ -99,25 +99,25 @@ const std::vector<KeptStep>& Ledger::kept_steps() {
   return kept_;
 }
 
-Checkpoint Ledger::checkpoint() {
-  Checkpoint checkpoint{figures(), kept_steps(), std::nullopt};
-  if (checkpoint.figures.state != State::finished) {
-    checkpoint.progress = {books_.store(),         tally_.store(),  note_,   split_,
-                           spaces_with_framework_, failing_thread_, refused_};
+SavedState Ledger::state() {
+  SavedState state{figures(), kept_steps(), std::nullopt};
+  if (state.figures.state != State::finished) {
+    state.progress = {blocks_.store(),        tally_.store(),  metadata_, split_,
+                      spaces_with_framework_, failing_thread_, refused_};
   }
-  return checkpoint;
+  return state;
 }
 
 void Ledger::take(journal::Events events) {
   while (events.begin < events.end && tally_.rank().state != State::finished) {
     if (closed_) {
       if (latest_is_unpacked_ && !has_end_of_step(events)) keep_latest_step();
-      begin_part();
+      begin_batch();
     }
     events.begin = take_common(events);
     if (events.begin == events.end) break;
     const Event& event = events[events.begin++];
-    if (!take(event, events)) ++books_.quality().dropped_events;
+    if (!take(event, events)) ++blocks_.quality().dropped_events;
   }
 }
 
@@ -132,11 +132,11 @@ void Ledger::take(journal::Events events) {
       continue;
     }
     if (kind == Kind::exit) {
-      books_.exit(event.stamp.subject, event.address);
+      blocks_.exit(event.stamp.subject, event.address);
     } else if (kind != Kind::enter) {
       break;
     } else if (!take_enter(event)) {
-      ++books_.quality().dropped_events;
+      ++blocks_.quality().dropped_events;
     }
     ++events.begin;
   }
@@ -148,13 +148,13 @@ bool Ledger::take_enter(const Event& event) {
   if (failing_thread_ && (*failing_thread_ == thread || *failing_thread_ == 0)) [[unlikely]] {
     failing_thread_.reset();
     refused_.reset();
-    books_.changes().add({.kind = Change::retry});
+    blocks_.changes().add({.kind = Change::retry});
   }
   // A call of an unknown layer or phase is still opened, so that its exit is balanced.
   const Phase phase{event.stamp.detail};
   const bool known = event.bytes < tally_.layer_count() && is_known(phase);
   const bool opened =
-      books_.enter(thread, event.address, known ? static_cast<LayerId>(event.bytes) : 0, known ? phase : Phase::setup);
+      blocks_.enter(thread, event.address, known ? static_cast<LayerId>(event.bytes) : 0, known ? phase : Phase::setup);
   if (!opened && !std::exchange(had_too_many_calls_, true)) {
     narrow("65,535 calls were open at once; deeper ones are charged to the innermost of those");
   }
@@ -168,25 +168,25 @@ bool Ledger::take_enter(const Event& event) {
   const bool system = first.kind == Kind::system_alloc || first.kind == Kind::system_free;
   if (!system && first_framework_in(first.space)) tally_.add_source(first.space, "api", 0);
   const Kind alloc = system ? Kind::system_alloc : Kind::alloc, free = system ? Kind::system_free : Kind::free;
-  const Books::Table table = books_.table(first.space, system ? Level::system : Level::framework);
+  const BlockTable::Table table = blocks_.table(first.space, system ? AllocatorKind::system : AllocatorKind::framework);
 
   std::uint64_t position = events.begin;
   for (; position < events.end; ++position) {
     const Event& event = events[position];
     prefetch_after(&event);
-    table.pieces.prefetch(events[std::min(position + lookahead, events.end - 1)].address);
+    table.parts.prefetch(events[std::min(position + lookahead, events.end - 1)].address);
     if (event.stamp.space != table.space) break;
     if (event.stamp.kind == free) {
-      books_.free(table, event.address);
+      blocks_.free(table, event.address);
     } else if (event.stamp.kind != alloc) {
       break;
-    } else if (!books_.has_room(table, event.bytes)) [[unlikely]] {
-      ++books_.quality().dropped_events;
-      if (!std::exchange(had_too_many_blocks_, true)) narrow(too_many_blocks(books_.most_blocks()));
+    } else if (!blocks_.has_room(table, event.bytes)) [[unlikely]] {
+      ++blocks_.quality().dropped_events;
+      if (!std::exchange(had_too_many_blocks_, true)) narrow(too_many_blocks(blocks_.most_blocks()));
     } else if (event.address != 0 && is_sound(event.address, event.bytes)) [[likely]] {
-      books_.allocate(table, {event.address, event.address + event.bytes}, owner_of(event));
+      blocks_.allocate(table, {event.address, event.address + event.bytes}, owner_of(event));
     } else {
-      ++books_.quality().dropped_events;
+      ++blocks_.quality().dropped_events;
     }
   }
   return position;
@@ -201,27 +201,27 @@ bool Ledger::first_framework_in(SpaceId space) {
 /// Returns false for an event that makes no sense. Arguments are checked here, and not by the hooks, so that the same
 /// checks protect the reader of a damaged journal.
 bool Ledger::take(const Event& event, journal::Events later) {
-  const auto [subject, kind, space, detail, seal] = event.stamp;
+  const auto [subject, kind, space, detail, check] = event.stamp;
   const bool sound = is_sound(event.address, event.bytes);
   const Range range{event.address, event.address + event.bytes};
   const auto amount = static_cast<Bytes>(std::min<std::uint64_t>(event.bytes, std::numeric_limits<Bytes>::max()));
 
   switch (kind) {
     case Kind::system_unmap:
-      if (sound) books_.unmap(space, range);
+      if (sound) blocks_.unmap(space, range);
       return sound;
     case Kind::segment_alloc:
-      if (sound) books_.add_segment(space, range);
+      if (sound) blocks_.add_segment(space, range);
       return sound;
     case Kind::segment_free:
-      if (sound) books_.remove_segment(space, range);
+      if (sound) blocks_.remove_segment(space, range);
       return sound;
     case Kind::declare:
       if (!sound || subject >= tally_.layer_count() || Role{detail} >= Role::undecided) return false;
-      books_.declare(space, range, subject, Role{detail});
+      blocks_.declare(space, range, subject, Role{detail});
       return true;
     case Kind::end_thread:
-      books_.end_thread(subject);
+      blocks_.end_thread(subject);
       return true;
     case Kind::end_step:
       end_step(event);
@@ -231,7 +231,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::begin_window:
     case Kind::end_window:
       if (!windows().has_window(subject)) return false;
-      books_.changes().add(edge_of(event, kind == Kind::begin_window ? Change::begin_window : Change::end_window));
+      blocks_.changes().add(edge_of(event, kind == Kind::begin_window ? Change::begin_window : Change::end_window));
       return true;
     case Kind::failure:
       take_failure(event, amount, later);
@@ -241,8 +241,8 @@ bool Ledger::take(const Event& event, journal::Events later) {
       return event.bytes <= largest_block;
     case Kind::limit:
       if (!is_known(LimitKind{detail}) || std::max(event.address, event.bytes) > largest_block) return false;
-      books_.changes().add({.block = asides_.limits.size(), .space = space, .kind = Change::limit});
-      asides_.limits.push_back({LimitKind{detail}, subject, amount, static_cast<Bytes>(event.address)});
+      blocks_.changes().add({.block = payloads_.limits.size(), .space = space, .kind = Change::limit});
+      payloads_.limits.push_back({LimitKind{detail}, subject, amount, static_cast<Bytes>(event.address)});
       return true;
     case Kind::most_charged:
       if (event.bytes <= largest_block) tally_.raise_charged(space, amount);
@@ -251,20 +251,20 @@ bool Ledger::take(const Event& event, journal::Events later) {
       tally_.rank().ending = Ending{.time_ns = amount, .witnessed = true, .exit_status = detail};
       return true;
     case Kind::system_move:
-      return books_.move(space, event.address, event.bytes);
+      return blocks_.move(space, event.address, event.bytes);
     case Kind::text:
-      if (note_.size() >= most_note_bytes) return false;
-      note_.append(reinterpret_cast<const char*>(&event), journal::text_bytes);
+      if (metadata_.size() >= most_metadata_bytes) return false;
+      metadata_.append(reinterpret_cast<const char*>(&event), journal::text_bytes);
       return true;
-    case Kind::note:
-      return take_note(event);
+    case Kind::metadata:
+      return take_metadata(event);
     case Kind::stop:
-      if (!tally_.rank().ending) books_.end_all_threads();  // an exit with an error keeps the call that it came from
-      books_.changes().add(edge_of(event, Change::stop));
+      if (!tally_.rank().ending) blocks_.end_all_threads();  // an exit with an error keeps the call that it came from
+      blocks_.changes().add(edge_of(event, Change::stop));
       tally_.rank().state = State::finished;
       return true;
     case Kind::lost:
-      books_.quality().dropped_events += subject;
+      blocks_.quality().dropped_events += subject;
       narrow("a thread was stopped inside layermem, or jumped out of it, so events were lost and figures may be wrong");
       return true;
     case Kind::nothing:
@@ -281,27 +281,27 @@ bool Ledger::take(const Event& event, journal::Events later) {
   return false;
 }
 
-void Ledger::begin_part() {
-  books_.changes().restart();
-  asides_.texts.clear();
-  asides_.charges.clear();
-  asides_.limits.clear();
-  asides_.failures.clear();
+void Ledger::begin_batch() {
+  blocks_.changes().restart();
+  payloads_.texts.clear();
+  payloads_.charges.clear();
+  payloads_.limits.clear();
+  payloads_.failures.clear();
   closed_ = latest_is_unpacked_ = false;
 }
 
-void Ledger::close_part() {
-  start_of_part_ = tally_.calls_and_segments();
-  books_.changes().seal();
-  books_.changes().for_each_span(
-      [&](std::span<const Change> changes) { tally_.apply(changes, asides_, books_.quality()); });
+void Ledger::close_batch() {
+  start_of_batch_ = tally_.calls_and_segments();
+  blocks_.changes().close();
+  blocks_.changes().for_each_span(
+      [&](std::span<const Change> changes) { tally_.apply(changes, payloads_, blocks_.quality()); });
   closed_ = true;
 }
 
 void Ledger::end_step(const Event& event) {
   refused_.reset();
-  books_.end_step();
-  close_part();
+  blocks_.end_step();
+  close_batch();
   tally_.end_step(edge_of(event, Change::stop));
   const std::uint64_t step = tally_.rank().steps;
   latest_is_unpacked_ = !std::exchange(split_, false);
@@ -319,16 +319,16 @@ void Ledger::keep_latest_step() {
   if (std::exchange(latest_is_unpacked_, false)) keep_step(tally_.rank().steps);
 }
 
-/// Keeps the part that was closed last, which must be all of `step` so far.
+/// Keeps the batch that was closed last, which must be all of `step` so far.
 void Ledger::keep_step(std::uint64_t step) {
   std::erase_if(kept_, [&](const KeptStep& kept) {
     return kept.number != 1 && kept.number != tally_.rank().steps && !has_peak(kept.number);
   });
-  const bool by_block = books_.piece_count() <= most_kept_blocks;
+  const bool by_block = blocks_.part_count() <= most_kept_blocks;
   ChangePacker start, changes;
-  start.add(holdings_before(books_.changes(), by_block ? books_.holdings() : sums_by_layer(tally_), by_block));
-  start.add(start_of_part_);
-  books_.changes().for_each_span([&](std::span<const Change> span) { changes.add(span); });
+  start.add(holdings_before(blocks_.changes(), by_block ? blocks_.holdings() : sums_by_layer(tally_), by_block));
+  start.add(start_of_batch_);
+  blocks_.changes().for_each_span([&](std::span<const Change> span) { changes.add(span); });
   kept_.push_back({step, start.take(), changes.take()});
 }
 

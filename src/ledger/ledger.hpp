@@ -2,7 +2,7 @@
 #pragma once
 
 #include "journal/event.hpp"
-#include "ledger/books.hpp"
+#include "ledger/block_table.hpp"
 #include "ledger/kept_step.hpp"
 #include "ledger/tally.hpp"
 #include "support/variables.hpp"
@@ -19,16 +19,16 @@ constexpr bool is_sound(Address address, std::uint64_t bytes) {
 
 /// What a ledger needs, beside its figures, to take more events.
 struct Progress {
-  StoredBooks books;
+  StoredBlockTable blocks;
   StoredTally tally;
-  std::string note;  // the start of a note whose end has not come
+  std::string metadata;  // the start of metadata whose end has not come
   bool split = false;
   std::vector<SpaceId> spaces_with_framework;
   std::optional<ThreadId> failing_thread;
   std::optional<Bytes> refused;
 };
 inline auto fields(Progress& v) {
-  return std::tie(v.books, v.tally, v.note, v.split, v.spaces_with_framework, v.failing_thread, v.refused);
+  return std::tie(v.blocks, v.tally, v.metadata, v.split, v.spaces_with_framework, v.failing_thread, v.refused);
 }
 
 /// Some of the events of one turn of the journal.
@@ -39,23 +39,23 @@ struct StoredEvents {
 inline auto fields(StoredEvents& v) { return std::tie(v.events, v.ends_turn); }
 
 /// A ledger as a profile stores it.
-struct Checkpoint {
+struct SavedState {
   RankFigures figures;
-  std::vector<KeptStep> steps;         // the first, each space's peak's, the latest, and one that is under way
-  std::optional<Progress> progress;    // absent once the run has stopped
-  std::vector<StoredPieces> pieces{};  // the live blocks, which belong to the progress
-  std::vector<StoredEvents> turns{};   // what has happened since all the above
+  std::vector<KeptStep> steps;        // the first, each space's peak's, the latest, and one that is under way
+  std::optional<Progress> progress;   // absent once the run has stopped
+  std::vector<StoredParts> parts{};   // the live blocks, which belong to the progress
+  std::vector<StoredEvents> turns{};  // what has happened since all the above
 };
-inline auto fields(Checkpoint& v) { return std::tie(v.figures, v.steps, v.progress, v.pieces, v.turns); }
+inline auto fields(SavedState& v) { return std::tie(v.figures, v.steps, v.progress, v.parts, v.turns); }
 
 class Ledger {
  public:
   /// `about` gives the figures that no event does, such as the program and the host.
-  explicit Ledger(RankFigures about = {}, std::uint64_t most_blocks = default_most_blocks) : books_(most_blocks) {
+  explicit Ledger(RankFigures about = {}, std::uint64_t most_blocks = default_most_blocks) : blocks_(most_blocks) {
     tally_.rank() = std::move(about);
   }
-  /// Throws Error if the checkpoint has no progress, or contradicts itself.
-  explicit Ledger(Checkpoint checkpoint);
+  /// Throws Error if the saved state has no progress, or contradicts itself.
+  explicit Ledger(SavedState state);
 
   /// Why events may end in the middle of a step.
   enum class Cut : std::uint8_t {
@@ -65,14 +65,14 @@ class Ledger {
 
   /// Settles each step that ends in `events`, and then whatever follows the last of them.
   void settle(journal::Events events, Cut cut);
-  /// Takes notes that hold from before the first event.
-  void prepare(journal::Events notes);
+  /// Takes metadata that holds from before the first event.
+  void prepare(journal::Events metadata);
   /// Every space lists every layer, by id.
   [[nodiscard]] RankFigures figures() const;
   [[nodiscard]] const std::vector<KeptStep>& kept_steps();
-  /// With no pieces; those come from `books`.
-  [[nodiscard]] Checkpoint checkpoint();
-  Books& books() { return books_; }
+  /// With no parts; those come from `blocks`.
+  [[nodiscard]] SavedState state();
+  BlockTable& blocks() { return blocks_; }
   [[nodiscard]] const Tally& tally() const { return tally_; }
   WindowTally& windows() { return tally_.windows(); }
   /// Why events are being left out; empty until they are.
@@ -84,38 +84,38 @@ class Ledger {
   bool take_enter(const journal::Event& event);
   std::uint64_t take_blocks(journal::Events events);
   [[nodiscard, gnu::always_inline]] CallSlot owner_of(const journal::Event& event) const {
-    return books_.calls().owner(event.stamp.subject, event.stamp.detail != 0);
+    return blocks_.calls().owner(event.stamp.subject, event.stamp.detail != 0);
   }
   bool take(const journal::Event& event, journal::Events later);
-  bool take_note(const journal::Event& event);
+  bool take_metadata(const journal::Event& event);
   void take_charge(const journal::Event& event, Bytes bytes);
   void take_failure(const journal::Event& event, Bytes bytes, journal::Events later);
-  bool take_fact(journal::FactNote fact);
+  bool take_fact(journal::FactMetadata fact);
   bool take_measure(const journal::Event& event);
   static Change edge_of(const journal::Event& event, Change::Kind kind);
   bool add_notice(std::string text);
   [[gnu::noinline]] void narrow(const std::string& why);
   bool first_framework_in(SpaceId space);
-  void begin_part();
-  void close_part();
+  void begin_batch();
+  void close_batch();
   void end_step(const journal::Event& event);
   [[nodiscard]] bool has_peak(std::uint64_t step) const;
   void keep_step(std::uint64_t step);
   void keep_latest_step();
 
   Tally tally_;
-  Books books_;
+  BlockTable blocks_;
   std::vector<KeptStep> kept_;
-  std::string note_;
-  Asides asides_;
+  std::string metadata_;
+  Payloads payloads_;
   bool split_ = false;  // whether a part of this step has been settled
   std::vector<SpaceId> spaces_with_framework_;
   std::optional<ThreadId> failing_thread_;  // until it enters a call; 0 if it works for another
   std::optional<Bytes> refused_;            // the size that failed last, until then or the end of the step
-  // The changes of the last part stay until the next begins, so the latest step is packed only if somebody asks.
+  // The changes of the last batch stay until the next begins, so the latest step is packed only if somebody asks.
   bool closed_ = true;
   bool latest_is_unpacked_ = false;
-  std::vector<Change> start_of_part_;
+  std::vector<Change> start_of_batch_;
   std::size_t failures_to_come_ = 0;  // among the events being settled
   bool had_too_many_blocks_ = false, had_too_many_calls_ = false;
   std::string narrowed_;

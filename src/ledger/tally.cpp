@@ -67,7 +67,7 @@ StoredTally Tally::store() const {
   return stored;
 }
 
-bool Tally::define(const journal::LayerNote& layer) {
+bool Tally::define(const journal::LayerMetadata& layer) {
   if (layer.id < layer_count()) {
     for (SpaceTally& space : spaces_) space.figures().layers[layer.id].type = layer.type;
     return true;
@@ -96,7 +96,7 @@ bool Tally::describe(SpaceId space, LayerId layer, TensorFigures tensor, std::op
   return true;
 }
 
-bool Tally::raise(const journal::FigureNote& figure) {
+bool Tally::raise(const journal::FigureMetadata& figure) {
   std::map<std::string, Bytes>& figures = space_at(figure.space).figures().allocator;
   if (figures.size() == most_allocator_figures && !figures.contains(figure.name)) return false;
   figures[figure.name] = std::max(figures[figure.name], figure.value);
@@ -114,7 +114,7 @@ void Tally::raise_charged(SpaceId space, Bytes bytes) {
   most = std::max(bytes, most.value_or(0));
 }
 
-void Tally::apply(std::span<const Change> changes, const Asides& asides, Quality& quality) {
+void Tally::apply(std::span<const Change> changes, const Payloads& payloads, Quality& quality) {
   while (!changes.empty()) {
     const Change& change = changes.front();
     changes = changes.subspan(change.kind == Change::use ? use(changes) : 1);
@@ -127,10 +127,10 @@ void Tally::apply(std::span<const Change> changes, const Asides& asides, Quality
         space_at(change.space).pool(change.bytes);
         break;
       case Change::charge:
-        space_at(change.space).charge(change.bytes, step(), asides.charges.at(change.block));
+        space_at(change.space).charge(change.bytes, step(), payloads.charges.at(change.block));
         break;
       case Change::limit:
-        update(space_at(change.space).figures().limits, asides.limits.at(change.block));
+        update(space_at(change.space).figures().limits, payloads.limits.at(change.block));
         break;
       case Change::retry:
         recover();
@@ -142,11 +142,11 @@ void Tally::apply(std::span<const Change> changes, const Asides& asides, Quality
         exit(change.call);
         break;
       case Change::failure:
-        fail(change, asides);
+        fail(change, payloads);
         break;
       case Change::mark:
         for (SpaceTally& space : spaces_)
-          quality.dropped_events += space.mark(asides.texts.at(change.block), step()) ? 0 : 1;
+          quality.dropped_events += space.mark(payloads.texts.at(change.block), step()) ? 0 : 1;
         break;
       case Change::count:
         count(change.space, static_cast<MemoryMetric>(change.layer),
@@ -157,7 +157,7 @@ void Tally::apply(std::span<const Change> changes, const Asides& asides, Quality
       case Change::begin_window:
       case Change::end_window:
       case Change::stop:
-        if (!apply_to_windows(change, asides)) ++quality.unbalanced_calls;
+        if (!apply_to_windows(change, payloads)) ++quality.unbalanced_calls;
         break;
       case Change::use:
         break;
@@ -261,16 +261,16 @@ void Tally::set_moment(Moment& moment, CallSlot slot) const {
   }
 }
 
-void Tally::fail(const Change& change, const Asides& asides) {
+void Tally::fail(const Change& change, const Payloads& payloads) {
   SpaceTally& space = space_at(change.space);
   space.estimate_device_use(space.figures().limits);
-  Failure failure = change.block < asides.failures.size() ? asides.failures[change.block] : Failure{};
+  Failure failure = change.block < payloads.failures.size() ? payloads.failures[change.block] : Failure{};
   failure.bytes = change.bytes;
   set_moment(failure.at, change.call);
   explain(failure, space.figures());
 
   std::vector<Failure>& failures = rank_.failures;
-  // Each level of allocators reports the same failure.
+  // Each allocator in a stack reports the same failure.
   const auto scene = [](const Failure& f) { return std::tie(f.space, f.bytes, f.live_bytes, f.at.layer, f.at.phase); };
   if (is_failing() && scene(failures.back()) == scene(failure)) failures.pop_back();
   if (failures.size() >= most_failures) failures.erase(failures.begin());

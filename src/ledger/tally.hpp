@@ -1,7 +1,7 @@
 // Adds changes up into a rank's figures.
 #pragma once
 
-#include "journal/note.hpp"
+#include "journal/metadata.hpp"
 #include "ledger/space_tally.hpp"
 #include "ledger/window_tally.hpp"
 
@@ -29,7 +29,7 @@ struct StoredTally {
 inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces, v.granted, v.windows); }
 
 /// What does not fit into the changes that index it. Kept steps have none of it.
-struct Asides {
+struct Payloads {
   std::vector<std::string> texts;
   std::vector<Charge> charges;
   std::vector<Limit> limits;
@@ -58,15 +58,15 @@ class Tally {
   [[nodiscard]] const std::vector<SpaceTally>& spaces() const { return spaces_; }
 
   /// These return false for what makes no sense or is over a limit.
-  bool define(const journal::LayerNote& layer);
+  bool define(const journal::LayerMetadata& layer);
   bool describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner);
-  bool raise(const journal::FigureNote& figure);
+  bool raise(const journal::FigureMetadata& figure);
   void add_source(SpaceId space, const std::string& name, Bytes min_block);
   void raise_charged(SpaceId space, Bytes bytes);
   std::size_t source_count(SpaceId space) { return space_at(space).figures().sources.size(); }
 
   /// Counts the marks that were over the limit, and the ends of windows that were not open.
-  void apply(std::span<const Change> changes, const Asides& asides, Quality& quality);
+  void apply(std::span<const Change> changes, const Payloads& payloads, Quality& quality);
   /// `edge` is as for Change::stop.
   void end_step(const Change& edge);
 
@@ -86,13 +86,13 @@ class Tally {
   void set_moment(Moment& moment, CallSlot slot) const;
   void enter(const Change& change);
   void exit(CallSlot slot);
-  void fail(const Change& change, const Asides& asides);
+  void fail(const Change& change, const Payloads& payloads);
   [[nodiscard]] bool is_failing() const { return !rank_.failures.empty() && !rank_.failures.back().recovered; }
   void recover();
   void recover_if_granted(const Change& change);
   void pass_edge(const Change& edge);
   void end_step_window(const Change& edge);
-  bool apply_to_windows(const Change& change, const Asides& asides);
+  bool apply_to_windows(const Change& change, const Payloads& payloads);
   void count(SpaceId id, MemoryMetric metric, std::optional<Bytes> allocators_total = {});
 
   RankFigures rank_;

@@ -79,7 +79,7 @@ void Tally::end_step_window(const Change& edge) {
   windows_.begin(step_window);
 }
 
-bool Tally::apply_to_windows(const Change& change, const Asides& asides) {
+bool Tally::apply_to_windows(const Change& change, const Payloads& payloads) {
   const std::uint32_t id = change.layer;
   switch (change.kind) {
     case Change::measure:
@@ -87,7 +87,7 @@ bool Tally::apply_to_windows(const Change& change, const Asides& asides) {
       windows_.measure(id, std::bit_cast<double>(change.bytes));
       return true;
     case Change::unavailable:
-      if (const std::string& reason = asides.texts.at(change.block); reason.empty()) {
+      if (const std::string& reason = payloads.texts.at(change.block); reason.empty()) {
         windows_.discard(id);
       } else if (MetricFigures* metric = windows_.list(id)) {
         metric->unavailable = reason;

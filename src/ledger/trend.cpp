@@ -76,7 +76,7 @@ Bytes rate_of(Floors window, bool falls) {
 
 }  // namespace
 
-void Trend::note_interruption(std::uint64_t step, Bytes bytes) {
+void Trend::track_interruption(std::uint64_t step, Bytes bytes) {
   if (interrupted && bytes - interrupted->base < interrupted->leak.bytes / 4) interrupted.reset();  // given back
   if (floors.size() < 2 || rises < least_rises) return;
   const bool jumps = real(bytes - now) > 8 * real(now - floors.front().bytes) / real(rises - floors.front().rises);
@@ -87,7 +87,7 @@ void Trend::note_interruption(std::uint64_t step, Bytes bytes) {
 }
 
 void Trend::add(std::uint64_t step, Bytes bytes) {
-  note_interruption(step, bytes);
+  track_interruption(step, bytes);
   if (bytes > now) {
     if (fall > deepest_fall) deepest_fall_steps = fall_steps;
     second_fall = std::max(second_fall, std::min(fall, deepest_fall));

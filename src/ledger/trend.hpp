@@ -43,7 +43,7 @@ struct Trend {
   [[nodiscard]] bool is_sound(std::uint64_t step) const;
 
  private:
-  void note_interruption(std::uint64_t step, Bytes bytes);
+  void track_interruption(std::uint64_t step, Bytes bytes);
   [[nodiscard]] std::optional<Leak> unbroken_growth(std::uint64_t step) const;
   [[nodiscard]] std::optional<Leak> resumed_growth(std::uint64_t step) const;
 };

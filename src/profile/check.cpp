@@ -22,8 +22,8 @@ bool is_bounded(const T& value) {
   } else if constexpr (wire::Scalar<T> || std::is_same_v<T, std::string> || std::is_same_v<T, Ending> ||
                        std::is_same_v<T, std::map<std::string, Bytes>>) {
     return true;  // times, and an allocator's own figures, are never added up
-  } else if constexpr (std::is_same_v<T, ledger::StoredPiece>) {
-    return is_bounded(value.piece.bytes);
+  } else if constexpr (std::is_same_v<T, ledger::StoredPart>) {
+    return is_bounded(value.part.bytes);
   } else if constexpr (std::is_same_v<T, TensorFigures>) {
     return is_bounded(std::array{value.bytes, value.halo_bytes, value.duplicate_bytes});
   } else if constexpr (std::is_same_v<T, Failure>) {
@@ -100,10 +100,10 @@ void check_in_part(const RankFigures& figures) {
 
 void check(const LayerFigures& layer) { check_in_part({.spaces = {{.layers = {layer}}}}); }
 
-void check(const ledger::Checkpoint& checkpoint) {
-  check_in_part(checkpoint.figures);
-  if (!is_bounded(checkpoint.progress) || !is_bounded(checkpoint.pieces)) throw Error("a figure that is too large");
-  if (!std::ranges::all_of(checkpoint.figures.spaces, layers_add_up)) throw Error("figures that do not add up");
+void check(const ledger::SavedState& state) {
+  check_in_part(state.figures);
+  if (!is_bounded(state.progress) || !is_bounded(state.parts)) throw Error("a figure that is too large");
+  if (!std::ranges::all_of(state.figures.spaces, layers_add_up)) throw Error("figures that do not add up");
 }
 
 }  // namespace layermem::profile

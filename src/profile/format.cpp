@@ -13,7 +13,7 @@ std::uint64_t hash(std::string_view bytes) { return XXH3_64bits(bytes.data(), by
 
 std::uint64_t hash(const Header& header) { return XXH3_64bits(&header, offsetof(Header, header_hash)); }
 
-std::uint64_t hash(const Vitals& vitals) { return XXH3_64bits(&vitals, offsetof(Vitals, hash)); }
+std::uint64_t hash(const Heartbeat& heartbeat) { return XXH3_64bits(&heartbeat, offsetof(Heartbeat, hash)); }
 
 RunningHash::RunningHash() {
   static_assert(sizeof(XXH3_state_t) <= sizeof state_ && alignof(XXH3_state_t) <= alignof(RunningHash));

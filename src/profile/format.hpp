@@ -41,8 +41,8 @@ struct Header {
   std::uint32_t stopped_early = 0;
   Identity identity;
   std::uint64_t journal_events = 0;    // the ring's capacity; 0 if the file has none
-  std::uint64_t journal_position = 0;  // of the first event that the checkpoint does not hold
-  std::uint64_t checkpoint_offset = 0, checkpoint_bytes = 0, checkpoint_hash = 0;
+  std::uint64_t journal_position = 0;  // of the first event that the saved state does not hold
+  std::uint64_t state_offset = 0, state_bytes = 0, state_hash = 0;
   std::uint64_t header_hash = 0;  // of the bytes before it
 };
 static_assert(sizeof(Header) == 128);
@@ -52,14 +52,14 @@ constexpr std::uint64_t end_of_journal(const Header& header) {
 }
 
 /// Whether the file is the one that replaces a running process's.
-constexpr bool is_settled(const Header& header) { return header.checkpoint_offset == sizeof header; }
+constexpr bool is_settled(const Header& header) { return header.state_offset == sizeof header; }
 
 /// A limit, and what counts against it. With 0 bytes there is none.
-struct Gauge {
+struct LimitReading {
   std::uint64_t bytes = 0, used = 0;
   std::uint32_t kind = 0, id = 0;
 };
-inline constexpr std::size_t most_gauges = 7;
+inline constexpr std::size_t most_limit_readings = 7;
 
 /// Ends in a zero. Empty if the path did not fit.
 using Path = std::array<char, 384>;
@@ -67,20 +67,20 @@ void set_path(Path& into, std::string_view path);
 std::string_view path_in(const Path& path);
 
 /// The last sign of life. It is written twice, one copy after the other, so a kill can tear only one.
-struct Vitals {
+struct Heartbeat {
   std::int64_t alive_ns = 0;
   std::uint64_t resident = 0, anonymous = 0, most_resident = 0;
   std::uint64_t memory_kills = 0;  // by the kernel, in the process's cgroup so far
-  std::array<Gauge, most_gauges> gauges{};
+  std::array<LimitReading, most_limit_readings> limits{};
   Path cgroup{}, journal{};  // the journal's only if it is in a node-local file
   std::uint64_t hash = 0;    // of the bytes before it
 };
-static_assert(sizeof(Vitals) == 984);
+static_assert(sizeof(Heartbeat) == 984);
 
-inline constexpr std::array<std::uint64_t, 2> vitals_offsets{sizeof(Header), sizeof(Header) + sizeof(Vitals)};
-inline constexpr std::uint64_t first_checkpoint_offset = sizeof(Header) + 2 * sizeof(Vitals);
+inline constexpr std::array<std::uint64_t, 2> heartbeat_offsets{sizeof(Header), sizeof(Header) + sizeof(Heartbeat)};
+inline constexpr std::uint64_t first_state_offset = sizeof(Header) + 2 * sizeof(Heartbeat);
 
-std::uint64_t hash(const Vitals& vitals);
+std::uint64_t hash(const Heartbeat& heartbeat);
 std::uint64_t hash(std::string_view bytes);
 std::uint64_t hash(const Header& header);
 

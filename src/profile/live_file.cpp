@@ -119,67 +119,67 @@ void LiveFile::mark_stopped_early() {
   write_header(file(), header_);
 }
 
-void LiveFile::write_checkpoint(const Parts& parts, std::uint64_t most_bytes, std::uint64_t position) {
+void LiveFile::write_state(const Chunks& chunks, std::uint64_t most_bytes, std::uint64_t position) {
   // The first is small, and lies before the journal, where it survives a file's being cut short. A later one goes
   // before the present one if there is room, else after it: the file never holds more than about three.
-  const std::uint64_t present = header_.checkpoint_offset, after_journal = end_of_journal(header_);
-  std::uint64_t offset = present + header_.checkpoint_bytes;
+  const std::uint64_t present = header_.state_offset, after_journal = end_of_journal(header_);
+  std::uint64_t offset = present + header_.state_bytes;
   if (present < after_journal || after_journal + most_bytes <= present) offset = after_journal;
-  if (present == 0 && first_checkpoint_offset + most_bytes <= journal_offset) offset = first_checkpoint_offset;
+  if (present == 0 && first_state_offset + most_bytes <= journal_offset) offset = first_state_offset;
   Header header = header_;
   header.journal_position = position;
-  header.checkpoint_offset = offset;
-  header.checkpoint_bytes = 0;
-  append(parts, header, {});
+  header.state_offset = offset;
+  header.state_bytes = 0;
+  append(chunks, header, {});
 }
 
-void LiveFile::extend_checkpoint(const Parts& parts, std::uint64_t position) {
+void LiveFile::extend_state(const Chunks& chunks, std::uint64_t position) {
   Header header = header_;
   header.journal_position = position;
-  append(parts, header, hash_);
+  append(chunks, header, hash_);
 }
 
 /// Nothing has changed until the header is written.
-void LiveFile::append(const Parts& parts, Header header, const RunningHash& so_far) {
+void LiveFile::append(const Chunks& chunks, Header header, const RunningHash& so_far) {
   const File& open = file();
   RunningHash hash = so_far;
-  parts([&](std::string_view bytes) {
-    open.write(bytes, header.checkpoint_offset + header.checkpoint_bytes);
-    header.checkpoint_bytes += bytes.size();
+  chunks([&](std::string_view bytes) {
+    open.write(bytes, header.state_offset + header.state_bytes);
+    header.state_bytes += bytes.size();
     hash.add(bytes);
   });
-  header.checkpoint_hash = hash.value();
+  header.state_hash = hash.value();
   write_header(open, header);
   header_ = header;
   hash_ = hash;
 }
 
-std::string LiveFile::read_checkpoint() {
-  std::string bytes(header_.checkpoint_bytes, '\0');
-  file().read(bytes.data(), bytes.size(), header_.checkpoint_offset);
+std::string LiveFile::read_state() {
+  std::string bytes(header_.state_bytes, '\0');
+  file().read(bytes.data(), bytes.size(), header_.state_offset);
   return bytes;
 }
 
-void LiveFile::write_vitals(Vitals vitals) {
-  vitals.hash = hash(vitals);
-  for (const std::uint64_t offset : vitals_offsets) {
+void LiveFile::write_heartbeat(Heartbeat heartbeat) {
+  heartbeat.hash = hash(heartbeat);
+  for (const std::uint64_t offset : heartbeat_offsets) {
     if (mapping_.empty()) {
-      file().write({reinterpret_cast<const char*>(&vitals), sizeof vitals}, offset);
+      file().write({reinterpret_cast<const char*>(&heartbeat), sizeof heartbeat}, offset);
     } else {
-      std::memcpy(&mapping_[offset], &vitals, sizeof vitals);
+      std::memcpy(&mapping_[offset], &heartbeat, sizeof heartbeat);
       std::atomic_signal_fence(std::memory_order_seq_cst);
     }
   }
 }
 
-void replace_file(const std::string& path, Header header, const std::string& checkpoint) {
+void replace_file(const std::string& path, Header header, const std::string& state) {
   const std::string temporary = temporary_name(std::filesystem::absolute(path).parent_path(), header.identity);
   const absl::Cleanup remove = [&] { unlink(temporary.c_str()); };
   File file(open(temporary.c_str(), O_CREAT | O_TRUNC | create_flags, 0666), path);
-  header.checkpoint_offset = sizeof header;
-  header.checkpoint_bytes = checkpoint.size();
-  header.checkpoint_hash = hash(checkpoint);
-  file.write(checkpoint, sizeof header);
+  header.state_offset = sizeof header;
+  header.state_bytes = state.size();
+  header.state_hash = hash(state);
+  file.write(state, sizeof header);
   write_header(file, header);
   file.check_and_close();
   if (std::rename(temporary.c_str(), path.c_str()) != 0) fail(path, "replace", errno);

@@ -32,21 +32,21 @@ class LiveFile {
   void set_identity(const Identity& identity);
   void mark_stopped_early();
   /// It gives its argument the bytes, in parts.
-  using Parts = std::function<void(const std::function<void(std::string_view)>&)>;
+  using Chunks = std::function<void(const std::function<void(std::string_view)>&)>;
   /// When these return, the journal before `position` is no longer needed.
-  void write_checkpoint(const Parts& parts, std::uint64_t most_bytes, std::uint64_t position);
-  void extend_checkpoint(const Parts& parts, std::uint64_t position);
-  std::string read_checkpoint();
+  void write_state(const Chunks& chunks, std::uint64_t most_bytes, std::uint64_t position);
+  void extend_state(const Chunks& chunks, std::uint64_t position);
+  std::string read_state();
   /// In a mapped file this neither allocates nor fails.
-  void write_vitals(Vitals vitals);
+  void write_heartbeat(Heartbeat heartbeat);
   /// For a forked child, which must not hold the lock that says that the parent is running.
   void let_go() { file_.close(); }
 
  private:
   const File& file();
-  void append(const Parts& parts, Header header, const RunningHash& so_far);
+  void append(const Chunks& chunks, Header header, const RunningHash& so_far);
 
-  RunningHash hash_;  // of the checkpoint
+  RunningHash hash_;  // of the saved state
   Header header_;
   std::string temporary_, path_;
   File file_;
@@ -54,7 +54,7 @@ class LiveFile {
 };
 
 /// Writes a profile that has no journal, and only then gives it the name `path`.
-void replace_file(const std::string& path, Header header, const std::string& checkpoint);
+void replace_file(const std::string& path, Header header, const std::string& state);
 
 std::string host_name();
 

@@ -11,14 +11,14 @@ namespace layermem::profile {
 namespace {
 
 void take_local_journal(Profile& profile, bool has_ended) {
-  const std::string path(profile.vitals ? path_in(profile.vitals->journal) : "");
+  const std::string path(profile.heartbeat ? path_in(profile.heartbeat->journal) : "");
   if (path.empty() || profile.header.journal_events != 0) return;
   std::string damage;
   try {
     Profile local = read_file(path, has_ended);
     const Identity &ours = profile.header.identity, &theirs = local.header.identity;
     if (ours.pid != theirs.pid || ours.started_ns != theirs.started_ns) return;
-    if (local.checkpoint.figures.steps >= profile.checkpoint.figures.steps) {
+    if (local.state.figures.steps >= profile.state.figures.steps) {
       local.local_journal = path;
       profile = std::move(local);
     } else {
@@ -27,18 +27,18 @@ void take_local_journal(Profile& profile, bool has_ended) {
   } catch (const Error& error) {
     if (access(path.c_str(), F_OK) == 0) damage = error.what();  // else it is on another node, or gone
   }
-  if (!damage.empty()) profile.checkpoint.figures.adapter_notices.push_back(damage);
+  if (!damage.empty()) profile.state.figures.adapter_notices.push_back(damage);
 }
 
-void take_vitals(const Vitals& vitals, SpaceFigures& host) {
+void take_heartbeat(const Heartbeat& heartbeat, SpaceFigures& host) {
   const auto bytes = [](std::uint64_t count) { return static_cast<Bytes>(std::min(count, std::uint64_t{1} << 48U)); };
-  if (vitals.resident == 0) return;
-  host.last_charged_bytes = bytes(vitals.resident);
+  if (heartbeat.resident == 0) return;
+  host.last_charged_bytes = bytes(heartbeat.resident);
   host.most_charged_bytes =
-      std::max({host.most_charged_bytes.value_or(0), bytes(vitals.most_resident), bytes(vitals.resident)});
-  for (const Gauge& gauge : vitals.gauges) {
-    if (gauge.bytes == 0 || gauge.kind >= static_cast<std::uint32_t>(LimitKind::device)) continue;
-    update(host.limits, {static_cast<LimitKind>(gauge.kind), gauge.id, bytes(gauge.bytes), bytes(gauge.used)});
+      std::max({host.most_charged_bytes.value_or(0), bytes(heartbeat.most_resident), bytes(heartbeat.resident)});
+  for (const LimitReading& limit : heartbeat.limits) {
+    if (limit.bytes == 0 || limit.kind >= static_cast<std::uint32_t>(LimitKind::device)) continue;
+    update(host.limits, {static_cast<LimitKind>(limit.kind), limit.id, bytes(limit.bytes), bytes(limit.used)});
   }
 }
 
@@ -50,17 +50,17 @@ Profile read_profile(const std::filesystem::path& path, bool has_ended) {
   if (!profile.is_running && !is_settled(profile.header) && is_settled(read_header(path))) {
     profile = read_file(path);  // its process, or `run`, has just replaced it
   }
-  RankFigures& figures = profile.checkpoint.figures;
+  RankFigures& figures = profile.state.figures;
   figures.rank = profile.header.identity.rank;
   figures.world_size = profile.header.identity.world_size;
-  if (figures.state != State::running || !profile.vitals || !profile.damage.empty()) return profile;
-  take_vitals(*profile.vitals, figures.spaces.front());
-  if (!figures.ending) figures.ending = Ending{.time_ns = profile.vitals->alive_ns};
+  if (figures.state != State::running || !profile.heartbeat || !profile.damage.empty()) return profile;
+  take_heartbeat(*profile.heartbeat, figures.spaces.front());
+  if (!figures.ending) figures.ending = Ending{.time_ns = profile.heartbeat->alive_ns};
   return profile;
 }
 
 void decide(Profile& profile) {
-  RankFigures& figures = profile.checkpoint.figures;
+  RankFigures& figures = profile.state.figures;
   if (!profile.local_journal.empty() && !profile.is_running) {
     figures.adapter_notices.push_back("the journal's tail is only in " + profile.local_journal + " on " + figures.host +
                                       ", and is lost with it; copy that file over the profile to keep it");
@@ -100,11 +100,11 @@ void decide(RankFigures& figures) {
     figures.ending.reset();
 }
 
-void seal(const std::filesystem::path& path, Profile profile) {
+void finalize(const std::filesystem::path& path, Profile profile) {
   const std::string local_journal = std::exchange(profile.local_journal, {});
   decide(profile);
-  profile.checkpoint.progress.reset();
-  replace_file(path, {.identity = profile.header.identity}, encode_sections(std::move(profile.checkpoint)));
+  profile.state.progress.reset();
+  replace_file(path, {.identity = profile.header.identity}, encode_sections(std::move(profile.state)));
   if (!local_journal.empty()) unlink(local_journal.c_str());
 }
 

@@ -15,6 +15,6 @@ void decide(Profile& profile);
 void decide(RankFigures& figures);
 
 /// Replaces a dead process's profile by one that is settled and decided, and removes its node-local journal.
-void seal(const std::filesystem::path& path, Profile profile);
+void finalize(const std::filesystem::path& path, Profile profile);
 
 }  // namespace layermem::profile

@@ -61,10 +61,11 @@ std::string read_bytes(const File& file, std::uint64_t offset, std::uint64_t cou
   return bytes;
 }
 
-std::optional<Vitals> read_vitals(const File& file, const Header& header) {
-  if (header.checkpoint_offset < first_checkpoint_offset) return std::nullopt;
-  for (const std::uint64_t offset : vitals_offsets) {
-    if (Vitals vitals; file.read(&vitals, sizeof vitals, offset) != 0 && vitals.hash == hash(vitals)) return vitals;
+std::optional<Heartbeat> read_heartbeat(const File& file, const Header& header) {
+  if (header.state_offset < first_state_offset) return std::nullopt;
+  for (const std::uint64_t offset : heartbeat_offsets) {
+    if (Heartbeat heartbeat; file.read(&heartbeat, sizeof heartbeat, offset) != 0 && heartbeat.hash == hash(heartbeat))
+      return heartbeat;
   }
   return std::nullopt;
 }
@@ -74,7 +75,7 @@ struct Tail {
   std::string damage;
 };
 
-/// The committed events after the checkpoint, in order, as far as they are sound.
+/// The committed events after the saved state, in order, as far as they are sound.
 Tail read_tail(const File& file, const Header& header, bool running) {
   const std::uint64_t capacity = header.journal_events, begin = header.journal_position;
   std::vector<Event> ring(std::min(capacity, (std::max(file.size(), journal_offset) - journal_offset) / sizeof(Event)));
@@ -82,7 +83,7 @@ Tail read_tail(const File& file, const Header& header, bool running) {
   const auto is_there = [&](std::uint64_t at) { return (at & (capacity - 1)) < ring.size(); };
   const journal::Events events{ring.data(), begin, begin + capacity, capacity - 1};
   const auto is_committed = [&](std::uint64_t at) {
-    return (events[at].stamp.seal & journal::lap_bits) == journal::lap_of(at, capacity);
+    return (events[at].stamp.check & journal::lap_bits) == journal::lap_of(at, capacity);
   };
 
   read_ring();
@@ -102,7 +103,7 @@ Tail read_tail(const File& file, const Header& header, bool running) {
       ++gaps;
     } else if (std::exchange(gaps, 0) > most_gaps ||
                (header.version > 1 && std::bit_cast<std::uint64_t>(events[at].stamp) !=
-                                          journal::sealed(events[at], journal::lap_of(at, capacity)))) {
+                                          journal::committed_stamp(events[at], journal::lap_of(at, capacity)))) {
       tail.damage = "an event of its journal does not match its checksum";
     } else {
       tail.events.push_back(events[at]);
@@ -112,24 +113,23 @@ Tail read_tail(const File& file, const Header& header, bool running) {
 }
 
 void replay(Profile& profile, const Tail& tail) {
-  if (!profile.checkpoint.progress) return;
-  ledger::Ledger ledger(std::move(profile.checkpoint));
+  if (!profile.state.progress) return;
+  ledger::Ledger ledger(std::move(profile.state));
   ledger.settle({tail.events.data(), 0, tail.events.size()}, ledger::Ledger::Cut::end);
-  profile.checkpoint = ledger.checkpoint();
-  check(profile.checkpoint);
+  profile.state = ledger.state();
+  check(profile.state);
 }
 
-/// For a checkpoint that does not match its hash: its sound sections, or else those of an earlier one.
+/// For a saved state that does not match its hash: its sound sections, or else those of an earlier one.
 void salvage(Profile& profile, const File& file, const std::filesystem::path& path, const std::string& bytes) {
   const Header& header = profile.header;
   const std::string what =
-      damaged(path, bytes.size() < header.checkpoint_bytes ? "it is cut short" : "a part does not match its checksum");
+      damaged(path, bytes.size() < header.state_bytes ? "it is cut short" : "a part does not match its checksum");
   std::string sound(sound_sections(bytes));
-  const bool is_earlier = sound.empty() && header.checkpoint_offset > end_of_journal(header);
+  const bool is_earlier = sound.empty() && header.state_offset > end_of_journal(header);
   if (is_earlier) {
     // Those before it follow each other, the oldest first.
-    const std::string earlier =
-        read_bytes(file, end_of_journal(header), header.checkpoint_offset - end_of_journal(header));
+    const std::string earlier = read_bytes(file, end_of_journal(header), header.state_offset - end_of_journal(header));
     std::string_view rest = earlier;
     for (std::string_view next = sound_sections(rest); !next.empty(); next = sound_sections(rest)) {
       sound = next;
@@ -138,12 +138,12 @@ void salvage(Profile& profile, const File& file, const std::filesystem::path& pa
   }
   if (sound.empty()) throw Error(what);
   try {
-    profile.checkpoint = decode_sections(sound);
-    if (!profile.checkpoint.turns.empty()) replay(profile, {});  // they come after all the blocks
+    profile.state = decode_sections(sound);
+    if (!profile.state.turns.empty()) replay(profile, {});  // they come after all the blocks
   } catch (const Error&) {
     throw Error(what);
   }
-  const RankFigures& figures = profile.checkpoint.figures;
+  const RankFigures& figures = profile.state.figures;
   profile.damage = what + (figures.state == State::running ? "; it is sound for " + counted(figures.steps, "step")
                                                            : "; its figures are sound");
 }
@@ -155,10 +155,10 @@ Header read_header(const std::filesystem::path& path) { return checked_header(op
 std::optional<Header> read_settled(const std::filesystem::path& path, std::string& bytes) {
   const File file = open_profile(path);
   const Header header = checked_header(file, path);
-  if (!is_settled(header) || header.checkpoint_bytes > file.size()) return std::nullopt;
-  bytes.resize(header.checkpoint_bytes);
-  bytes.resize(file.read(bytes.data(), bytes.size(), header.checkpoint_offset));
-  return hash(bytes) == header.checkpoint_hash ? std::optional(header) : std::nullopt;
+  if (!is_settled(header) || header.state_bytes > file.size()) return std::nullopt;
+  bytes.resize(header.state_bytes);
+  bytes.resize(file.read(bytes.data(), bytes.size(), header.state_offset));
+  return hash(bytes) == header.state_hash ? std::optional(header) : std::nullopt;
 }
 
 Profile read_file(const std::filesystem::path& path, bool has_ended) {
@@ -167,9 +167,9 @@ Profile read_file(const std::filesystem::path& path, bool has_ended) {
     Profile profile;
     profile.is_running = !has_ended && flock(file.descriptor(), LOCK_SH | LOCK_NB) != 0 && errno == EWOULDBLOCK;
     const Header& header = profile.header = checked_header(file, path);
-    profile.vitals = read_vitals(file, header);
-    const std::string bytes = read_bytes(file, header.checkpoint_offset, header.checkpoint_bytes);
-    const bool is_whole = hash(bytes) == header.checkpoint_hash, without_tail = tries >= most_tries / 2;
+    profile.heartbeat = read_heartbeat(file, header);
+    const std::string bytes = read_bytes(file, header.state_offset, header.state_bytes);
+    const bool is_whole = hash(bytes) == header.state_hash, without_tail = tries >= most_tries / 2;
     const Tail tail = without_tail ? Tail{} : read_tail(file, header, profile.is_running);
     if (!(is_whole && without_tail) && checked_header(file, path).header_hash != header.header_hash) continue;
 
@@ -178,14 +178,14 @@ Profile read_file(const std::filesystem::path& path, bool has_ended) {
       return profile;
     }
     try {
-      profile.checkpoint = decode_sections(bytes);
+      profile.state = decode_sections(bytes);
       replay(profile, tail);
     } catch (const Error& error) {
       throw Error(damaged(path, std::string("it has ") + error.what()));
     }
     if (!tail.damage.empty() && !profile.is_running) {
-      profile.damage = damaged(
-          path, tail.damage + "; it is sound into step " + std::to_string(profile.checkpoint.figures.steps + 1));
+      profile.damage =
+          damaged(path, tail.damage + "; it is sound into step " + std::to_string(profile.state.figures.steps + 1));
     }
     return profile;
   }

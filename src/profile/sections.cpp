@@ -10,7 +10,7 @@ constexpr std::uint32_t figures_field = 1, hash_field = 15;
 
 constexpr std::uint64_t events_at_once = 2048;
 
-void add_section(std::string& bytes, const ledger::Checkpoint& section) {
+void add_section(std::string& bytes, const ledger::SavedState& section) {
   const std::size_t begin = bytes.size();
   wire::encode_onto(bytes, section);
   protozero::pbf_writer(bytes).add_fixed64(hash_field, hash(std::string_view(bytes).substr(begin)));
@@ -18,34 +18,34 @@ void add_section(std::string& bytes, const ledger::Checkpoint& section) {
 
 }  // namespace
 
-std::string encode_sections(ledger::Checkpoint checkpoint) {
+std::string encode_sections(ledger::SavedState state) {
   std::string bytes;
-  add_section(bytes, {.figures = std::move(checkpoint.figures)});
-  add_section(bytes, {.steps = std::move(checkpoint.steps)});
-  if (checkpoint.progress) add_section(bytes, {.progress = std::move(checkpoint.progress)});
+  add_section(bytes, {.figures = std::move(state.figures)});
+  add_section(bytes, {.steps = std::move(state.steps)});
+  if (state.progress) add_section(bytes, {.progress = std::move(state.progress)});
   return bytes;
 }
 
-void emit_pieces(ledger::Books& books, const Emit& emit) {
+void emit_parts(ledger::BlockTable& blocks, const Emit& emit) {
   std::string bytes;
-  ledger::Checkpoint section;
-  books.store_pieces([&](const ledger::StoredPieces& some) {
-    section.pieces.assign(1, some);
+  ledger::SavedState section;
+  blocks.store_parts([&](const ledger::StoredParts& some) {
+    section.parts.assign(1, some);
     bytes.clear();
     add_section(bytes, section);
     emit(bytes);
   });
 }
 
-std::uint64_t bytes_of_pieces(const ledger::Books& books) {
+std::uint64_t bytes_of_parts(const ledger::BlockTable& blocks) {
   constexpr std::uint64_t frame = 32, tables = 2 * 256;
-  const std::uint64_t count = books.piece_count();
-  return count * sizeof(ledger::StoredPiece) + (std::min(count, tables) + count / ledger::StoredPieces::most) * frame;
+  const std::uint64_t count = blocks.part_count();
+  return count * sizeof(ledger::StoredPart) + (std::min(count, tables) + count / ledger::StoredParts::most) * frame;
 }
 
 void emit_turn(journal::Events turn, const Emit& emit) {
   std::string bytes;
-  ledger::Checkpoint section{.turns = {{}}};
+  ledger::SavedState section{.turns = {{}}};
   ledger::StoredEvents& some = section.turns.front();
   while (turn.begin < turn.end) {
     some.events.resize(std::min(events_at_once, turn.end - turn.begin));
@@ -62,7 +62,7 @@ std::string_view sound_sections(std::string_view bytes) {
   try {
     protozero::pbf_reader reader(bytes.data(), bytes.size());
     for (std::size_t end = 0; reader.next(); end = bytes.size() - reader.length()) {
-      if (reader.tag() == figures_field && sound != 0) break;  // the next checkpoint
+      if (reader.tag() == figures_field && sound != 0) break;  // the next saved state
       if (reader.tag() != hash_field || reader.wire_type() != protozero::pbf_wire_type::fixed64) {
         reader.skip();
       } else if (reader.get_fixed64() == hash(bytes.substr(sound, end - sound))) {
@@ -76,10 +76,10 @@ std::string_view sound_sections(std::string_view bytes) {
   return bytes.substr(0, sound);
 }
 
-ledger::Checkpoint decode_sections(std::string_view bytes) {
-  auto checkpoint = wire::decode<ledger::Checkpoint>(bytes);
-  check(checkpoint);
-  return checkpoint;
+ledger::SavedState decode_sections(std::string_view bytes) {
+  auto state = wire::decode<ledger::SavedState>(bytes);
+  check(state);
+  return state;
 }
 
 }  // namespace layermem::profile

@@ -11,10 +11,10 @@
 namespace layermem::profile {
 
 Writer::Writer(std::string directory, const Identity& identity, std::uint64_t journal_events, ledger::Ledger& first,
-               std::uint64_t position, const Vitals& vitals)
+               std::uint64_t position, const Heartbeat& heartbeat)
     : directory_(std::move(directory)), file_(directory_, identity, 0666) {
   place_journal(journal_events);
-  set_vitals(vitals);
+  set_heartbeat(heartbeat);
   write(first, {nullptr, position, position}, true);
   set_identity(identity);
 }
@@ -48,7 +48,7 @@ void Writer::place_journal(std::uint64_t events) {
 }
 
 void Writer::map_local_journal(const std::string& directory, std::uint64_t events) try {
-  if (directory.size() + 64 > vitals_.journal.size()) throw Error(directory + ": the path is too long");
+  if (directory.size() + 64 > heartbeat_.journal.size()) throw Error(directory + ": the path is too long");
   journal_ = local_.emplace(directory, identity(), 0600).map_journal(events);
   if (journal_.empty()) throw Error(directory + ": its file system cannot be mapped safely");
   local_directory_ = directory;
@@ -76,8 +76,8 @@ void Writer::set_identity(const Identity& identity) {
   const std::string name = free_name();
   if (local_) {
     local_->rename(absl::StrFormat("%s/layermem-%016x.journal", local_directory_, hash(name)));
-    set_path(vitals_.journal, local_->path());
-    file_.write_vitals(vitals_);
+    set_path(heartbeat_.journal, local_->path());
+    file_.write_heartbeat(heartbeat_);
   }
   file_.rename(name);
 }
@@ -85,34 +85,34 @@ void Writer::set_identity(const Identity& identity) {
 void Writer::write(ledger::Ledger& ledger, journal::Events turn, bool publish) {
   check_not_deleted();
   // With many live blocks, writing them all at each turn would make every event dear. So turns are added to the
-  // checkpoint as they are, until that has tripled.
+  // saved state as they are, until that has tripled.
   const std::uint64_t turn_bytes = (turn.end - turn.begin) * sizeof(journal::Event);
-  const std::uint64_t piece_bytes = bytes_of_pieces(ledger.books());
-  const bool has_many_blocks = ledger.books().piece_count() * sizeof(ledger::StoredPiece) > turn_bytes;
+  const std::uint64_t part_bytes = bytes_of_parts(ledger.blocks());
+  const bool has_many_blocks = ledger.blocks().part_count() * sizeof(ledger::StoredPart) > turn_bytes;
   const Header& header = primary().header();
-  const bool has_room = header.checkpoint_offset >= end_of_journal(header);  // the first may lie before the journal
-  if (!publish && has_many_blocks && has_room && header.checkpoint_bytes + turn_bytes <= 3 * whole_bytes_) {
-    primary().extend_checkpoint([&](const Emit& emit) { emit_turn(turn, emit); }, turn.end);
+  const bool has_room = header.state_offset >= end_of_journal(header);  // the first may lie before the journal
+  if (!publish && has_many_blocks && has_room && header.state_bytes + turn_bytes <= 3 * whole_bytes_) {
+    primary().extend_state([&](const Emit& emit) { emit_turn(turn, emit); }, turn.end);
     return;
   }
-  const std::string bytes = encode_sections(ledger.checkpoint());
-  const auto parts = [&](const Emit& emit) {
+  const std::string bytes = encode_sections(ledger.state());
+  const auto chunks = [&](const Emit& emit) {
     emit(bytes);
-    emit_pieces(ledger.books(), emit);
+    emit_parts(ledger.blocks(), emit);
   };
-  primary().write_checkpoint(parts, bytes.size() + piece_bytes, turn.end);
-  whole_bytes_ = primary().header().checkpoint_bytes;
-  if (local_ && publish) file_.write_checkpoint(parts, bytes.size() + piece_bytes, turn.end);
-  if (!has_journal() && publish) file_.write_vitals(vitals_);
+  primary().write_state(chunks, bytes.size() + part_bytes, turn.end);
+  whole_bytes_ = primary().header().state_bytes;
+  if (local_ && publish) file_.write_state(chunks, bytes.size() + part_bytes, turn.end);
+  if (!has_journal() && publish) file_.write_heartbeat(heartbeat_);
 }
 
-ledger::Checkpoint Writer::read() { return decode_sections(primary().read_checkpoint()); }
+ledger::SavedState Writer::read() { return decode_sections(primary().read_state()); }
 
-void Writer::set_vitals(const Vitals& vitals) {
-  const auto journal = vitals_.journal;
-  vitals_ = vitals;
-  vitals_.journal = journal;
-  if (!memory_) primary().write_vitals(vitals_);
+void Writer::set_heartbeat(const Heartbeat& heartbeat) {
+  const auto journal = heartbeat_.journal;
+  heartbeat_ = heartbeat;
+  heartbeat_.journal = journal;
+  if (!memory_) primary().write_heartbeat(heartbeat_);
 }
 
 void Writer::check_not_deleted() {
@@ -122,10 +122,10 @@ void Writer::check_not_deleted() {
   }
 }
 
-void Writer::finish(ledger::Checkpoint checkpoint) {
+void Writer::finish(ledger::SavedState state) {
   if (identity().origin == Origin::helper) return;
   check_not_deleted();
-  replace_file(path(), {.identity = identity()}, encode_sections(std::move(checkpoint)));
+  replace_file(path(), {.identity = identity()}, encode_sections(std::move(state)));
   if (local_) unlink(local_->path().c_str());
 }
 

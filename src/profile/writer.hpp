@@ -14,7 +14,7 @@ class Writer {
  public:
   /// `position` is where the journal starts.
   Writer(std::string directory, const Identity& identity, std::uint64_t journal_events, ledger::Ledger& first,
-         std::uint64_t position, const Vitals& vitals = {});
+         std::uint64_t position, const Heartbeat& heartbeat = {});
 
   [[nodiscard]] std::span<journal::Event> journal() const { return journal_; }
   /// Whether the profile itself holds the journal. If not, it is only as recent as the last `publish`.
@@ -27,12 +27,12 @@ class Writer {
   /// `ledger` has settled `turn`, the events since the last write. When this returns, the journal need not keep those.
   void write(ledger::Ledger& ledger, journal::Events turn, bool publish);
   /// The one that was written last.
-  ledger::Checkpoint read();
+  ledger::SavedState read();
   /// Neither allocates nor fails.
-  void set_vitals(const Vitals& vitals);
+  void set_heartbeat(const Heartbeat& heartbeat);
   void check_not_deleted();
   /// Replaces the file by one without a journal.
-  void finish(ledger::Checkpoint checkpoint);
+  void finish(ledger::SavedState state);
   void mark_stopped_early();
   /// For a forked child.
   void let_go();
@@ -53,8 +53,8 @@ class Writer {
   std::optional<LiveFile> local_;
   std::unique_ptr<void, Unmap> memory_{nullptr, {0}};
   std::span<journal::Event> journal_;
-  Vitals vitals_;
-  std::uint64_t whole_bytes_ = 0;  // of the last checkpoint, before any turn was added to it
+  Heartbeat heartbeat_;
+  std::uint64_t whole_bytes_ = 0;  // of the last saved state, before any turn was added to it
   bool warned_ = false;
 };
 

@@ -13,7 +13,7 @@ struct alignas(65536) Gate {
   journal::Ring ring;
   std::atomic<pid_t> pid = 0;
   std::atomic<bool> awaits_participation = false;
-  alignas(64) std::atomic<std::int64_t> next_pulse_ns = 0;
+  alignas(64) std::atomic<std::int64_t> next_beat_ns = 0;
 };
 inline constinit Gate gate;
 

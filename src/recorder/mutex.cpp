@@ -58,7 +58,7 @@ bool wait_for(layermem_mutex& mutex) {
     if (holder == own_tid() || (seen & has_stalled) != 0) return false;
     if (std::exchange(last_holder, holder) != holder) ticks = idle_ticks = 0;
     if (ticks >= most_ticks || idle_ticks >= most_idle_ticks) {
-      gate.ring.note_stall();
+      gate.ring.record_stall();
       if (state.compare_exchange_strong(seen, seen | has_stalled)) return false;
     } else if (state.compare_exchange_strong(seen, seen | has_waiters) && wait_a_tick(mutex, seen | has_waiters)) {
       const bool has_ended = syscall(SYS_tgkill, getpid(), holder, 0) != 0 && errno == ESRCH;

@@ -94,15 +94,15 @@ bool Recorder::start(const std::string& directory, bool inherited) {
   if (rank_) std::tie(identity.rank, identity.world_size, identity.lacks_size) = std::tuple_cat(*rank_, std::tuple(0));
 
   ledger::Ledger ledger(about_process(), most_blocks_variable());
-  std::vector<Event> notes;
-  registry_.replay([&](const Event& event) { notes.push_back(event); });
+  std::vector<Event> metadata;
+  registry_.replay([&](const Event& event) { metadata.push_back(event); });
 
   const std::string path = run_directory(directory, launcher);
   gate.awaits_participation = inherited;
   gate.pid = getpid();
   std::atomic_ref(layermem_may_record).store(1);
-  session_ = std::make_unique<Session>(gate.ring, next_position_, std::move(ledger), std::move(notes), path, identity,
-                                       journal_events);
+  session_ = std::make_unique<Session>(gate.ring, next_position_, std::move(ledger), std::move(metadata), path,
+                                       identity, journal_events);
   gave_up_ = false;
   return true;
 }
@@ -175,7 +175,7 @@ void Recorder::set_rank(int rank, int world_size) {
 }
 
 std::uint64_t Recorder::pass_edge(Kind kind, std::uint32_t window) {
-  read_gauges(kind == Kind::stop, kind == Kind::stop || kind == Kind::end_step);
+  read_host_memory(kind == Kind::stop, kind == Kind::stop || kind == Kind::end_step);
   Event edge{monotonic_ns(), 0, {window, kind}};
   with_session([&](Session& session) { edge = session.edge(kind, window); });
   gate.ring.append_losses();
@@ -198,7 +198,7 @@ bool Recorder::cancel_free(std::uint8_t space, std::uint64_t address) {
   return cancelled;
 }
 
-std::optional<ledger::Checkpoint> Recorder::summary(bool with_steps) {
+std::optional<ledger::SavedState> Recorder::summary(bool with_steps) {
   const Guard control(control_), settling(settling_);
   if (!control || !settling) throw Error(std::string(stalled) + "; layermem report reads the file");
   if (session_) return session_->summary(with_steps);
@@ -229,16 +229,16 @@ std::uint64_t Recorder::append(const Event& event) {
   return 0;
 }
 
-void Recorder::pulse() {
-  if (const Guard settling(settling_, try_lock); settling && session_) session_->pulse(false);
+void Recorder::beat() {
+  if (const Guard settling(settling_, try_lock); settling && session_) session_->beat(false);
 }
 
-void Recorder::read_gauges(bool thorough, bool charge) {
+void Recorder::read_host_memory(bool thorough, bool charge) {
   if (!gate.ring.is_open()) return;
-  Gauges::Events events;
+  HostMemory::Events events;
   with_session([&](Session& session) {
-    session.pulse(thorough);
-    events = session.gauges().news(charge);
+    session.beat(thorough);
+    events = session.host_memory().news(charge);
   });
   for (const Event& event : events) append(event);
 }
@@ -255,8 +255,8 @@ void Recorder::exit_with(int status) {
   if (!settling || !last_summary_) return;
   profile::Profile stopped = profile::read_profile(last_path_);
   if (std::cmp_not_equal(stopped.header.identity.pid, getpid())) return;  // a forked child
-  stopped.checkpoint.figures.ending = Ending{.time_ns = now_ns(), .witnessed = true, .exit_status = status};
-  profile::seal(last_path_, std::move(stopped));
+  stopped.state.figures.ending = Ending{.time_ns = now_ns(), .witnessed = true, .exit_status = status};
+  profile::finalize(last_path_, std::move(stopped));
 }
 
 void Recorder::give_up(const char* cause) noexcept {
@@ -282,12 +282,12 @@ void Recorder::give_up_locked(const char* cause) noexcept {
   retire(std::move(session));
 }
 
-void pulse_slowly(std::int64_t now_ns) {
+void beat_slowly(std::int64_t now_ns) {
   constexpr std::int64_t interval_ns = 10'000'000;
-  gate.next_pulse_ns.store(now_ns + interval_ns, std::memory_order_relaxed);
+  gate.next_beat_ns.store(now_ns + interval_ns, std::memory_order_relaxed);
   with_cancel_deferred([]() noexcept {
     const RecorderWork own;
-    if (gate.ring.is_open()) Recorder::instance().pulse();
+    if (gate.ring.is_open()) Recorder::instance().beat();
   });
 }
 

@@ -34,25 +34,25 @@ class Recorder {
   void set_rank(int rank, int world_size);
   /// `ended` may be null.
   void end_step(Ended* ended);
-  /// Reads the gauges, and records an edge of a window. Returns what `append` does.
+  /// Reads the host's memory, and records an edge of a window. Returns what `append` does.
   std::uint64_t pass_edge(journal::Kind kind, std::uint32_t window = 0);
   Ended ended_so_far();
   /// Leaves a sign of life in the profile, unless another thread is busy with it.
-  void pulse();
+  void beat();
   /// Records the limits as they are now, and with `charge` the process's own figure.
-  void read_gauges(bool thorough, bool charge);
+  void read_host_memory(bool thorough, bool charge);
   /// The process is exiting with a status other than 0. Throws Error.
   void exit_with(int status);
   static journal::Event exit_event(int status);
   bool cancel_free(std::uint8_t space, std::uint64_t address);
   /// Of the recording that is on, or else of the last that finished. Throws Error.
-  std::optional<ledger::Checkpoint> summary(bool with_steps);
+  std::optional<ledger::SavedState> summary(bool with_steps);
   std::string path();
   int rank();
 
-  /// Calls `write` with the registry and a function that appends events, while no other thread writes a note.
+  /// Calls `write` with the registry and a function that appends events, while no other thread writes metadata.
   template <class Write>
-  void with_notes(Write&& write) {
+  void with_metadata(Write&& write) {
     const Guard control(control_);
     if (!control) return gate.ring.lose_event();
     write(registry_, Registry::Append([this](const journal::Event& event) { append(event); }));
@@ -84,7 +84,7 @@ class Recorder {
   layermem_mutex settling_{};
   std::unique_ptr<Session> session_;
   std::uint64_t next_position_ = 1;
-  std::optional<ledger::Checkpoint> last_summary_;
+  std::optional<ledger::SavedState> last_summary_;
   std::string last_path_;
   bool gave_up_ = false;
 };
@@ -92,16 +92,16 @@ class Recorder {
 /// Its arguments fit in registers, so a hook that ends with it needs no stack.
 void record_slowly(std::uint64_t address, std::uint64_t bytes, std::uint64_t stamp);
 
-void pulse_slowly(std::int64_t now_ns);
+void beat_slowly(std::int64_t now_ns);
 
 /// For calls and large blocks. With no thread and no signal handler, this is how a profile knows when its process was
 /// last alive, and how large it was then.
-inline void pulse_if_due() {
+inline void beat_if_due() {
   timespec now{};
   clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
   const std::int64_t now_ns = now.tv_sec * 1'000'000'000 + now.tv_nsec;
-  if (now_ns >= gate.next_pulse_ns.load(std::memory_order_relaxed)) [[unlikely]] {
-    pulse_slowly(now_ns);
+  if (now_ns >= gate.next_beat_ns.load(std::memory_order_relaxed)) [[unlikely]] {
+    beat_slowly(now_ns);
   }
 }
 

@@ -41,35 +41,35 @@ std::uint32_t Registry::layer(const std::string& name, const std::string& type, 
   if (name.size() == most_text_bytes && name[most_text_bytes - hash_bytes] == '~') notice(too_long_a_name, append);
   const auto id = static_cast<std::uint32_t>(layers_.size() + 1);
   layers_.push_back({id, parent, name, type});
-  write_note(layers_.back(), append);
+  write_metadata(layers_.back(), append);
   ids_[name] = id;
   return id;
 }
 
 bool Registry::notice(const char* text, const Append& append) {
   const bool is_new = notices_.insert(text).second;
-  if (is_new) write_note(journal::NoticeNote{text}, append);
+  if (is_new) write_metadata(journal::NoticeMetadata{text}, append);
   return is_new;
 }
 
 void Registry::set_type(std::uint32_t layer, const std::string& type, const Append& append) {
   if (layer == 0 || layer > layers_.size() || layers_[layer - 1].type == type) return;
   layers_[layer - 1].type = type;
-  write_note(layers_[layer - 1], append);
+  write_metadata(layers_[layer - 1], append);
 }
 
 void Registry::tag(const std::string& key, const std::string& value, const Append& append) {
   tags_[key] = value;
-  write_note(journal::TagNote{key, value}, append);
+  write_metadata(journal::TagMetadata{key, value}, append);
 }
 
-void Registry::source(const journal::SourceNote& source, const Append& append) {
+void Registry::source(const journal::SourceMetadata& source, const Append& append) {
   sources_[{source.space, source.name}] = source;
-  write_note(source, append);
+  write_metadata(source, append);
 }
 
-void Registry::fact(const journal::FactNote& fact, const Append& append) {
-  write_note(facts_[{fact.fact, fact.key}] = fact, append);
+void Registry::fact(const journal::FactMetadata& fact, const Append& append) {
+  write_metadata(facts_[{fact.fact, fact.key}] = fact, append);
 }
 
 std::uint32_t Registry::window(const std::string& name, const Append& append) {
@@ -80,7 +80,7 @@ std::uint32_t Registry::window(const std::string& name, const Append& append) {
     if (const char* text = is_own ? own_window : too_many_windows; notice(text, append)) warn(text);
     return 0;
   }
-  write_note(journal::WindowNote{id, name}, append);
+  write_metadata(journal::WindowMetadata{id, name}, append);
   return windows_[name] = id;
 }
 
@@ -93,14 +93,15 @@ std::uint32_t Registry::metric(MetricFigures metric, const Append& append) {
       return 0;
     }
     known =
-        metrics_.emplace(key, journal::MetricNote{static_cast<std::uint32_t>(metrics_.size() + 1), std::move(metric)})
+        metrics_
+            .emplace(key, journal::MetricMetadata{static_cast<std::uint32_t>(metrics_.size() + 1), std::move(metric)})
             .first;
   } else {
     MetricFigures& first = known->second.metric;
     if (first.device == metric.device && first.method == metric.method) return known->second.id;
     std::tie(first.device, first.method) = std::tie(metric.device, metric.method);
   }
-  write_note(known->second, append);
+  write_metadata(known->second, append);
   return known->second.id;
 }
 
@@ -110,13 +111,13 @@ std::string_view Registry::name_of(std::uint32_t layer) const {
 }
 
 void Registry::replay(const Append& append) const {
-  for (const journal::LayerNote& layer : layers_) write_note(layer, append);
-  for (const auto& [key, value] : tags_) write_note(journal::TagNote{key, value}, append);
-  for (const auto& [name, source] : sources_) write_note(source, append);
-  for (const auto& [key, fact] : facts_) write_note(fact, append);
-  for (const auto& [name, id] : windows_) write_note(journal::WindowNote{id, name}, append);
-  for (const auto& [key, metric] : metrics_) write_note(metric, append);
-  for (const std::string_view text : notices_) write_note(journal::NoticeNote{std::string(text)}, append);
+  for (const journal::LayerMetadata& layer : layers_) write_metadata(layer, append);
+  for (const auto& [key, value] : tags_) write_metadata(journal::TagMetadata{key, value}, append);
+  for (const auto& [name, source] : sources_) write_metadata(source, append);
+  for (const auto& [key, fact] : facts_) write_metadata(fact, append);
+  for (const auto& [name, id] : windows_) write_metadata(journal::WindowMetadata{id, name}, append);
+  for (const auto& [key, metric] : metrics_) write_metadata(metric, append);
+  for (const std::string_view text : notices_) write_metadata(journal::NoticeMetadata{std::string(text)}, append);
 }
 
 }  // namespace layermem::recorder

@@ -2,7 +2,7 @@
 // tags, facts and sources.
 #pragma once
 
-#include "journal/note.hpp"
+#include "journal/metadata.hpp"
 
 #include <absl/container/flat_hash_map.h>
 
@@ -25,8 +25,8 @@ class Registry {
   std::uint32_t layer(const std::string& name, const std::string& type, const Append& append);
   void set_type(std::uint32_t layer, const std::string& type, const Append& append);
   void tag(const std::string& key, const std::string& value, const Append& append);
-  void source(const journal::SourceNote& source, const Append& append);
-  void fact(const journal::FactNote& fact, const Append& append);
+  void source(const journal::SourceMetadata& source, const Append& append);
+  void fact(const journal::FactMetadata& fact, const Append& append);
   /// These return 0 if there are too many. So does `window` for layermem's own.
   std::uint32_t window(const std::string& name, const Append& append);
   std::uint32_t metric(MetricFigures metric, const Append& append);
@@ -39,13 +39,13 @@ class Registry {
   /// Returns whether it is new.
   bool notice(const char* text, const Append& append);
 
-  std::vector<journal::LayerNote> layers_;  // from id 1
+  std::vector<journal::LayerMetadata> layers_;  // from id 1
   absl::flat_hash_map<std::string, std::uint32_t> ids_;
   std::map<std::string, std::string> tags_;
-  std::map<std::pair<std::uint8_t, std::string>, journal::SourceNote> sources_;
-  std::map<std::pair<journal::Fact, std::string>, journal::FactNote> facts_;
+  std::map<std::pair<std::uint8_t, std::string>, journal::SourceMetadata> sources_;
+  std::map<std::pair<journal::Fact, std::string>, journal::FactMetadata> facts_;
   std::map<std::string, std::uint32_t> windows_;
-  std::map<std::array<std::string, 3>, journal::MetricNote> metrics_;  // by name, layer and device
+  std::map<std::array<std::string, 3>, journal::MetricMetadata> metrics_;  // by name, layer and device
   std::set<std::string_view> notices_;
 };
 

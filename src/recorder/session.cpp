@@ -30,27 +30,28 @@ bool has_leak(const ledger::SpaceTally& space, std::uint64_t steps, bool at_once
 
 }  // namespace
 
-Session::Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger, std::vector<journal::Event> notes,
-                 const std::string& directory, const profile::Identity& identity, std::uint64_t journal_events)
+Session::Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger,
+                 std::vector<journal::Event> metadata, const std::string& directory, const profile::Identity& identity,
+                 std::uint64_t journal_events)
     : ring_(ring),
       ledger_(std::move(ledger)),
-      file_(directory, identity, journal_events, prepared(std::move(notes)), position, gauges_.last()),
-      checkpointed_(position),
+      file_(directory, identity, journal_events, prepared(std::move(metadata)), position, host_memory_.last()),
+      saved_(position),
       settled_(position) {
   ring_.open(file_.journal(), position);
 }
 
-ledger::Ledger& Session::prepared(std::vector<journal::Event> notes) {
-  gauges_.read(true);
-  std::ranges::copy(gauges_.news(false), std::back_inserter(notes));
+ledger::Ledger& Session::prepared(std::vector<journal::Event> metadata) {
+  host_memory_.read(true);
+  std::ranges::copy(host_memory_.news(false), std::back_inserter(metadata));
   for (const std::uint32_t window : {run_window, step_window})
-    notes.push_back(edge(journal::Kind::begin_window, window));
-  ledger().prepare({notes.data(), 0, notes.size()});
+    metadata.push_back(edge(journal::Kind::begin_window, window));
+  ledger().prepare({metadata.data(), 0, metadata.size()});
   return ledger();
 }
 
 journal::Event Session::edge(journal::Kind kind, std::uint32_t window) {
-  return {monotonic_ns(), gauges_.take_resident_high(), {window, kind}};
+  return {monotonic_ns(), host_memory_.take_resident_high(), {window, kind}};
 }
 
 Ended Session::take_ended(ledger::WindowTally& windows) const {
@@ -62,7 +63,7 @@ ledger::Ledger& Session::ledger() { return ledger_ ? *ledger_ : ledger_.emplace(
 
 void Session::drop_ledger() {
   ledger_.reset();
-  settled_ = checkpointed_;
+  settled_ = saved_;
 }
 
 void Session::settle(std::uint64_t end) {
@@ -78,18 +79,18 @@ void Session::warn_of_narrowing() {
 
 void Session::make_room() {
   if (!ring_.is_full()) return;
-  pulse(false);
+  beat(false);
   const std::uint64_t head = ring_.head();
   const auto kind_before = [&](std::uint64_t end) { return ring_.read(end - 1, end)[end - 1].stamp.kind; };
   // Without a ledger, ends of steps were passed over.
   for (std::uint64_t end = ledger_ ? settled_ : head; end > settled_; --end) {
     if (kind_before(end) == journal::Kind::end_step) settle(end);
   }
-  if (settled_ == checkpointed_) {
+  if (settled_ == saved_) {
     // A system block's next event may say that it is a pool's or a framework's, so the two are not parted.
     settle(kind_before(head) == journal::Kind::system_alloc ? head - 1 : head);
   }
-  checkpoint(may_publish());
+  save(may_publish());
 }
 
 void Session::end_step(std::uint64_t end, Ended* ended) try {
@@ -101,7 +102,7 @@ void Session::end_step(std::uint64_t end, Ended* ended) try {
   warn_of_pressure();
   // Every step at first, since a large leak kills within a few.
   if (const std::uint64_t steps = ledger().tally().steps(); steps < patience || steps % 8 == 0) warn_of_leaks(false);
-  if (may_publish()) checkpoint(true);
+  if (may_publish()) save(true);
 } catch (const std::bad_alloc&) {
   drop_ledger();
 }
@@ -115,9 +116,9 @@ bool Session::may_publish() {
   return true;
 }
 
-void Session::checkpoint(bool publish) {
-  file_.write(ledger(), ring_.committed(checkpointed_, settled_), publish);
-  checkpointed_ = settled_;
+void Session::save(bool publish) {
+  file_.write(ledger(), ring_.committed(saved_, settled_), publish);
+  saved_ = settled_;
   ring_.recycle(settled_);
 }
 
@@ -166,7 +167,7 @@ ledger::Ledger Session::settled_copy() {
   return copy;
 }
 
-ledger::Checkpoint Session::summary(bool with_steps) {
+ledger::SavedState Session::summary(bool with_steps) {
   std::optional<ledger::Ledger> copy;
   ledger::Ledger& now = ring_.head() == settled_ ? ledger() : copy.emplace(settled_copy());
   return {identified(now.figures()), with_steps ? now.kept_steps() : std::vector<ledger::KeptStep>(), std::nullopt};
@@ -174,16 +175,16 @@ ledger::Checkpoint Session::summary(bool with_steps) {
 
 Ended Session::ended_so_far() { return take_ended(settled_copy().windows()); }
 
-std::optional<ledger::Checkpoint> Session::finish(std::uint64_t end, Ended& ended) try {
+std::optional<ledger::SavedState> Session::finish(std::uint64_t end, Ended& ended) try {
   ledger().settle(ring_.read(settled_, end), Cut::end);
   warn_of_narrowing();
   warn_of_leaks(true);
   ledger::WindowTally windows = ledger().tally().windows_so_far();
   windows.end(run_window, ledger().tally().steps());
   ended = take_ended(windows);
-  ledger::Checkpoint checkpoint = ledger().checkpoint();
-  ledger::Checkpoint summary{identified(checkpoint.figures), checkpoint.steps, std::nullopt};
-  file_.finish(std::move(checkpoint));
+  ledger::SavedState state = ledger().state();
+  ledger::SavedState summary{identified(state.figures), state.steps, std::nullopt};
+  file_.finish(std::move(state));
   return summary;
 } catch (const std::bad_alloc&) {
   drop_ledger();

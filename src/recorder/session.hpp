@@ -4,7 +4,7 @@
 #include "journal/ring.hpp"
 #include "ledger/ledger.hpp"
 #include "profile/writer.hpp"
-#include "recorder/gauges.hpp"
+#include "recorder/host_memory.hpp"
 
 #include <chrono>
 
@@ -21,16 +21,16 @@ struct Ended {
 /// Functions throw Error or std::bad_alloc, after which the session must be given up.
 class Session {
  public:
-  /// Opens `ring` at `position`. `notes` hold from before the first event.
-  Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger, std::vector<journal::Event> notes,
+  /// Opens `ring` at `position`. `metadata` holds from before the first event.
+  Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger, std::vector<journal::Event> metadata,
           const std::string& directory, const profile::Identity& identity, std::uint64_t journal_events);
 
   profile::Writer& file() { return file_; }
-  Gauges& gauges() { return gauges_; }
-  /// Reads the gauges, and leaves that in the file as a sign of life. It neither allocates nor fails.
-  void pulse(bool thorough) { file_.set_vitals(gauges_.read(thorough)); }
+  HostMemory& host_memory() { return host_memory_; }
+  /// Reads the host's memory, and leaves that in the file as a sign of life. It neither allocates nor fails.
+  void beat(bool thorough) { file_.set_heartbeat(host_memory_.read(thorough)); }
 
-  /// The event of an edge of a window, as of the last pulse.
+  /// The event of an edge of a window, as of the last heartbeat.
   journal::Event edge(journal::Kind kind, std::uint32_t window = 0);
 
   /// `end` is the position after an end of step. `ended` may be null.
@@ -40,19 +40,19 @@ class Session {
   bool cancel_free(std::uint8_t space, std::uint64_t address);
 
   /// Without progress, and with the events that are not yet settled, which stay so.
-  ledger::Checkpoint summary(bool with_steps);
+  ledger::SavedState summary(bool with_steps);
   Ended ended_so_far();
   /// For a closed ring whose last event is before `end`. Nothing if there is no memory to settle it in; the file then
   /// keeps its journal, and reads the same.
-  std::optional<ledger::Checkpoint> finish(std::uint64_t end, Ended& ended);
+  std::optional<ledger::SavedState> finish(std::uint64_t end, Ended& ended);
 
  private:
-  ledger::Ledger& prepared(std::vector<journal::Event> notes);
+  ledger::Ledger& prepared(std::vector<journal::Event> metadata);
   ledger::Ledger& ledger();
   void drop_ledger();
   void settle(std::uint64_t end);
   bool may_publish();
-  void checkpoint(bool publish);
+  void save(bool publish);
   void warn_of_narrowing();
   void warn_of_leaks(bool at_stop);
   void warn_of_pressure();
@@ -61,14 +61,14 @@ class Session {
   [[nodiscard]] RankFigures identified(RankFigures figures) const;
 
   journal::Ring& ring_;
-  Gauges gauges_;
+  HostMemory host_memory_;
   // When the job has taken all memory, the ledger is dropped and the journal goes on, so that the profile shows what
   // happened next. It is rebuilt from the file once the journal is full.
   std::optional<ledger::Ledger> ledger_;
   profile::Writer file_;
-  // checkpointed_ <= settled_ <= the ring's head. A step's end settles in memory only: the file keeps the events since
-  // its checkpoint, so a new checkpoint is needed just once in each turn of the ring.
-  std::uint64_t checkpointed_, settled_;
+  // saved_ <= settled_ <= the ring's head. A step's end settles in memory only: the file keeps the events since
+  // its saved state, so a new saved state is needed just once in each turn of the ring.
+  std::uint64_t saved_, settled_;
   std::chrono::steady_clock::time_point published_until_;  // for a profile that does not hold the journal
   bool warned_of_leak_ = false, warned_of_narrowing_ = false, warned_of_pressure_ = false;
 };

@@ -99,7 +99,7 @@ bool has_jumped_out(std::uintptr_t frame) noexcept {
       (alternate.ss_flags & SS_ONSTACK) != 0) {
     return false;
   }
-  gate.ring.note_stall();
+  gate.ring.record_stall();
   gate.ring.lose_event();
   this_thread.inside = 0;
   return true;
@@ -118,7 +118,7 @@ void notice_jump_out_of_malloc() noexcept {
   unsigned* const open_hooks = layermem_malloc_open_hooks == nullptr ? nullptr : layermem_malloc_open_hooks();
   if (open_hooks == nullptr || *open_hooks == 0 || is_in_signal_handler()) return;
   *open_hooks = 0;
-  gate.ring.note_stall();
+  gate.ring.record_stall();
   gate.ring.lose_event();
 }
 

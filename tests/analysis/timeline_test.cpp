@@ -12,8 +12,8 @@ struct Step {
   std::vector<Frame> frames;
 
   Step(Script script, std::uint64_t number, std::size_t most_shifts = 1'000'000) {
-    const ledger::Checkpoint checkpoint = script.checkpoint();
-    const analysis::Detail detail = analysis::merged_from(checkpoint.figures, {}, checkpoint.steps).details.at(0);
+    const ledger::SavedState state = script.state();
+    const analysis::Detail detail = analysis::merged_from(state.figures, {}, state.steps).details.at(0);
     layers = detail.layers;
     for (const ledger::KeptStep& kept : detail.steps) {
       if (kept.number == number) frames = frames_of(replay_of(detail, kept), "host", most_shifts);

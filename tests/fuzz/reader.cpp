@@ -24,19 +24,18 @@ void mend(std::string& bytes) {
   for (std::uint64_t slot = 0, at = profile::journal_offset;
        slot < header.journal_events && at + sizeof event <= bytes.size(); ++slot, at += sizeof event) {
     std::memcpy(&event, &bytes[at], sizeof event);
-    event.stamp = std::bit_cast<journal::Stamp>(journal::sealed(event, event.stamp.seal & journal::lap_bits));
+    event.stamp = std::bit_cast<journal::Stamp>(journal::committed_stamp(event, event.stamp.check & journal::lap_bits));
     std::memcpy(&bytes[at], &event, sizeof event);
   }
-  if (profile::Vitals vitals; bytes.size() >= profile::first_checkpoint_offset &&
-                              header.checkpoint_offset >= profile::first_checkpoint_offset) {
-    std::memcpy(&vitals, &bytes[sizeof header], sizeof vitals);
-    vitals.journal = {};  // no other file is opened
-    vitals.hash = hash(vitals);
-    std::memcpy(&bytes[sizeof header], &vitals, sizeof vitals);
+  if (profile::Heartbeat heartbeat;
+      bytes.size() >= profile::first_state_offset && header.state_offset >= profile::first_state_offset) {
+    std::memcpy(&heartbeat, &bytes[sizeof header], sizeof heartbeat);
+    heartbeat.journal = {};  // no other file is opened
+    heartbeat.hash = hash(heartbeat);
+    std::memcpy(&bytes[sizeof header], &heartbeat, sizeof heartbeat);
   }
-  if (header.checkpoint_offset <= bytes.size()) {
-    header.checkpoint_hash =
-        profile::hash(std::string_view(bytes).substr(header.checkpoint_offset, header.checkpoint_bytes));
+  if (header.state_offset <= bytes.size()) {
+    header.state_hash = profile::hash(std::string_view(bytes).substr(header.state_offset, header.state_bytes));
   }
   header.header_hash = hash(header);
   std::memcpy(bytes.data(), &header, sizeof header);

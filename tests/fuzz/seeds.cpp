@@ -59,7 +59,7 @@ int main(int /*argc*/, char** argv) {
   };
   setenv("LAYERMEM_JOURNAL_EVENTS", "64", 1);
   layermem_start((seeds / "scratch").c_str());
-  // So many that turns are added to the checkpoint.
+  // So many that turns are added to the saved state.
   for (std::uintptr_t block = 0; block < 50; ++block) layermem_on_alloc(pinned, at(1000 + block), 10);
   for (std::uintptr_t number = 1; number <= 6; ++number) {
     step(number);

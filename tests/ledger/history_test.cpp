@@ -35,7 +35,7 @@ TEST_F(History, TheFirstThePeaksAndTheLatestStepReplayInFull) {
   step(300);
   cut();
   step(400);
-  const std::vector<ledger::KeptStep> kept = checkpoint().steps;
+  const std::vector<ledger::KeptStep> kept = state().steps;
   ASSERT_EQ(kept.size(), 3);
   EXPECT_EQ(std::tuple(kept[0].number, replay(kept[0]).peak_bytes), std::tuple(1, 107));
   EXPECT_EQ(std::tuple(kept[1].number, replay(kept[1]).peak_bytes), std::tuple(3, 920));
@@ -48,7 +48,7 @@ TEST_F(History, TheLatestStepSurvivesTheStartOfTheNextWhichIsKeptToo) {
   step(100);
   step(200);
   alloc(4096, 7);
-  const std::vector<ledger::KeptStep> kept = checkpoint().steps;
+  const std::vector<ledger::KeptStep> kept = state().steps;
   ASSERT_EQ(kept.size(), 3);
   EXPECT_EQ(std::tuple(kept[1].number, replay(kept[1]).peak_bytes), std::tuple(3, 200));
   EXPECT_EQ(std::tuple(kept[2].number, replay(kept[2]).peak_bytes), std::tuple(4, 7));
@@ -58,7 +58,7 @@ TEST_F(History, AStepWithTooManyBlocksStartsFromEachLayersSums) {
   for (Address i = 1; i <= 100'001; ++i) alloc(16 * MiB + 16 * i, 10);
   step(100);
   step(50);
-  const ledger::KeptStep latest = checkpoint().steps.back();
+  const ledger::KeptStep latest = state().steps.back();
   EXPECT_LT(latest.start.size(), 100);
   EXPECT_EQ(replay(latest).peak_bytes, 1'000'060);
 }
@@ -67,9 +67,9 @@ TEST_F(History, TheSeriesThinsButKeepsEveryPeakAndTheFileStaysFlat) {
   std::size_t size_at_2000 = 0;
   for (int number = 1; number <= 20'000; ++number) {
     step(number == 2 ? 9000 : number == 7777 ? 5000 : 100);
-    if (number == 2000) size_at_2000 = wire::encode(checkpoint()).size();
+    if (number == 2000) size_at_2000 = wire::encode(state()).size();
   }
-  EXPECT_LT(wire::encode(checkpoint()).size(), size_at_2000 + 1000);
+  EXPECT_LT(wire::encode(state()).size(), size_at_2000 + 1000);
   const SpaceFigures host = figures().spaces[0];
   std::uint64_t next = 1;
   for (const StepFigures& steps : host.series) {
@@ -81,7 +81,7 @@ TEST_F(History, TheSeriesThinsButKeepsEveryPeakAndTheFileStaysFlat) {
 }
 
 TEST_F(History, MarksKeepTheFirstAndTheLatest) {
-  for (int i = 0; i < 1000; ++i) note(journal::MarkNote{"epoch_end"});
+  for (int i = 0; i < 1000; ++i) describe(journal::MarkMetadata{"epoch_end"});
   const std::vector<Mark> marks = figures().spaces[0].marks;
   ASSERT_EQ(marks.size(), 256);
   EXPECT_EQ(std::tuple(marks[127].ordinal, marks[128].ordinal, marks[255].ordinal), std::tuple(128, 873, 1000));

@@ -119,7 +119,7 @@ class Leaks : public testing::Test, public Script {
   Address next_ = 0;
 };
 
-TEST_F(Leaks, AreByLayerAndRoleAndSurviveCheckpoints) {
+TEST_F(Leaks, AreByLayerAndRoleAndSurviveSavedStates) {
   for (int step = 1; step <= 30; ++step) {
     keep("head", Phase::forward, 3 * KiB);
     if (step >= 12) keep("head", Phase::backward, MiB);

@@ -22,13 +22,13 @@ class Script {
     const std::string parent_name(parent_of(name));
     const ledger::LayerId parent = parent_name.empty() ? 0 : layer(parent_name);
     const auto id = static_cast<ledger::LayerId>(ids_.size() + 1);
-    note(journal::LayerNote{id, parent, name, ""});
+    describe(journal::LayerMetadata{id, parent, name, ""});
     return ids_[name] = id;
   }
 
-  template <class Note>
-  void note(const Note& value) {
-    write_note(value, [&](const journal::Event& event) { add(event); });
+  template <class Metadata>
+  void describe(const Metadata& value) {
+    write_metadata(value, [&](const journal::Event& event) { add(event); });
   }
 
   std::uint64_t enter(const std::string& name, Phase phase) {
@@ -50,21 +50,21 @@ class Script {
   }
   void add(const journal::Event& event) { events_.push_back(event); }
 
-  /// As when the journal fills. The ledger is then rebuilt from its encoded checkpoint, as a reader's would be.
+  /// As when the journal fills. The ledger is then rebuilt from its encoded saved state, as a reader's would be.
   void cut() {
     settle(ledger::Ledger::Cut::journal_full);
-    ledger::Checkpoint stored = ledger_.checkpoint();
-    ledger_.books().store_pieces([&](const ledger::StoredPieces& some) { stored.pieces.push_back(some); });
-    ledger_ = ledger::Ledger(wire::decode<ledger::Checkpoint>(wire::encode(stored)));
+    ledger::SavedState stored = ledger_.state();
+    ledger_.blocks().store_parts([&](const ledger::StoredParts& some) { stored.parts.push_back(some); });
+    ledger_ = ledger::Ledger(wire::decode<ledger::SavedState>(wire::encode(stored)));
   }
 
   /// As if the process died now.
-  ledger::Checkpoint checkpoint() {
+  ledger::SavedState state() {
     Script copy = *this;
     copy.settle(ledger::Ledger::Cut::end);
-    return copy.ledger_.checkpoint();
+    return copy.ledger_.state();
   }
-  RankFigures figures() { return checkpoint().figures; }
+  RankFigures figures() { return state().figures; }
 
  private:
   void settle(ledger::Ledger::Cut cut) {

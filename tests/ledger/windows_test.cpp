@@ -14,11 +14,11 @@ struct Timed : Script {
   std::uint64_t now = 100;
 
   Timed() {
-    note(journal::MetricNote{gauge, {"gauge", "m", MetricKind::gauge}});
-    note(journal::MetricNote{counter, {.name = "counter", .kind = MetricKind::counter, .update_seconds = 3}});
-    note(journal::MetricNote{peak, {"peak", "m", MetricKind::peak}});
-    note(journal::SourceNote{LAYERMEM_HOST, "api"});
-    for (std::uint32_t id = 2; id < windows; ++id) note(journal::WindowNote{id, name_of(id)});
+    describe(journal::MetricMetadata{gauge, {"gauge", "m", MetricKind::gauge}});
+    describe(journal::MetricMetadata{counter, {.name = "counter", .kind = MetricKind::counter, .update_seconds = 3}});
+    describe(journal::MetricMetadata{peak, {"peak", "m", MetricKind::peak}});
+    describe(journal::SourceMetadata{LAYERMEM_HOST, "api"});
+    for (std::uint32_t id = 2; id < windows; ++id) describe(journal::WindowMetadata{id, name_of(id)});
     for (const std::uint32_t id : {run_window, step_window}) edge(Kind::begin_window, id);
   }
 
@@ -143,7 +143,7 @@ TEST(Windows, ACounterIsZeroWhileItCanBeReadAndUnknownWhileItCannot) {
   script.measure(counter, 6);
   script.edge(Kind::end_step);
   script.edge(Kind::end_step);
-  script.note(journal::UnavailableNote{counter, "it broke"});
+  script.describe(journal::UnavailableMetadata{counter, "it broke"});
   script.edge(Kind::end_step);
   const RankFigures rank = script.figures();
   const std::size_t place = place_of(rank, "counter");
@@ -180,7 +180,7 @@ TEST(Windows, ADiscardedMetricLeavesTheOthersTheirValues) {
   script.measure(counter, 20);
   script.edge(Kind::end_step);
   script.measure(counter, 300);
-  script.note(journal::UnavailableNote{gauge, ""});
+  script.describe(journal::UnavailableMetadata{gauge, ""});
   script.cut();
   script.edge(Kind::end_step);
   const RankFigures rank = script.figures();

@@ -16,13 +16,13 @@ using testing::HasSubstr, testing::ThrowsMessage;
 
 class Reader : public test::WithDirectory {
  protected:
-  void expect_refusal(const Header& header, const ledger::Checkpoint& checkpoint, const std::string& cause) {
+  void expect_refusal(const Header& header, const ledger::SavedState& state, const std::string& cause) {
     const std::string path = directory + "/rank.lmem";
-    replace_file(path, header, encode_sections(checkpoint));
+    replace_file(path, header, encode_sections(state));
     EXPECT_THAT([&] { read_file(path); }, ThrowsMessage<Error>(HasSubstr(cause)));
   }
 
-  ledger::Checkpoint sound = ledger::Ledger().checkpoint();
+  ledger::SavedState sound = ledger::Ledger().state();
 };
 
 TEST_F(Reader, RefusesAHeaderBeyondTheLimits) {
@@ -36,7 +36,7 @@ TEST_F(Reader, TakesNoMoreOfAJournalThanTheFileHas) {
 }
 
 TEST_F(Reader, RefusesFiguresThatNoLedgerCouldHaveMade) {
-  ledger::Checkpoint changed = sound;
+  ledger::SavedState changed = sound;
   changed.figures.spaces[0].peak_bytes = 1;
   expect_refusal({}, changed, "do not add up");
   changed.figures.spaces[0].peak_bytes = INT64_MAX;
@@ -67,7 +67,7 @@ TEST_F(Reader, AcceptsWhateverAProgramsMistakesMake) {
                   {static_cast<std::uint32_t>(random() % 3), kind, 0, static_cast<std::uint8_t>(random() % 5)}});
       if (random() % 100 == 0) script.cut();
     }
-    EXPECT_NO_THROW(check(script.checkpoint())) << seed;
+    EXPECT_NO_THROW(check(script.state())) << seed;
   }
 }
 

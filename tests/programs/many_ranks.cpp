@@ -40,16 +40,16 @@ void train(const std::vector<Layer>& layers, std::size_t steps, std::size_t even
 
 void copy(const std::filesystem::path& first, int ranks, bool with_steps) {
   profile::Profile rank = profile::read_profile(first);
-  if (!with_steps) rank.checkpoint.steps.clear();
+  if (!with_steps) rank.state.steps.clear();
   std::mt19937 random(2);
   for (int number = 1; number < ranks; ++number) {
     rank.header.identity.rank = number;
-    for (LayerFigures& layer : rank.checkpoint.figures.spaces.at(0).layers) {
+    for (LayerFigures& layer : rank.state.figures.spaces.at(0).layers) {
       if (layer.max_bytes != 0) layer.max_bytes = 50'000'000 + static_cast<Bytes>(random() % 50'000'000);
       for (TensorFigures& tensor : layer.tensors) tensor.shard_index = {0, 0, number / 64, number / 8 % 8, number % 8};
     }
     profile::replace_file(first.parent_path() / (std::to_string(number) + ".lmem"), rank.header,
-                          profile::encode_sections(rank.checkpoint));
+                          profile::encode_sections(rank.state));
   }
 }
 

@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::array<const char*, 3> names{"a", "b", "c"};
 
-/// A seeded program that keeps its own count. It takes more than it frees, so its checkpoints grow.
+/// A seeded program that keeps its own count. It takes more than it frees, so its saved states grow.
 class Victim {
  public:
   /// Only the program on the host enters layers and ends steps.

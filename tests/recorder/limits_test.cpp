@@ -46,7 +46,7 @@ TEST_F(Limits, WithManyLiveBlocksTheFileIsWholeAfterEveryTurnAndStaysBounded) {
   EXPECT_LT(largest, 10 * 32 * live);
 }
 
-TEST_F(Limits, ShortTurnsDoNotGrowTheFirstCheckpointIntoTheJournal) {
+TEST_F(Limits, ShortTurnsDoNotGrowTheFirstSavedStateIntoTheJournal) {
   start(16);
   for (Bytes i = 1; i <= 200; ++i) {
     layermem_on_alloc(host, at(i * MiB), i);

@@ -25,7 +25,7 @@ struct Group {
   std::size_t count = 0, count_at_high = 0;  // of live blocks
 };
 
-/// A block, or a piece of one, for as long as it has one owner and role.
+/// A block, or a part of one, for as long as it has one owner and role.
 struct Block {
   Bytes bytes = 0;
   ledger::LayerId layer = 0;

@@ -78,7 +78,7 @@ Rank read_rank(const Run& run, int rank) {
   if (file == run.files.by_rank.end()) throw Error(absl::StrFormat("%s: no profile of rank %d", run.name, rank));
   profile::Profile profile = profile::read_profile(file->second);
   profile::decide(profile);
-  Rank read{&run, std::move(profile.checkpoint.figures), std::move(profile.checkpoint.steps)};
+  Rank read{&run, std::move(profile.state.figures), std::move(profile.state.steps)};
   read.figures.world_size = run.files.world_size;
   std::erase_if(read.steps, [&](const ledger::KeptStep& step) { return step.number > read.figures.steps; });
   std::ranges::sort(read.steps, {}, &ledger::KeptStep::number);

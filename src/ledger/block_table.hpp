@@ -1,9 +1,9 @@
 // Who holds each live block, and in what role: the rules of docs/accounting.md. Events go in, and changes come out.
 #pragma once
 
+#include "ledger/block_parts.hpp"
 #include "ledger/calls.hpp"
 #include "ledger/changes.hpp"
-#include "ledger/pieces.hpp"
 
 #include <functional>
 #include <optional>
@@ -13,52 +13,53 @@
 namespace layermem::ledger {
 
 /// `system` is malloc, mmap or a driver; a `framework` allocator lies above it.
-enum class Level : std::uint8_t { system, framework };
+enum class AllocatorKind : std::uint8_t { system, framework };
 
-struct StoredPiece {
+struct StoredPart {
   using RawOnWire = void;
   Address address = 0;
-  Piece piece;
+  BlockPart part;
 };
 
-/// Some of the pieces of one table.
-struct StoredPieces {
+/// Some of the parts of one table.
+struct StoredParts {
   static constexpr std::size_t most = 2048;
   SpaceId space = 0;
   bool of_framework = false;
-  std::vector<StoredPiece> pieces{};
+  std::vector<StoredPart> parts{};
 };
-inline auto fields(StoredPieces& v) { return std::tie(v.space, v.of_framework, v.pieces); }
+inline auto fields(StoredParts& v) { return std::tie(v.space, v.of_framework, v.parts); }
 
 struct StoredSpace {
-  std::vector<StoredPiece> system, framework;  // only in formats 1 and 2
+  std::vector<StoredPart> system, framework;  // only in formats 1 and 2
   std::map<Address, Address> segments, inner_segments, absorbed;
 };
 inline auto fields(StoredSpace& v) { return std::tie(v.system, v.framework, v.segments, v.inner_segments, v.absorbed); }
 
-/// The books between two settlings.
-struct StoredBooks {
+/// The block table between two settlings.
+struct StoredBlockTable {
   std::vector<StoredSpace> spaces;
   std::vector<OpenCall> calls;
   Position next = 0, step_start = 0;
   std::uint64_t most_blocks = 0;
 };
-inline auto fields(StoredBooks& v) { return std::tie(v.spaces, v.calls, v.next, v.step_start, v.most_blocks); }
+inline auto fields(StoredBlockTable& v) { return std::tie(v.spaces, v.calls, v.next, v.step_start, v.most_blocks); }
 
 /// The largest free stretch of a space's segments, and the blocks at its ends.
 struct Hole {
   Bytes bytes = 0;
-  std::vector<Piece> pins;
+  std::vector<BlockPart> pins;
 };
 
-class Books {
+class BlockTable {
  public:
-  explicit Books(std::uint64_t most_blocks) : most_blocks_(most_blocks) {}
+  explicit BlockTable(std::uint64_t most_blocks) : most_blocks_(most_blocks) {}
   /// Throws Error if `stored` contradicts itself or names a layer beyond `layers`.
-  Books(const StoredBooks& stored, std::span<const StoredPieces> pieces, std::size_t layers, const Quality& quality);
-  /// Without the pieces, which come a few at a time so that they are never all copied.
-  StoredBooks store();
-  void store_pieces(const std::function<void(const StoredPieces&)>& take);
+  BlockTable(const StoredBlockTable& stored, std::span<const StoredParts> parts, std::size_t layers,
+             const Quality& quality);
+  /// Without the parts, which come a few at a time so that they are never all copied.
+  StoredBlockTable store();
+  void store_parts(const std::function<void(const StoredParts&)>& take);
 
   Changes& changes() { return changes_; }
   [[nodiscard]] const Calls& calls() const { return calls_; }
@@ -72,21 +73,21 @@ class Books {
   void end_thread(ThreadId thread);
   void end_all_threads();
 
-  /// The blocks of one level in one space. It is valid until another space is first named.
+  /// The blocks of one kind of allocator in one space. It is valid until another space is first named.
   struct Table {
     SpaceId space;
-    Level level;
-    Pieces& pieces;
+    AllocatorKind allocator;
+    BlockParts& parts;
     const RangeSet& segments;
   };
-  Table table(SpaceId space, Level level) {
-    return {space, level, space_at(space).pieces[level], space_at(space).segments};
+  Table table(SpaceId space, AllocatorKind allocator) {
+    return {space, allocator, space_at(space).parts[allocator], space_at(space).segments};
   }
 
   [[nodiscard]] std::uint64_t most_blocks() const { return most_blocks_; }
   /// Past the limit there is a reserve for large blocks, which decide the peak.
   [[nodiscard]] bool has_room(const Table& table, std::uint64_t bytes) const {
-    const std::size_t count = table.pieces.size();
+    const std::size_t count = table.parts.size();
     return count < most_blocks_ || (bytes >= large_block && count < most_blocks_ + most_blocks_ / 16);
   }
   static constexpr std::uint64_t large_block = 1U << 20U;
@@ -111,13 +112,13 @@ class Books {
   /// The sum of the system blocks that are counted as themselves.
   Bytes outside_framework(SpaceId space);
   Hole largest_hole(SpaceId space);
-  [[nodiscard]] std::size_t piece_count() const;
-  /// A change for each piece that is counted.
+  [[nodiscard]] std::size_t part_count() const;
+  /// A change for each part that is counted.
   std::vector<Change> holdings();
 
  private:
   struct Space {
-    EnumArray<Level, Pieces, 2> pieces;
+    EnumArray<AllocatorKind, BlockParts, 2> parts;
     RangeSet segments;
     RangeSet inner_segments;  // reported in memory that is reserved anyway, and that stays so when they are freed
     std::map<Address, Address> absorbed;  // framework blocks that turned out to be segments, and what each reserves
@@ -130,30 +131,30 @@ class Books {
     return spaces_[space];
   }
   template <class Visit>
-  void for_each_piece(Visit&& visit);
+  void for_each_part(Visit&& visit);
 
-  [[nodiscard]] CallSlot open_maker(const Piece& piece) const {
-    return calls_.still_open(piece.call, piece.birth) ? piece.call : 0;
+  [[nodiscard]] CallSlot open_maker(const BlockPart& part) const {
+    return calls_.still_open(part.call, part.birth) ? part.call : 0;
   }
-  [[nodiscard]] bool may_be_workspace(const Piece& piece) const {
-    return !piece.is(Piece::declared | Piece::hidden) && piece.birth >= step_start_ && open_maker(piece) != 0;
+  [[nodiscard]] bool may_be_workspace(const BlockPart& part) const {
+    return !part.is(BlockPart::declared | BlockPart::hidden) && part.birth >= step_start_ && open_maker(part) != 0;
   }
 
   void close_innermost(ThreadId thread);
   [[gnu::noinline]] void decide(CallSlot slot);
-  void relabel(SpaceId space, Piece& piece, LayerId layer, Role role);
-  void correct_since_birth(SpaceId space, const Piece& piece, Change::Kind kind, Bytes bytes);
-  void hide(SpaceId space, Piece& piece);
-  void reserve(SpaceId space, Address address, Piece& piece);
+  void relabel(SpaceId space, BlockPart& part, LayerId layer, Role role);
+  void correct_since_birth(SpaceId space, const BlockPart& part, Change::Kind kind, Bytes bytes);
+  void hide(SpaceId space, BlockPart& part);
+  void reserve(SpaceId space, Address address, BlockPart& part);
   void hide_within_segments(SpaceId space, Range range);
   void absorb_block_around(SpaceId space, Range segment);
   void release(SpaceId space, Range range, bool stays_reserved);
-  bool end_stale(Table table, Pieces::Entry* stale, Range range);
+  bool end_stale(Table table, BlockParts::Entry* stale, Range range);
   [[nodiscard]] bool make_way(SpaceId space, Range range);
-  void free_rare(SpaceId space, Level level, Address address, Pieces::Entry* first);
-  void end_use(SpaceId space, Piece& piece);
-  void end_block(SpaceId space, Level level, Pieces::Entry* first);
-  void end_piece(SpaceId space, Address address, Piece& piece);
+  void free_rare(SpaceId space, AllocatorKind allocator, Address address, BlockParts::Entry* first);
+  void end_use(SpaceId space, BlockPart& part);
+  void end_block(SpaceId space, AllocatorKind allocator, BlockParts::Entry* first);
+  void end_part(SpaceId space, Address address, BlockPart& part);
 
   std::vector<Space> spaces_;
   Calls calls_;
@@ -163,8 +164,8 @@ class Books {
   std::uint64_t most_blocks_;
 };
 
-inline Change use(SpaceId space, const Piece& piece, Bytes bytes, CallSlot call) {
-  return {bytes, piece.birth, piece.layer, space, call, Change::use, piece.role};
+inline Change use(SpaceId space, const BlockPart& part, Bytes bytes, CallSlot call) {
+  return {bytes, part.birth, part.layer, space, call, Change::use, part.role};
 }
 
 inline Change of_segments(SpaceId space, Change::Kind kind, Bytes bytes) {
@@ -173,40 +174,40 @@ inline Change of_segments(SpaceId space, Change::Kind kind, Bytes bytes) {
 
 // Nearly every event is one of these two, so they are inlined into the ledger's loop.
 
-[[gnu::always_inline]] inline void Books::allocate(Table table, Range range, CallSlot call) {
-  const auto [space, level, pieces, segments] = table;
-  auto [entry, is_new] = pieces.insert(range.begin);
+[[gnu::always_inline]] inline void BlockTable::allocate(Table table, Range range, CallSlot call) {
+  const auto [space, allocator, parts, segments] = table;
+  auto [entry, is_new] = parts.insert(range.begin);
   if (!is_new) [[unlikely]] {
     if (!end_stale(table, entry, range)) return;
-    entry = pieces.insert(range.begin).first;
+    entry = parts.insert(range.begin).first;
   }
-  const bool pooled = level == Level::framework && make_way(space, range);
+  const bool pooled = allocator == AllocatorKind::framework && make_way(space, range);
   const OpenCall& maker = calls_[call];
-  Piece& piece = entry->value;
-  piece.bytes = range.size();
-  piece.birth = changes_.next();
-  piece.layer = maker.layer;
-  piece.call = call;
-  piece.role = role_after(maker.phase);
-  piece.flags = pooled ? Piece::pooled : Piece::Flag{};
-  changes_.add(use(space, piece, piece.bytes, call));
-  if (level == Level::system && !segments.ends.empty()) hide_within_segments(space, range);
+  BlockPart& part = entry->value;
+  part.bytes = range.size();
+  part.birth = changes_.next();
+  part.layer = maker.layer;
+  part.call = call;
+  part.role = role_after(maker.phase);
+  part.flags = pooled ? BlockPart::pooled : BlockPart::Flag{};
+  changes_.add(use(space, part, part.bytes, call));
+  if (allocator == AllocatorKind::system && !segments.ends.empty()) hide_within_segments(space, range);
 }
 
-[[gnu::always_inline]] inline void Books::free(Table table, Address address) {
-  const auto [space, level, pieces, segments] = table;
-  Pieces::Entry* entry = pieces.find(address);
+[[gnu::always_inline]] inline void BlockTable::free(Table table, Address address) {
+  const auto [space, allocator, parts, segments] = table;
+  BlockParts::Entry* entry = parts.find(address);
   if (entry == nullptr || entry->value.flags != 0) [[unlikely]] {
-    free_rare(space, level, address, entry);
+    free_rare(space, allocator, address, entry);
     return;
   }
   end_use(space, entry->value);
-  pieces.erase(entry);
+  parts.erase(entry);
 }
 
-[[gnu::always_inline]] inline void Books::end_use(SpaceId space, Piece& piece) {
-  if (may_be_workspace(piece)) relabel(space, piece, piece.layer, Role::workspace);
-  changes_.add(use(space, piece, -piece.bytes, open_maker(piece)));
+[[gnu::always_inline]] inline void BlockTable::end_use(SpaceId space, BlockPart& part) {
+  if (may_be_workspace(part)) relabel(space, part, part.layer, Role::workspace);
+  changes_.add(use(space, part, -part.bytes, open_maker(part)));
 }
 
 }  // namespace layermem::ledger

@@ -1,4 +1,4 @@
-// The live blocks of one allocator level in one space, by address.
+// The live blocks of one kind of allocator in one space, by address.
 #pragma once
 
 #include "ledger/address_table.hpp"
@@ -11,14 +11,14 @@
 
 namespace layermem::ledger {
 
-/// A block, or a part of one that a declaration, a segment or a partial unmap has cut out. Checkpoints store this.
-struct Piece {
+/// A block, or a part of one that a declaration, a segment or a partial unmap has cut out. SavedStates store this.
+struct BlockPart {
   enum Flag : std::uint8_t {
     declared = 1,
     redeclared = 2,       // its owner or role is not the one that it had at birth
-    corrected = 4,        // the change at its birth no longer describes this piece alone
-    continued = 8,        // the next piece is of the same block
-    interior = 16,        // not the first piece of its block
+    corrected = 4,        // the change at its birth no longer describes this part alone
+    continued = 8,        // the next part is of the same block
+    interior = 16,        // not the first part of its block
     hidden = 32,          // counted as a segment or as a framework's block instead
     pooled = 64,          // lies in a segment
     backs_segment = 128,  // a segment ends with it
@@ -36,17 +36,17 @@ struct Piece {
   void clear(unsigned all_of) { flags &= ~all_of; }
 };
 
-/// Inserting and erasing invalidate pointers to pieces.
-class Pieces : private AddressTable<Piece> {
+/// Inserting and erasing invalidate pointers to parts.
+class BlockParts : private AddressTable<BlockPart> {
  public:
   using AddressTable::Entry, AddressTable::erase, AddressTable::find, AddressTable::for_each;
   using AddressTable::prefetch, AddressTable::reserve, AddressTable::size;
 
-  /// `address` is the start of a piece.
-  Piece& at(Address address) { return find(address)->value; }
+  /// `address` is the start of a part.
+  BlockPart& at(Address address) { return find(address)->value; }
   [[nodiscard]] bool continues_at(Address address) {
     const Entry* entry = find(address);
-    return entry != nullptr && entry->value.is(Piece::interior);
+    return entry != nullptr && entry->value.is(BlockPart::interior);
   }
 
   [[gnu::always_inline]] std::pair<Entry*, bool> insert(Address address) {
@@ -56,17 +56,17 @@ class Pieces : private AddressTable<Piece> {
     return AddressTable::insert(address);
   }
 
-  /// The starts of the pieces that share a byte with `range`, in order.
+  /// The starts of the parts that share a byte with `range`, in order.
   std::vector<Address> overlapping(Range range);
-  /// The same, after cutting the pieces that reach beyond it.
+  /// The same, after cutting the parts that reach beyond it.
   std::vector<Address> cut_out(Range range);
-  /// All of the block that the piece at `address` is part of.
+  /// All of the block that the part at `address` is part of.
   Range block_around(Address address);
 
  private:
   void index_later(Address address);
   void update_index();
-  void split(Address piece, Address at);
+  void split(Address part, Address at);
 
   // Ordering by address would cost more than all the rest of an allocation, and few runs ask for ranges often. So the
   // index is brought up to date only by a question, may hold freed addresses, and is dropped when it falls far behind.

@@ -1,4 +1,4 @@
-#include "analysis/skimmer.hpp"
+#include "analysis/summary_reader.hpp"
 
 #include "analysis/load.hpp"
 #include "profile/live_file.hpp"
@@ -11,7 +11,7 @@
 namespace layermem::test {
 namespace {
 
-using Skimming = WithDirectory;
+using SummaryReading = WithDirectory;
 
 RankFigures random_rank(int number, std::mt19937& random) {
   std::vector<Holding> holdings;
@@ -49,7 +49,7 @@ RankFigures random_rank(int number, std::mt19937& random) {
   return rank;
 }
 
-TEST_F(Skimming, GivesWhatReadingEveryRankInFullDoes) {
+TEST_F(SummaryReading, GivesWhatReadingEveryRankInFullDoes) {
   constexpr int ranks = 60;
   const auto path_of = [&](int rank) { return directory + "/" + std::to_string(rank) + ".lmem"; };
   for (unsigned seed = 0; seed < 20; ++seed) {
@@ -58,16 +58,16 @@ TEST_F(Skimming, GivesWhatReadingEveryRankInFullDoes) {
       profile::replace_file(path_of(rank), {.identity = {rank, ranks, profile::Origin::participant}},
                             profile::encode_sections({random_rank(rank, random)}));
     }
-    // A depth that rolls nothing up turns skimming off.
+    // A depth that rolls nothing up has every rank read in full.
     const std::string space = seed % 4 == 0 ? "cuda" : "";
     analysis::Merged full = analysis::load(directory, {.space = space, .depth = 9, .brief = true, .pictures = false});
     full.options.depth = 0;
     EXPECT_EQ(wire::encode(analysis::load(directory, full.options)), wire::encode(full)) << seed;
 
-    analysis::Skimmer skimmer;
-    int skimmed = 0;
-    for (int rank = 0; rank < ranks; ++rank) skimmed += skimmer.try_merge(full, path_of(rank)) ? 1 : 0;
-    EXPECT_GT(skimmed, 0) << seed;
+    analysis::SummaryReader reader;
+    int outlined = 0;
+    for (int rank = 0; rank < ranks; ++rank) outlined += reader.try_merge(full, path_of(rank)) ? 1 : 0;
+    EXPECT_GT(outlined, 0) << seed;
   }
 }
 

@@ -1,10 +1,10 @@
-#include "ledger/pieces.hpp"
+#include "ledger/block_parts.hpp"
 
 #include <algorithm>
 
 namespace layermem::ledger {
 
-std::vector<Address> Pieces::overlapping(Range range) {
+std::vector<Address> BlockParts::overlapping(Range range) {
   if (size() == 0 || range.size() == 0) return {};
   if (const Entry* exact = find(range.begin); exact != nullptr && exact->value.bytes >= range.size()) {
     return {range.begin};
@@ -14,20 +14,20 @@ std::vector<Address> Pieces::overlapping(Range range) {
   std::vector<Address> starts;
   for (auto after = index_.lower_bound(range.end); after != index_.begin();) {
     const auto candidate = std::prev(after);
-    const Entry* piece = find(*candidate);
-    if (piece == nullptr || piece->value.bytes == 0) {
+    const Entry* part = find(*candidate);
+    if (part == nullptr || part->value.bytes == 0) {
       after = index_.erase(candidate);
       continue;
     }
-    if (Range::of(piece->address, piece->value.bytes).end > range.begin) starts.push_back(piece->address);
-    if (piece->address <= range.begin) break;
+    if (Range::of(part->address, part->value.bytes).end > range.begin) starts.push_back(part->address);
+    if (part->address <= range.begin) break;
     after = candidate;
   }
   std::ranges::reverse(starts);
   return starts;
 }
 
-std::vector<Address> Pieces::cut_out(Range range) {
+std::vector<Address> BlockParts::cut_out(Range range) {
   std::vector<Address> starts = overlapping(range);
   if (starts.empty()) return starts;
   split(starts.back(), range.end);
@@ -36,9 +36,9 @@ std::vector<Address> Pieces::cut_out(Range range) {
   return starts;
 }
 
-Range Pieces::block_around(Address address) {
+Range BlockParts::block_around(Address address) {
   Range block = Range::of(address, at(address).bytes);
-  while (at(block.begin).is(Piece::interior)) {
+  while (at(block.begin).is(BlockPart::interior)) {
     const std::vector<Address> before = overlapping({block.begin - 1, block.begin});
     if (before.empty()) break;
     block.begin = before.front();
@@ -47,7 +47,7 @@ Range Pieces::block_around(Address address) {
   return block;
 }
 
-void Pieces::index_later(Address address) {
+void BlockParts::index_later(Address address) {
   unindexed_.push_back(address);
   if (index_.size() + unindexed_.size() > 4 * size() + 4096) {
     index_.clear();
@@ -56,9 +56,9 @@ void Pieces::index_later(Address address) {
   }
 }
 
-void Pieces::update_index() {
+void BlockParts::update_index() {
   if (!indexing_) {
-    for_each([&](Address address, const Piece& /*piece*/) { unindexed_.push_back(address); });
+    for_each([&](Address address, const BlockPart& /*part*/) { unindexed_.push_back(address); });
     std::ranges::sort(unindexed_);
     indexing_ = true;
   }
@@ -68,17 +68,17 @@ void Pieces::update_index() {
   unindexed_.clear();
 }
 
-void Pieces::split(Address piece, Address at) {
-  Piece& front = find(piece)->value;
-  const Range whole = Range::of(piece, front.bytes);
-  // A piece can start inside another only if a source reported blocks that overlap.
+void BlockParts::split(Address part, Address at) {
+  BlockPart& front = find(part)->value;
+  const Range whole = Range::of(part, front.bytes);
+  // A part can start inside another only if a source reported blocks that overlap.
   if (at <= whole.begin || at >= whole.end || find(at) != nullptr) return;
-  front.set(Piece::corrected);
-  Piece back = front;
+  front.set(BlockPart::corrected);
+  BlockPart back = front;
   front.bytes = Range{whole.begin, at}.size();
-  front.set(Piece::continued);
+  front.set(BlockPart::continued);
   back.bytes = Range{at, whole.end}.size();
-  back.set(Piece::interior);
+  back.set(BlockPart::interior);
   insert(at).first->value = back;
 }
 

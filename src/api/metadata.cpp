@@ -11,7 +11,7 @@
 namespace {
 
 using namespace layermem;
-using api::with_notes;
+using api::with_metadata;
 using recorder::bounded;
 using recorder::Registry;
 
@@ -73,62 +73,63 @@ std::optional<TensorFigures> figures_of(const layermem_tensor* callers) {
 
 uint32_t layermem_layer(const char* name, const char* type) {
   std::uint32_t id = 0;
-  with_notes([&](Registry& registry, const Registry::Append& append) {
+  with_metadata([&](Registry& registry, const Registry::Append& append) {
     id = registry.layer(name == nullptr || *name == '\0' ? "(unnamed)" : bounded(name), bounded(type), append);
   });
   return id;
 }
 
 void layermem_set_type(uint32_t layer, const char* type) {
-  with_notes(
+  with_metadata(
       [&](Registry& registry, const Registry::Append& append) { registry.set_type(layer, bounded(type), append); });
 }
 
 size_t layermem_layer_name(uint32_t layer, char* buffer, size_t size) {
   size_t length = api::copy_out("", buffer, size);
-  with_notes([&](Registry& registry, const Registry::Append& /*append*/) {
+  with_metadata([&](Registry& registry, const Registry::Append& /*append*/) {
     length = api::copy_out(registry.name_of(layer), buffer, size);
   });
   return length;
 }
 
 void layermem_tag(const char* key, const char* value) {
-  with_notes(
+  with_metadata(
       [&](Registry& registry, const Registry::Append& append) { registry.tag(bounded(key), bounded(value), append); });
 }
 
 void layermem_add_source(layermem_space space, const char* name, size_t min_block) {
   if (space > UINT8_MAX) return;
-  with_notes([&](Registry& registry, const Registry::Append& append) {
+  with_metadata([&](Registry& registry, const Registry::Append& append) {
     registry.source({static_cast<std::uint8_t>(space), bounded(name), static_cast<Bytes>(min_block)}, append);
   });
 }
 
 void layermem_add_framework_source(layermem_space space, const char* name) {
   if (space > UINT8_MAX) return;
-  with_notes([&](Registry& registry, const Registry::Append& append) {
+  with_metadata([&](Registry& registry, const Registry::Append& append) {
     registry.source({static_cast<std::uint8_t>(space), bounded(name), 0, true}, append);
   });
 }
 
 void layermem_notice(const char* text) {
   if (!recorder::gate.ring.is_open()) return;
-  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
-    write_note(journal::NoticeNote{bounded(text)}, append);
+  with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
+    write_metadata(journal::NoticeMetadata{bounded(text)}, append);
   });
 }
 
 void layermem_on_allocator_figure(layermem_space space, const char* name, size_t value) {
   if (!recorder::gate.ring.is_open() || space > UINT8_MAX) return;
-  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
-    write_note(journal::FigureNote{static_cast<std::uint8_t>(space), bounded(name), static_cast<Bytes>(value)}, append);
+  with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
+    write_metadata(journal::FigureMetadata{static_cast<std::uint8_t>(space), bounded(name), static_cast<Bytes>(value)},
+                   append);
   });
 }
 
 void layermem_mark(const char* name) {
   if (!recorder::gate.ring.is_open()) return;
-  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
-    write_note(journal::MarkNote{bounded(name)}, append);
+  with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
+    write_metadata(journal::MarkMetadata{bounded(name)}, append);
   });
 }
 
@@ -140,11 +141,11 @@ size_t layermem_tensor_bytes(const layermem_tensor* tensor) {
 
 void layermem_describe(uint32_t layer, const layermem_tensor* tensor) {
   if (!recorder::gate.ring.is_open()) return;
-  with_notes([&](Registry& /*registry*/, const Registry::Append& append) {
+  with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
     if (std::optional<TensorFigures> figures = figures_of(tensor)) {
-      write_note(journal::TensorNote{static_cast<std::uint8_t>(tensor->space), layer,
-                                     reinterpret_cast<std::uintptr_t>(tensor->address), std::move(*figures)},
-                 append);
+      write_metadata(journal::TensorMetadata{static_cast<std::uint8_t>(tensor->space), layer,
+                                             reinterpret_cast<std::uintptr_t>(tensor->address), std::move(*figures)},
+                     append);
     } else {
       append({.stamp = {.kind = journal::Kind::dropped}});
     }

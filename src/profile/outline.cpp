@@ -1,4 +1,4 @@
-#include "profile/skim.hpp"
+#include "profile/outline.hpp"
 
 #include "profile/check.hpp"
 #include "profile/outcome.hpp"
@@ -9,7 +9,7 @@ namespace {
 using protozero::pbf_reader;
 
 // Places in the lists of support/figure_fields.hpp.
-constexpr std::uint32_t checkpoint_figures = 1, rank_spaces = 12, rank_windows = 17, window_latest = 3;
+constexpr std::uint32_t state_figures = 1, rank_spaces = 12, rank_windows = 17, window_latest = 3;
 constexpr std::uint32_t space_layers = 9, space_series = 10, space_marks = 11;
 constexpr std::uint32_t layer_name = 1, layer_max_bytes = 6, layer_phases = 9, layer_tensors = 10;
 constexpr std::uint32_t tensor_name = 1, tensor_local_shape = 7, tensor_shard_counts = 13, tensor_shard_index = 14;
@@ -37,7 +37,7 @@ std::uint64_t mixed(std::uint64_t hash, std::uint64_t value) {
   return static_cast<std::uint64_t>(product ^ product >> 64U);
 }
 
-void skim_tensor(std::string_view encoded, std::string_view layer, std::vector<std::uint64_t>& splits) {
+void outline_tensor(std::string_view encoded, std::string_view layer, std::vector<std::uint64_t>& splits) {
   std::string_view name;
   std::array<std::string_view, 3> lists;
   for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
@@ -66,8 +66,8 @@ void skim_tensor(std::string_view encoded, std::string_view layer, std::vector<s
   }
 }
 
-[[gnu::flatten]] void skim_layer(std::string_view encoded, SkimmedSpace& space) {
-  SkimmedLayer layer{{}, encoded};
+[[gnu::flatten]] void outline_layer(std::string_view encoded, SpaceOutline& space) {
+  LayerOutline layer{{}, encoded};
   bool did_anything = false;
   for (pbf_reader reader(encoded.data(), encoded.size()); reader.next();) {
     const std::uint32_t tag = reader.tag();
@@ -77,7 +77,7 @@ void skim_tensor(std::string_view encoded, std::string_view layer, std::vector<s
     } else if (tag == layer_max_bytes) {
       wire::get(reader, layer.max_bytes);
     } else if (tag == layer_tensors) {
-      skim_tensor(next_bytes(reader), layer.name, space.splits);
+      outline_tensor(next_bytes(reader), layer.name, space.splits);
     } else {
       reader.skip();
     }
@@ -86,7 +86,7 @@ void skim_tensor(std::string_view encoded, std::string_view layer, std::vector<s
   if (did_anything) space.layers.push_back(layer);
 }
 
-void skim_rank(std::string_view encoded, RankFigures& figures, std::vector<SkimmedSpace>& spaces) {
+void outline_rank(std::string_view encoded, RankFigures& figures, std::vector<SpaceOutline>& spaces) {
   decode_except(encoded, figures, [&](pbf_reader& rank) {
     if (rank.tag() == rank_windows) {
       decode_except(next_bytes(rank), figures.windows.emplace_back(),
@@ -95,12 +95,12 @@ void skim_rank(std::string_view encoded, RankFigures& figures, std::vector<Skimm
     }
     if (rank.tag() != rank_spaces) return false;
     if (spaces.size() == figures.spaces.size()) spaces.emplace_back();
-    SkimmedSpace& skimmed = spaces[figures.spaces.size()];
-    skimmed.layers.clear();
-    skimmed.splits.clear();
+    SpaceOutline& outlined = spaces[figures.spaces.size()];
+    outlined.layers.clear();
+    outlined.splits.clear();
     decode_except(next_bytes(rank), figures.spaces.emplace_back(), [&](pbf_reader& space) {
       if (space.tag() != space_layers) return skip_if(space, space.tag() == space_series || space.tag() == space_marks);
-      skim_layer(next_bytes(space), skimmed);
+      outline_layer(next_bytes(space), outlined);
       return true;
     });
     return true;
@@ -109,18 +109,18 @@ void skim_rank(std::string_view encoded, RankFigures& figures, std::vector<Skimm
 
 }  // namespace
 
-LayerFigures SkimmedLayer::decoded() const {
+LayerFigures LayerOutline::decoded() const {
   auto layer = wire::decode<LayerFigures>(encoded);
   check(layer);
   return layer;
 }
 
-bool Skim::read(const std::filesystem::path& path) try {
+bool Outline::read(const std::filesystem::path& path) try {
   const std::optional<Header> header = read_settled(path, bytes_);
-  pbf_reader checkpoint(bytes_);
-  if (!header || !checkpoint.next(checkpoint_figures)) return false;
+  pbf_reader state(bytes_);
+  if (!header || !state.next(state_figures)) return false;
   figures = {};
-  skim_rank(next_bytes(checkpoint), figures, spaces);
+  outline_rank(next_bytes(state), figures, spaces);
   check_in_part(figures);
   figures.rank = header->identity.rank;
   figures.world_size = header->identity.world_size;

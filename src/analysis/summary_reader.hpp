@@ -2,13 +2,13 @@
 #pragma once
 
 #include "analysis/merged.hpp"
-#include "profile/skim.hpp"
+#include "profile/outline.hpp"
 
 #include <absl/container/flat_hash_set.h>
 
 namespace layermem::analysis {
 
-class Skimmer {
+class SummaryReader {
  public:
   /// Ranks must come in rising order. If this returns false it has changed nothing, and the rank must be merged in
   /// full: it has the highest peak so far, a new layer or a new shard, or it did not finish well.
@@ -20,9 +20,9 @@ class Skimmer {
     LayerAcross* layer = nullptr;
   };
 
-  bool find_layers(SpaceAcross& space, const profile::SkimmedSpace& skimmed, std::vector<Known>& known);
+  bool find_layers(SpaceAcross& space, const profile::SpaceOutline& outlined, std::vector<Known>& known);
 
-  profile::Skim skim_;
+  profile::Outline outline_;
   std::map<std::string, std::vector<Known>> known_;  // by space: the last rank's layers, which are mostly the next's
   absl::flat_hash_set<std::pair<std::string, std::uint64_t>> splits_;
 };

@@ -5,7 +5,7 @@
 
 namespace layermem::profile {
 
-struct SkimmedLayer {
+struct LayerOutline {
   std::string_view name, encoded;
   Bytes max_bytes = 0;
 
@@ -13,20 +13,20 @@ struct SkimmedLayer {
   [[nodiscard]] LayerFigures decoded() const;
 };
 
-struct SkimmedSpace {
-  std::vector<SkimmedLayer> layers;  // those that did anything
+struct SpaceOutline {
+  std::vector<LayerOutline> layers;  // those that did anything
   /// For each dimension that is split, a hash of the index and the extent that every tensor has in it.
   std::vector<std::uint64_t> splits;
 };
 
 /// One object serves any number of files, and keeps its buffers.
-class Skim {
+class Outline {
  public:
   /// False unless the file is whole, and its process finished with no failure; read_profile says what is wrong.
   bool read(const std::filesystem::path& path);
 
   RankFigures figures;               // with no layers, series or marks
-  std::vector<SkimmedSpace> spaces;  // in the order of its spaces; valid until the next read
+  std::vector<SpaceOutline> spaces;  // in the order of its spaces; valid until the next read
 
  private:
   std::string bytes_;
