@@ -23,47 +23,30 @@ function(add_public_library target name exports)
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
 endfunction()
 
-add_library(layermem_support STATIC
-  support/cgroup.cpp support/launcher.cpp support/proc.cpp support/say.cpp support/sizes.cpp support/target.cpp
-  support/text.cpp support/variables.cpp)
+# Sets `sources` to all of those folders'.
+function(sources_in)
+  list(TRANSFORM ARGN APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+  set(sources ${sources} PARENT_SCOPE)
+endfunction()
+
+sources_in(support)
+add_library(layermem_support STATIC ${sources})
 target_include_directories(layermem_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 
 # The pipeline, from the journal to the renderers. Tests link it too.
-add_library(layermem_pipeline STATIC
-  journal/ring.cpp
-  ledger/block_table.cpp ledger/books_overlap.cpp ledger/books_store.cpp ledger/calls.cpp ledger/changes.cpp
-  ledger/failures.cpp ledger/kept_step.cpp ledger/leaks.cpp ledger/ledger.cpp ledger/ledger_asides.cpp
-  ledger/block_parts.cpp ledger/space_tally.cpp ledger/tally.cpp ledger/tally_windows.cpp ledger/trend.cpp
-  ledger/window_tally.cpp
-  profile/check.cpp profile/file.cpp profile/format.cpp profile/live_file.cpp profile/outcome.cpp profile/reader.cpp
-  profile/run.cpp profile/sections.cpp profile/outline.cpp profile/watcher_lock.cpp profile/writer.cpp
-  analysis/deaths.cpp analysis/diff.cpp analysis/energy.cpp analysis/layers.cpp analysis/load.cpp analysis/merged.cpp
-  analysis/nodes.cpp analysis/shards.cpp analysis/summary_reader.cpp analysis/timeline.cpp analysis/windows.cpp
-  analysis/findings/duplicate.cpp analysis/findings/halo.cpp analysis/findings/imbalance.cpp
-  analysis/findings/leak.cpp analysis/findings/pressure.cpp analysis/findings/workspace.cpp
-  analysis/plan/blocks.cpp analysis/plan/by_grid.cpp analysis/plan/by_tag.cpp analysis/plan/forecast.cpp
-  analysis/plan/geometry.cpp analysis/plan/growth.cpp analysis/plan/matching.cpp analysis/plan/model.cpp
-  analysis/plan/planner.cpp analysis/plan/runs.cpp analysis/plan/sharding.cpp
-  render/csv.cpp render/death.cpp render/diff.cpp render/diff_json.cpp render/formats.cpp render/html.cpp
-  render/html_ranks.cpp render/html_view.cpp render/json.cpp render/json_plan.cpp render/json_windows.cpp
-  render/keys.cpp render/lbann.cpp render/levels.cpp render/markdown.cpp render/notebook.cpp render/notes.cpp
-  render/page.cpp render/peak_table.cpp render/plan.cpp render/tables.cpp render/text.cpp render/trace.cpp
-  render/window_tables.cpp)
-include(render/html/embed.cmake)
+sources_in(model journal ledger profile analysis plan render)
+add_library(layermem_pipeline STATIC ${sources})
+include(render/html/page/embed.cmake)
 target_include_directories(layermem_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_pipeline
   PUBLIC layermem_support absl::btree absl::flat_hash_map absl::inlined_vector Threads::Threads
   PRIVATE absl::cleanup nlohmann_json::nlohmann_json)
 
-add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map
-  api/control.cpp api/hooks.cpp api/json_logger.cpp api/loggers.cpp api/monitor.cpp api/metadata.cpp api/observers.cpp
-  api/report.cpp
-  monitors/gpu.cpp monitors/monitors.cpp monitors/nvml.cpp monitors/process.cpp monitors/rapl.cpp
-  recorder/host_memory.cpp recorder/mutex.cpp recorder/openmp.cpp recorder/process.cpp recorder/recorder.cpp
-  recorder/registry.cpp recorder/session.cpp recorder/thread.cpp
-  sources/malloc/exit.cpp)
+sources_in(api monitors recorder)
+add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map ${sources} sources/malloc/exit.cpp)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(layermem PRIVATE LAYERMEM_VERSION="${PROJECT_VERSION}")
@@ -83,9 +66,8 @@ target_link_options(layermem_malloc INTERFACE LINKER:--no-as-needed)
 
 if(TARGET cuda_headers)
   # Nobody links it: the core or the driver loads it.
-  set(cuda allocations.cpp arrays.cpp calls.cpp cupti.cpp nvtx.cpp readings.cpp source.cpp)
-  list(TRANSFORM cuda PREPEND sources/cuda/)
-  add_public_library(layermem_cuda cuda ${CMAKE_CURRENT_SOURCE_DIR}/sources/cuda/exports.map ${cuda})
+  sources_in(sources/cuda)
+  add_public_library(layermem_cuda cuda ${CMAKE_CURRENT_SOURCE_DIR}/sources/cuda/exports.map ${sources})
   target_link_libraries(layermem_cuda PRIVATE layermem layermem_support cuda_headers ${CMAKE_DL_LIBS})
 endif()
 

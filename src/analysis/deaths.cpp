@@ -1,6 +1,6 @@
 #include "analysis/deaths.hpp"
 
-#include "support/limits.hpp"
+#include "model/limits.hpp"
 
 #include <algorithm>
 #include <csignal>

@@ -1,6 +1,6 @@
 #include "analysis/layers.hpp"
 
-#include "support/layer_names.hpp"
+#include "model/layer_names.hpp"
 
 #include <layermem/report.hpp>
 

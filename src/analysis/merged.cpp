@@ -3,8 +3,8 @@
 #include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
 #include "analysis/shards.hpp"
-#include "support/layer_names.hpp"
-#include "support/statistics.hpp"
+#include "model/layer_names.hpp"
+#include "model/statistics.hpp"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>

@@ -3,7 +3,7 @@
 
 #include "analysis/prediction.hpp"
 #include "ledger/kept_step.hpp"
-#include "support/figure_fields.hpp"
+#include "model/figure_fields.hpp"
 
 #include <layermem/report.hpp>
 

@@ -1,6 +1,6 @@
 #include "analysis/nodes.hpp"
 
-#include "support/limits.hpp"
+#include "model/limits.hpp"
 
 #include <algorithm>
 

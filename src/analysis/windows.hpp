@@ -1,7 +1,7 @@
 // Windows and their metrics across ranks. Results point into the ranks.
 #pragma once
 
-#include "support/statistics.hpp"
+#include "model/statistics.hpp"
 
 #include <layermem/figures.hpp>
 

@@ -1,8 +1,8 @@
 #include "api/loggers.hpp"
 
 #include "api/guarded.hpp"
+#include "model/statistics.hpp"
 #include "render/keys.hpp"
-#include "support/statistics.hpp"
 #include "support/text.hpp"
 
 #include <absl/functional/function_ref.h>

@@ -5,10 +5,10 @@
 #include "api/control.hpp"
 #include "api/guarded.hpp"
 #include "api/loggers.hpp"
+#include "model/statistics.hpp"
 #include "monitors/monitors.hpp"
 #include "support/launcher.hpp"
 #include "support/proc.hpp"
-#include "support/statistics.hpp"
 
 #include <absl/strings/ascii.h>
 

@@ -2,11 +2,11 @@
 
 #include "analysis/findings.hpp"
 #include "analysis/load.hpp"
-#include "analysis/plan.hpp"
 #include "analysis/shards.hpp"
+#include "plan/plan.hpp"
 #include "recorder/recorder.hpp"
 #include "render/formats.hpp"
-#include "render/page.hpp"
+#include "render/text/document.hpp"
 
 namespace layermem {
 namespace {
@@ -76,7 +76,7 @@ Report Report::current(const ReportOptions& options) {
 
 Report Report::plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
                     const ReportOptions& options) {
-  return Report(own([&] { return std::make_unique<Data>(Data{analysis::plan(runs, question, options)}); }));
+  return Report(own([&] { return std::make_unique<Data>(Data{planning::plan(runs, question, options)}); }));
 }
 
 Report Report::deserialize(std::string_view bytes) {

@@ -1,8 +1,8 @@
 #include "cli/doctor.hpp"
 
 #include "cli/commands.hpp"
+#include "model/statistics.hpp"
 #include "support/launcher.hpp"
-#include "support/statistics.hpp"
 #include "support/text.hpp"
 
 #include <layermem/monitor.hpp>

@@ -1,4 +1,4 @@
-#include "analysis/plan.hpp"
+#include "plan/plan.hpp"
 #include "cli/commands.hpp"
 #include "render/formats.hpp"
 #include "support/text.hpp"
@@ -14,7 +14,7 @@ int plan(PlanArguments arguments) {
 
   std::optional<Progress> progress("Planning");
   const analysis::Merged merged =
-      analysis::plan({arguments.runs.begin(), arguments.runs.end()}, arguments.question, common.options,
+      planning::plan({arguments.runs.begin(), arguments.runs.end()}, arguments.question, common.options,
                      [&](std::size_t done, std::size_t all) { progress->set("Planning", done, all); });
   const std::string text = render::render(merged, common.format);
   progress.reset();

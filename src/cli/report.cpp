@@ -1,7 +1,7 @@
 #include "analysis/load.hpp"
 #include "cli/commands.hpp"
 #include "render/formats.hpp"
-#include "render/page.hpp"
+#include "render/text/document.hpp"
 #include "support/launcher.hpp"
 #include "support/text.hpp"
 

@@ -3,8 +3,8 @@
 #pragma once
 
 #include "journal/event.hpp"
-#include "support/figure_fields.hpp"
-#include "support/wire.hpp"
+#include "model/figure_fields.hpp"
+#include "model/wire.hpp"
 
 #include <array>
 #include <string>

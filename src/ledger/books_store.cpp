@@ -1,6 +1,6 @@
 // The block table in a saved state.
 #include "ledger/block_table.hpp"
-#include "support/figure_fields.hpp"
+#include "model/figure_fields.hpp"
 #include "support/variables.hpp"
 
 #include <layermem/report.hpp>

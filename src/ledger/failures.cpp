@@ -1,6 +1,6 @@
 #include "ledger/failures.hpp"
 
-#include "support/limits.hpp"
+#include "model/limits.hpp"
 
 #include <algorithm>
 

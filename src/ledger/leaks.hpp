@@ -3,7 +3,7 @@
 
 #include "ledger/changes.hpp"
 #include "ledger/trend.hpp"
-#include "support/figure_fields.hpp"
+#include "model/figure_fields.hpp"
 
 #include <map>
 

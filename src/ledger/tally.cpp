@@ -1,8 +1,8 @@
 #include "ledger/tally.hpp"
 
 #include "ledger/failures.hpp"
-#include "support/layer_names.hpp"
-#include "support/limits.hpp"
+#include "model/layer_names.hpp"
+#include "model/limits.hpp"
 
 #include <algorithm>
 

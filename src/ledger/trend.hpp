@@ -2,7 +2,7 @@
 // docs/memory-failures.md states the rules.
 #pragma once
 
-#include "support/figure_fields.hpp"
+#include "model/figure_fields.hpp"
 
 #include <optional>
 #include <tuple>

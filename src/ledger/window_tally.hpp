@@ -1,8 +1,8 @@
 // Adds the values of metrics up into the windows that are open.
 #pragma once
 
-#include "support/figure_fields.hpp"
-#include "support/statistics.hpp"
+#include "model/figure_fields.hpp"
+#include "model/statistics.hpp"
 
 #include <deque>
 #include <map>

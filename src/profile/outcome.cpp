@@ -1,8 +1,8 @@
 #include "profile/outcome.hpp"
 
+#include "model/limits.hpp"
 #include "profile/live_file.hpp"
 #include "profile/sections.hpp"
-#include "support/limits.hpp"
 #include "support/target.hpp"
 
 #include <unistd.h>

@@ -1,8 +1,8 @@
 #include "recorder/registry.hpp"
 
+#include "model/layer_names.hpp"
+#include "model/statistics.hpp"
 #include "profile/format.hpp"
-#include "support/layer_names.hpp"
-#include "support/statistics.hpp"
 #include "support/text.hpp"
 
 #include <absl/strings/str_format.h>

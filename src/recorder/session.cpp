@@ -1,8 +1,8 @@
 #include "recorder/session.hpp"
 
 #include "analysis/findings.hpp"
+#include "model/limits.hpp"
 #include "profile/outcome.hpp"
-#include "support/limits.hpp"
 #include "support/proc.hpp"
 #include "support/text.hpp"
 

@@ -1,7 +1,7 @@
 #include "render/keys.hpp"
 
 #include "analysis/energy.hpp"
-#include "render/json.hpp"
+#include "render/json/json.hpp"
 #include "support/proc.hpp"
 
 #include <set>

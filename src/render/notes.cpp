@@ -1,8 +1,8 @@
 // The sentences that say how far a report can be trusted.
 #include "analysis/deaths.hpp"
-#include "render/page.hpp"
+#include "model/statistics.hpp"
+#include "render/text/document.hpp"
 #include "support/sizes.hpp"
-#include "support/statistics.hpp"
 #include "support/text.hpp"
 
 #include <absl/strings/str_format.h>

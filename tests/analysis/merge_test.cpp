@@ -1,8 +1,8 @@
 #include "analysis/findings.hpp"
 #include "analysis/shards.hpp"
+#include "model/wire.hpp"
 #include "ranks.hpp"
 #include "render/formats.hpp"
-#include "support/wire.hpp"
 
 #include <random>
 

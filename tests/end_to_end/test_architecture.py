@@ -4,7 +4,7 @@ import re
 
 from running import ROOT
 
-PIPELINE = ["support", "journal", "ledger", "profile", "analysis", "render"]
+PIPELINE = ["support", "model", "journal", "ledger", "profile", "analysis", "plan", "render"]
 MAY_INCLUDE = {folder: PIPELINE[: place + 1] for place, folder in enumerate(PIPELINE)} | {
     "recorder": ["recorder", *PIPELINE[:-1]],
     "api": ["api", "monitors", "recorder", *PIPELINE],

@@ -1,7 +1,7 @@
 // A libFuzzer target for everything between a profile's bytes and a report.
 #include "analysis/load.hpp"
-#include "analysis/plan/growth.hpp"
-#include "analysis/plan/model.hpp"
+#include "plan/growth.hpp"
+#include "plan/model.hpp"
 #include "profile/format.hpp"
 #include "render/formats.hpp"
 
@@ -51,7 +51,7 @@ void read_and_render(const std::string& bytes) try {
     render::render(merged, format);
 
   // As the two runs of a plan.
-  using namespace analysis::planning;
+  using namespace planning;
   const Run run{"run", profile::find_run(path)}, other{"other"};
   const Rank one = read_rank(run, run.files.by_rank.begin()->first), two{&other, one.figures, one.steps};
   const Growth growth({1, 2});

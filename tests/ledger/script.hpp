@@ -3,7 +3,7 @@
 
 #include "figures.hpp"
 #include "ledger/ledger.hpp"
-#include "support/layer_names.hpp"
+#include "model/layer_names.hpp"
 
 namespace layermem::test {
 

@@ -1,6 +1,6 @@
 #include "ranks.hpp"
 #include "render/formats.hpp"
-#include "render/tables.hpp"
+#include "render/text/tables.hpp"
 
 #include <absl/strings/str_split.h>
 

@@ -1,5 +1,5 @@
 #include "analysis/findings.hpp"
-#include "support/limits.hpp"
+#include "model/limits.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
 

@@ -1,0 +1,53 @@
+// Kept steps of one space, as blocks that can be given other sizes.
+#pragma once
+
+#include "ledger/kept_step.hpp"
+
+#include <compare>
+
+namespace layermem::planning {
+
+/// The blocks that can be each other's counterparts in two runs.
+struct GroupKey {
+  int step = 0;           // 0 or 1, among those that were taken
+  bool is_older = false;  // than the step
+  std::string layer;
+  std::optional<Phase> phase;
+  Role role{};
+
+  auto operator<=>(const GroupKey&) const = default;
+};
+
+struct Group {
+  std::vector<std::size_t> blocks;  // in order of birth
+  Bytes live = 0, high = 0;
+  std::size_t high_at = 0;                   // the event
+  std::size_t count = 0, count_at_high = 0;  // of live blocks
+};
+
+/// A block, or a part of one, for as long as it has one owner and role.
+struct Block {
+  Bytes bytes = 0;
+  ledger::LayerId layer = 0;
+  std::size_t born = 0, freed = SIZE_MAX;  // events; it may be freed in parts, and this is the last
+  bool outlives_step = true;
+};
+
+struct Event {
+  ledger::Change change;  // `use`, `enter`, `exit`, or `stop` for the end of a step; its space is 0
+  std::size_t block = 0;
+};
+
+struct Blocks {
+  std::vector<Event> events;
+  std::vector<Block> blocks;
+  std::map<GroupKey, Group> groups;
+  std::vector<Bytes> layer_highs, activation_highs;  // by id
+  std::vector<Bytes> peaks, most_activations;        // of each step
+};
+
+/// The steps follow each other: what is left of one is let go, and the next builds its own start.
+/// Throws Error if a step makes no sense.
+Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps);
+
+}  // namespace layermem::planning

@@ -1,0 +1,220 @@
+// --set and --vary: each rank is predicted from the same rank of the runs.
+#include "plan/growth.hpp"
+#include "plan/planner.hpp"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <memory>
+
+namespace layermem::planning {
+namespace {
+
+constexpr std::int64_t most_value = std::int64_t{1} << 40U;
+
+std::optional<double> positive_number(const std::string& text) {
+  double number = 0;
+  const bool is_decimal = text.find_first_of("xX") == std::string::npos && absl::SimpleAtod(text, &number);
+  return is_decimal && 1e-12 <= number && number <= 1e15 ? std::optional(number) : std::nullopt;
+}
+
+std::string text_of(double value) { return absl::StrFormat("%.15g", value); }
+
+double value_in(const Run& run, const std::string& tag) {
+  const auto found = run.tags.find(tag);
+  if (found == run.tags.end()) {
+    const auto key = [](std::string* text, const auto& entry) { *text += entry.first; };
+    throw Error(absl::StrFormat("%s has no tag '%s'%s; record it with --tag %s=VALUE", run.name, tag,
+                                run.tags.empty() ? "" : ", only " + absl::StrJoin(run.tags, ", ", key), tag));
+  }
+  if (const std::optional<double> value = positive_number(found->second)) return *value;
+  throw Error(absl::StrFormat("%s: the tag %s is '%s', which is not a number above 0", run.name, tag, found->second));
+}
+
+/// Sorts the runs by their values, and returns those.
+std::vector<double> sort_by_value(Planner& planner, const std::string& tag) {
+  std::vector<Run>& runs = planner.runs;
+  std::vector<double> values;
+  values.reserve(runs.size());
+  for (const Run& run : runs) values.push_back(value_in(run, tag));
+  std::ranges::sort(values);
+  std::ranges::stable_sort(runs, {}, [&](const Run& run) { return value_in(run, tag); });
+  for (std::size_t i = 1; i < runs.size(); ++i) {
+    const Run &one = runs[i - 1], &other = runs[i];
+    if (values[i - 1] == values[i]) {
+      throw Error(absl::StrFormat("%s and %s have the same %s, %s; record runs that differ in it", one.name, other.name,
+                                  tag, text_of(values[i])));
+    }
+    if (one.world_size != other.world_size) {
+      throw Error(absl::StrFormat("%s and %s have different rank counts, %d and %d; only --grid predicts across those",
+                                  one.name, other.name, one.world_size, other.world_size));
+    }
+  }
+  require_same_tags(runs, [&](const std::string& key) { return key == tag || planner.ignores(key); });
+  return values;
+}
+
+/// One rank of every run. The events are those of the run with the next higher value, or else the highest.
+class RankAcross {
+ public:
+  RankAcross(Planner& planner, const std::vector<double>& values, int rank)
+      : values_(values), space_(planner.merged.options.space), by_base_(values.size()) {
+    const std::string& tag = planner.prediction.tag;
+    const Leeway leeway = absl::StrContains(absl::AsciiStrToLower(tag), "batch") ? Leeway::none : Leeway::weights;
+    for (const Run& run : planner.runs) {
+      ranks_.push_back(read_rank(run, rank));
+      const auto& tags = ranks_.back().figures.tags;
+      if (const auto own = tags.find(tag); own != tags.end() && own->second != run.tags.at(tag)) {
+        const std::string warning = absl::StrFormat("%s: its ranks differ in %s, and all are taken to have %s.",
+                                                    run.name, tag, run.tags.at(tag));
+        if (std::ranges::count(planner.merged.notices, warning) == 0) planner.merged.notices.push_back(warning);
+      }
+      if (ranks_.size() > 1 && require_same_model(ranks_.front(), ranks_.back(), leeway)) {
+        planner.prediction.assumptions = {"The weights differ between the runs, and are taken to grow with " + tag +
+                                          "."};
+      }
+    }
+  }
+
+  Need need_at(double value) {
+    const Fitted& fitted = fitted_for(value);
+    return need_of(fitted.model, fitted.growth.features(value));
+  }
+
+  void predict(Planner& planner, double value) {
+    const Fitted& fitted = fitted_for(value);
+    Forecast rank = forecast(fitted.model, fitted.growth.features(value));
+    rank.figures.tags[planner.prediction.tag] = text_of(value);
+    for (std::size_t i = 0; i < rank.figures.spaces.size(); ++i) {
+      resize_tensors(rank.figures.spaces[i], *fitted.model.spaces[i].figures, fitted, value);
+    }
+    planner.add(std::move(rank), fitted.model);
+  }
+
+ private:
+  struct Fitted {
+    std::vector<const Rank*> ranks;  // the base first
+    Growth growth;
+    Model model;
+  };
+
+  const Fitted& fitted_for(double value) {
+    const std::size_t base = std::lower_bound(values_.begin(), values_.end() - 1, value) - values_.begin();
+    if (by_base_[base] == nullptr) {
+      std::vector<const Rank*> ranks(ranks_.size());
+      std::ranges::transform(ranks_, ranks.begin(), [](const Rank& rank) { return &rank; });
+      std::vector<double> values = values_;
+      std::swap(ranks.front(), ranks[base]);
+      std::swap(values.front(), values[base]);
+      const Growth growth(values);
+      by_base_[base] = std::make_unique<Fitted>(Fitted{ranks, growth, model_of(ranks, growth, space_)});
+    }
+    return *by_base_[base];
+  }
+
+  /// A tensor that some run does not describe is left out.
+  static void resize_tensors(SpaceFigures& space, const SpaceFigures& base, const Fitted& fitted, double value) {
+    std::map<std::tuple<std::string, std::string, Role>, std::vector<const TensorFigures*>> described;
+    for (const Rank* rank : fitted.ranks) {
+      const SpaceFigures* its = counterpart(fitted.ranks.front()->figures, base, rank->figures);
+      for (const LayerFigures& layer : its == nullptr ? std::span<const LayerFigures>() : its->layers) {
+        for (const TensorFigures& each : layer.tensors) described[{layer.name, each.name, each.role}].push_back(&each);
+      }
+    }
+    const Features features = fitted.growth.features(value);
+    const auto resize = [&](TensorFigures& tensor, const std::vector<const TensorFigures*>& all) {
+      const auto extend = [&](const auto& number_of) {
+        Sizes sizes;
+        for (const TensorFigures* each : all) sizes.push_back(std::invoke(number_of, *each));
+        return fitted.growth.curve(sizes).at(features);
+      };
+      for (const auto bytes : {&TensorFigures::bytes, &TensorFigures::halo_bytes, &TensorFigures::duplicate_bytes}) {
+        tensor.*bytes = extend(bytes);
+      }
+      for (const auto shape :
+           {&TensorFigures::global_shape, &TensorFigures::local_shape, &TensorFigures::stored_shape}) {
+        for (std::size_t i = 0; i < (tensor.*shape).size(); ++i) {
+          (tensor.*shape)[i] = extend([&](const TensorFigures& each) {
+            return i < (each.*shape).size() ? std::optional((each.*shape)[i]) : std::nullopt;
+          });
+        }
+      }
+    };
+    for (LayerFigures& layer : space.layers) {
+      const auto all_of = [&](const TensorFigures& tensor) {
+        return described[{layer.name, tensor.name, tensor.role}];
+      };
+      std::erase_if(layer.tensors, [&](const auto& tensor) { return all_of(tensor).size() != fitted.ranks.size(); });
+      for (TensorFigures& tensor : layer.tensors) resize(tensor, all_of(tensor));
+    }
+  }
+
+  const std::vector<double>& values_;
+  std::string space_;
+  std::vector<Rank> ranks_;
+  std::vector<std::unique_ptr<Fitted>> by_base_;
+};
+
+/// The largest whole value, up to `most`, that fits; 0 if none does. The need is taken not to fall as the value rises.
+std::int64_t largest_fit(RankAcross& rank, const Prediction& prediction, std::int64_t most) {
+  const auto fits = [&](std::int64_t value) { return prediction.fits(rank.need_at(static_cast<double>(value))); };
+  if (most == 0 || (most != most_value && fits(most))) return most;
+  std::int64_t low = 0, high = 1;
+  while (high < most && fits(high)) low = std::exchange(high, std::min(2 * high, most));
+  if (high == most_value) return most;
+  while (high - low > 1) {
+    const std::int64_t middle = std::midpoint(low, high);
+    (fits(middle) ? low : high) = middle;
+  }
+  return low;
+}
+
+}  // namespace
+
+void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<std::string>& value) {
+  double wanted = positive_number(value.value_or("")).value_or(0);
+  if (value && wanted == 0) {
+    throw Error("--set: '" + *value + "' is not a number above 0; " +
+                (tag == "grid" ? "for a grid, use --grid" : "write it like " + tag + "=64"));
+  }
+  Prediction& prediction = planner.prediction;
+  prediction.tag = tag;
+  const std::vector<double> values = sort_by_value(planner, tag);
+  std::ranges::transform(values, std::back_inserter(prediction.from), text_of);
+
+  std::vector<int> ranks;
+  for (const auto& [rank, file] : planner.runs.front().files.by_rank) ranks.push_back(rank);
+  if (const std::optional<int> only = planner.merged.options.rank) ranks = {*only};
+  const std::size_t work = ranks.size() * (value ? 1 : 2);
+  std::size_t done = 0;
+  if (!value) {
+    if (!std::ranges::all_of(values, [](double each) { return each == std::floor(each); })) {
+      throw Error("--vary finds a whole number, and the runs' values of " + tag + " are not whole; use --set");
+    }
+    std::int64_t largest = most_value;
+    for (const int rank : ranks) {
+      planner.on_progress(done++, work);
+      RankAcross across(planner, values, rank);
+      const Bytes first = across.need_at(values.front()).peak_bytes;
+      if (across.need_at(values.back()).peak_bytes < first - first / 100) {
+        throw Error("the peak falls as " + tag + " rises, so no value is the largest that fits; use --set");
+      }
+      largest = largest_fit(across, prediction, largest);
+    }
+    if (largest == most_value) throw Error("the peak does not grow with " + tag + ", so no value is the largest");
+    wanted = static_cast<double>(std::max<std::int64_t>(largest, 1));
+  }
+  prediction.value = text_of(wanted);
+  for (const int rank : ranks) {
+    planner.on_progress(done++, work);
+    RankAcross(planner, values, rank).predict(planner, wanted);
+  }
+  if (values.size() == 2 && wanted > values.back()) {
+    prediction.assumptions.push_back("Sizes grow along a line in " + tag + ". A third run would check that.");
+  }
+}
+
+}  // namespace layermem::planning

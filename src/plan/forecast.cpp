@@ -1,0 +1,160 @@
+// Replays a model with the sizes of the run to predict.
+#include "plan/model.hpp"
+
+#include "ledger/tally.hpp"
+#include "model/layer_names.hpp"
+
+#include <absl/container/flat_hash_map.h>
+
+namespace layermem::planning {
+namespace {
+
+using ledger::Change;
+
+/// A change for each event.
+std::vector<Change> resized(const SpaceModel& model, const Features& features) {
+  std::vector<Change> changes;
+  changes.reserve(model.base.events.size());
+  std::vector<Bytes> whole(model.rules.size()), held(model.rules.size());
+  Bytes room = most_predicted;
+  for (const auto& [change, place] : model.base.events) {
+    Bytes& bytes = changes.emplace_back(change).bytes;
+    if (change.kind != Change::use) continue;
+    const Block& block = model.base.blocks[place];
+    if (bytes > 0) {
+      bytes = whole[place] = model.rules[place].at(features);
+    } else {
+      const double share = static_cast<double>(-bytes) / static_cast<double>(block.bytes);
+      const auto part = static_cast<Bytes>(share * static_cast<double>(whole[place]));
+      bytes = block.freed == changes.size() - 1 ? -held[place] : -std::min(held[place], part);
+    }
+    held[place] += bytes;
+    room -= bytes;
+    if (room <= 0) throw Error("the predicted peak is over 256 PiB; choose a smaller value");
+  }
+  return changes;
+}
+
+SpaceFigures tallied(const SpaceFigures& base, std::span<const Change> changes) {
+  ledger::Tally tally;
+  absl::flat_hash_map<std::string_view, ledger::LayerId> ids;
+  for (ledger::LayerId id = 1; id < base.layers.size(); ++id) {
+    const LayerFigures& layer = base.layers[id];
+    const auto parent = ids.find(parent_of(layer.name));
+    tally.define({id, parent == ids.end() ? 0 : parent->second, layer.name, layer.type});
+    if (!layer.name.empty()) ids[layer.name] = id;
+  }
+  for (Quality quality; !changes.empty();) {
+    const auto end = std::ranges::find(changes, Change::stop, &Change::kind);
+    tally.apply({changes.begin(), end}, {}, quality);
+    tally.end_step(*end);
+    changes = {end + 1, changes.end()};
+  }
+  SpaceFigures figures = tally.spaces().front().finished_figures(tally.steps());
+  figures.name = base.name;
+  figures.sources = base.sources;
+  figures.min_block_bytes = base.min_block_bytes;
+  for (std::size_t id = 0; id < base.layers.size(); ++id) figures.layers[id].tensors = base.layers[id].tensors;
+  return figures;
+}
+
+/// How many changes lead to the peak. A search tries thousands of values or grids, and needs no layer's figures.
+std::size_t until_peak(std::span<const Change> changes) {
+  std::size_t count = 0;
+  Bytes used = 0, peak = 0;
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    if (changes[i].kind == Change::use) used += changes[i].bytes;
+    if (used > peak) std::tie(peak, count) = std::pair(used, i + 1);
+  }
+  return count;
+}
+
+Need need_in(const SpaceModel& model, const Features& features, std::span<const Change> changes) {
+  Need need{model.figures->name};
+  for (std::size_t i = 0, end = until_peak(changes); i < end; ++i) {
+    if (changes[i].kind != Change::use) continue;
+    need.peak_bytes += changes[i].bytes;
+    if (model.rules[model.base.events[i].block].is_fixed()) need.fixed_bytes += changes[i].bytes;
+  }
+  if (model.cached) {
+    // A line through one step of a pool's rounding would soon outgrow the peak itself.
+    const double most = std::max(static_cast<double>(model.most_cached),
+                                 model.most_cached_share * static_cast<double>(need.peak_bytes));
+    need.cached_bytes = need.peak_bytes <= model.arena
+                            ? model.arena - need.peak_bytes
+                            : std::llround(std::min(static_cast<double>(model.cached->at(features)), most));
+  }
+  if (model.untracked) {
+    const Bytes untracked = need.untracked_bytes.emplace(model.untracked->at(features));
+    need.rise_bytes = model.most_untracked - model.least_untracked;
+    need.extended_bytes = std::max<Bytes>(0, untracked - model.most_untracked);
+  }
+  return need;
+}
+
+std::vector<Doubt> doubts_in(const SpaceModel& model, std::span<const Change> changes,
+                             const FeatureDoubts& of_features) {
+  std::map<std::string, Doubt> by_layer;
+  const auto doubt_of = [&](const std::string& layer, const char* reason) -> Doubt& {
+    Doubt& doubt = by_layer.try_emplace(layer, Doubt{layer}).first->second;
+    if (std::ranges::count(doubt.reasons, reason) == 0) doubt.reasons.emplace_back(reason);
+    return doubt;
+  };
+  std::vector<Bytes> held(model.figures->layers.size());
+  for (std::size_t i = 0, peak = until_peak(changes); i < changes.size(); ++i) {
+    const Change& change = changes[i];
+    if (change.kind != Change::use) continue;
+    const char* reason = model.rules[model.base.events[i].block].doubt_with(of_features);
+    if (reason == nullptr) continue;
+    Doubt& doubt = doubt_of(model.figures->layers[change.layer].name, reason);
+    doubt.max_bytes = std::max(doubt.max_bytes, held[change.layer] += change.bytes);
+    if (i < peak) doubt.at_peak_bytes += change.bytes;
+  }
+  for (const auto& [layer, bytes] : model.lacking) {
+    Doubt& doubt = doubt_of(layer, not_in_every_run);
+    doubt.max_bytes = std::max(doubt.max_bytes, bytes);
+  }
+  std::vector<Doubt> doubts;
+  doubts.reserve(by_layer.size());
+  for (auto& [layer, doubt] : by_layer) doubts.push_back(std::move(doubt));
+  return doubts;
+}
+
+}  // namespace
+
+bool is_above(const Need& one, const Need& other) {
+  const auto rating = [](const Need& need) { return std::pair(need.space.starts_with("cuda"), need.bytes()); };
+  return other.space.empty() || rating(one) > rating(other);
+}
+
+Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts) {
+  const RankFigures& base = model.base->figures;
+  Forecast result{{.rank = base.rank,
+                   .world_size = base.world_size,
+                   .program = base.program,
+                   .target = base.target,
+                   .tags = base.tags,
+                   .state = State::finished,
+                   .adapter_notices = base.adapter_notices,
+                   .hardware = base.hardware,
+                   .versions = base.versions}};
+  for (const SpaceModel& space : model.spaces) {
+    const std::vector<Change> changes = resized(space, features);
+    result.figures.steps = result.figures.spaces.emplace_back(tallied(*space.figures, changes)).series.size();
+    if (Need need = need_in(space, features, changes); is_above(need, result.need)) {
+      result.need = std::move(need);
+      result.doubts = doubts_in(space, changes, doubts);
+    }
+  }
+  return result;
+}
+
+Need need_of(const Model& model, const Features& features) {
+  Need highest;
+  for (const SpaceModel& space : model.spaces) {
+    if (Need need = need_in(space, features, resized(space, features)); is_above(need, highest)) highest = need;
+  }
+  return highest;
+}
+
+}  // namespace layermem::planning

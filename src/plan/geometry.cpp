@@ -1,0 +1,233 @@
+#include "plan/geometry.hpp"
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+#include <cmath>
+
+namespace layermem::planning {
+namespace {
+
+using Shape = std::vector<std::int64_t>;
+constexpr std::int64_t most_extent = 1 << 20;  // so that no product of three overflows
+
+/// Shapes are N, C, and then up to three of these.
+Extents volume_of(const Shape& shape, std::int64_t absent = 1) {
+  Extents extents{absent, absent, absent};
+  if (shape.size() > 2) std::copy_backward(shape.begin() + 2, shape.end(), extents.end());
+  return extents;
+}
+
+bool has_volume(const TensorFigures& tensor) {
+  const std::size_t size = tensor.global_shape.size();
+  const auto is_sound = [&](const Shape& shape) {
+    return shape.size() == size &&
+           std::ranges::all_of(volume_of(shape), [](auto n) { return 0 < n && n <= most_extent; });
+  };
+  return 3 <= size && size <= 5 && is_sound(tensor.global_shape) && is_sound(tensor.local_shape) &&
+         is_sound(tensor.stored_shape);
+}
+
+/// What the ranks together say of one tensor.
+struct Described {
+  TensorFigures first;
+  Extents sums{};                                                       // of the local extents
+  std::vector<std::pair<std::size_t, std::optional<Extents>>> ranks{};  // with the shard's index, if it was given
+
+  [[nodiscard]] bool has_counts() const { return first.shard_counts.size() == first.global_shape.size(); }
+
+  /// Every shard is on the same number of ranks, so the mean local extent is the global one over the parts.
+  [[nodiscard]] Extents parts() const {
+    Extents parts = volume_of(has_counts() ? first.shard_counts : first.global_shape);
+    for (std::size_t d = 0; d < 3; ++d) {
+      if (!has_counts()) parts[d] = (parts[d] * std::ssize(ranks) + sums[d] / 2) / sums[d];
+      parts[d] = std::clamp<std::int64_t>(parts[d], 1, most_extent);
+    }
+    return parts;
+  }
+
+  /// A rank that gives its shard's place need not know the global shape.
+  [[nodiscard]] Shape global() const {
+    Shape shape = first.global_shape;
+    for (std::size_t d = 5 - shape.size(); has_counts() && d < 3; ++d) {
+      shape[shape.size() + d - 3] = std::min(most_extent, sums[d] * parts()[d] / std::ssize(ranks));
+    }
+    return shape;
+  }
+};
+
+struct SeenHalo {
+  std::optional<std::int64_t> unsplit, first, inner, last;
+
+  void see(const Box& box, std::size_t d) {
+    const std::int64_t parts = box.place.parts[d], index = box.place.index[d];
+    auto& width = parts == 1 ? unsplit : index == 0 ? first : index == parts - 1 ? last : inner;
+    width = std::max(width.value_or(0), box.stored[d] - box.local[d]);
+  }
+
+  [[nodiscard]] Halo or_else(const SeenHalo& any) const {
+    const SeenHalo& split = first ? *this : any;
+    Halo halo{unsplit.value_or(any.unsplit.value_or(0)), split.first.value_or(0), 0, split.last.value_or(0)};
+    // Edges with the same even halo are padded on both sides. Others have only their neighbour's side.
+    const bool is_padded = halo.first == halo.last && halo.first % 2 == 0;
+    const std::optional<std::int64_t> seen = split.inner || split.first != any.first ? split.inner : any.inner;
+    halo.inner = seen.value_or(is_padded ? halo.first : halo.first + halo.last);
+    halo.may_be_twice = !seen && is_padded && halo.first > halo.unsplit;
+    return halo;
+  }
+};
+
+void learn_halos(Sharded& tensor, std::span<const RunShards> runs, Geometry& geometry) {
+  std::array<SeenHalo, 3> seen;
+  SeenHalo any;
+  for (const RunShards& run : runs) {
+    for (const auto& boxes : run.boxes) {
+      const auto found = boxes.find(tensor.name);
+      if (found == boxes.end() || found->second.place.parts != tensor.parts_on(run.parts)) continue;
+      for (std::size_t d = 3 - std::min<std::size_t>(3, run.globals.at(tensor.name).size() - 2); d < 3; ++d) {
+        seen[d].see(found->second, d);
+        any.see(found->second, d);
+        geometry.was_split[d] |= run.parts[d] > 1;
+        geometry.had_inner_rank |= run.parts[d] > 2;
+        geometry.was_uneven |= tensor.global[d] % found->second.place.parts[d] != 0;
+      }
+    }
+  }
+  const std::size_t dimensions = runs.front().globals.at(tensor.name).size() - 2;
+  for (std::size_t d = 3 - dimensions; d < 3; ++d) tensor.halos[d] = seen[d].or_else(any);
+  geometry.dimensions = std::max(geometry.dimensions, dimensions);
+}
+
+/// A coarser tensor follows the grid only in the dimensions where it was seen to.
+std::optional<Extents> most_parts_of(Extents parts, const Extents& grid) {
+  if (parts == grid) return std::nullopt;
+  for (std::size_t d = 0; d < 3; ++d) {
+    if (parts[d] == grid[d] && parts[d] > 1) parts[d] = most_extent;
+  }
+  return parts;
+}
+
+void require_same_shape(const TensorName& name, std::span<const RunShards> runs) {
+  const Shape& ours = runs.front().globals.at(name);
+  for (const RunShards& run : runs) {
+    const auto theirs = run.globals.find(name);
+    if (theirs == run.globals.end() || theirs->second == ours) continue;
+    throw Error(absl::StrFormat("%s and %s differ in more than the grid: the global shapes of %s %s are %s and %s",
+                                runs.front().run->name, run.run->name, name.first, name.second,
+                                absl::StrJoin(ours, "x"), absl::StrJoin(theirs->second, "x")));
+  }
+}
+
+}  // namespace
+
+std::string grid_name(const Extents& parts) { return absl::StrJoin(parts, "x"); }
+
+Place Place::of_rank(const Extents& parts, int rank) {
+  return {parts, {rank / parts[2] / parts[1] % parts[0], rank / parts[2] % parts[1], rank % parts[2]}};
+}
+
+RunShards shards_of(const Run& run) {
+  RunShards shards{&run};
+  std::map<TensorName, Described> described;
+  for (int rank = 0; rank < run.world_size; ++rank) {
+    const RankFigures figures = read_rank(run, rank).figures;
+    std::map<TensorName, Box>& boxes = shards.boxes.emplace_back();
+    Bytes& need = shards.needs.emplace_back();
+    for (const SpaceFigures& space : figures.spaces) {
+      const auto [cached, untracked] = overhead_of(space);
+      if (space.peak_at) need += space.peak_bytes + cached.value_or(0) + untracked.value_or(0);
+      for (const LayerFigures& layer : space.layers) {
+        for (const TensorFigures& tensor : layer.tensors) {
+          const TensorName name{layer.name, tensor.name};
+          if (!has_volume(tensor) || boxes.contains(name)) continue;
+          if (rank == 0) shards.in_order.push_back(name);
+          Box& box = boxes[name] = {{}, volume_of(tensor.local_shape), volume_of(tensor.stored_shape)};
+          box.cell_bytes = static_cast<double>(tensor.bytes) / static_cast<double>(product(box.stored));
+          Described& all = described.try_emplace(name, Described{tensor}).first->second;
+          for (std::size_t d = 0; d < 3; ++d) all.sums[d] += box.local[d];
+          const bool has_index = tensor.shard_index.size() == tensor.global_shape.size();
+          all.ranks.emplace_back(rank, has_index ? std::optional(volume_of(tensor.shard_index, 0)) : std::nullopt);
+        }
+      }
+    }
+  }
+  for (const auto& [name, all] : described) {
+    const Extents parts = all.parts();
+    if (product(parts) > run.world_size) continue;
+    if (product(parts) > product(shards.parts)) shards.parts = parts;
+    shards.globals[name] = all.global();
+    for (const auto& [rank, index] : all.ranks) {
+      shards.boxes[rank][name].place = {parts, index.value_or(Place::of_rank(parts, static_cast<int>(rank)).index)};
+    }
+  }
+  for (auto& boxes : shards.boxes)
+    std::erase_if(boxes, [&](const auto& box) { return !shards.globals.contains(box.first); });
+  return shards;
+}
+
+Extents Sharded::parts_on(Extents grid) const {
+  for (std::size_t d = 0; most_parts && d < 3; ++d) grid[d] = std::min(grid[d], (*most_parts)[d]);
+  return grid;
+}
+
+bool Sharded::may_have_wider_halo_on(const Extents& grid) const {
+  return !std::ranges::equal(halos, parts_on(grid),
+                             [](const Halo& halo, std::int64_t parts) { return parts < 3 || !halo.may_be_twice; });
+}
+
+Box Sharded::box_at(const Place& place) const {
+  Box box{{parts_on(place.parts)}, {}, {}, cell_bytes};
+  for (std::size_t d = 0; d < 3; ++d) {
+    const std::int64_t parts = box.place.parts[d], index = box.place.index[d] = place.index[d] * parts / place.parts[d];
+    const Halo& halo = halos[d];
+    box.local[d] = global[d] / parts + (index < global[d] % parts ? 1 : 0);
+    box.stored[d] = box.local[d] + (parts == 1           ? halo.unsplit
+                                    : index == 0         ? halo.first
+                                    : index == parts - 1 ? halo.last
+                                                         : halo.inner);
+  }
+  return box;
+}
+
+std::string Geometry::too_fine(const Extents& grid) const {
+  for (const Sharded& tensor : tensors) {
+    const Extents parts = tensor.parts_on(grid);
+    for (std::size_t d = 0; d < 3; ++d) {
+      const std::int64_t halo = (tensor.halos[d].inner + 1) / 2, least = tensor.global[d] / parts[d];
+      if (parts[d] == 1 || least >= std::max<std::int64_t>(1, halo)) continue;
+      return absl::StrFormat(
+          "the grid %s is too fine for the layer %s: its tensor '%s' has an extent of %d in %c, so %s", grid_name(grid),
+          tensor.name.first, tensor.name.second, tensor.global[d], "DHW"[d],
+          least == 0 ? "some shards would be empty" : "some shards would be thinner than their halo");
+    }
+  }
+  return {};
+}
+
+Geometry geometry_of(std::span<const RunShards> runs) {
+  Geometry geometry;
+  for (const RunShards& run : runs) {
+    if (std::ranges::count(geometry.grid_sizes, product(run.parts)) == 0)
+      geometry.grid_sizes.push_back(product(run.parts));
+  }
+  const RunShards& first = runs.front();
+  for (const TensorName& name : first.in_order) {
+    const auto box = first.boxes.front().find(name);
+    if (box == first.boxes.front().end()) continue;
+    const Extents& parts = box->second.place.parts;
+    if (product(parts) == 1 || !std::ranges::equal(parts, first.parts, std::less_equal())) continue;
+    require_same_shape(name, runs);
+    geometry.tensors.push_back(
+        {name, volume_of(first.globals.at(name)), box->second.cell_bytes, most_parts_of(parts, first.parts)});
+    learn_halos(geometry.tensors.back(), runs, geometry);
+  }
+  if (geometry.tensors.empty()) {
+    throw Error(first.run->name +
+                " describes no shard that is split in D, H or W, so it has no grid; see layermem_describe. To vary "
+                "a tag instead, use --set or --vary");
+  }
+  return geometry;
+}
+
+}  // namespace layermem::planning

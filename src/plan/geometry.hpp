@@ -1,0 +1,81 @@
+// How a run's tensors are split, from their descriptions, and how another grid would split them.
+#pragma once
+
+#include "plan/runs.hpp"
+
+namespace layermem::planning {
+
+/// D, H and W. A tensor with fewer of them has 1 for the first.
+using Extents = std::array<std::int64_t, 3>;
+
+constexpr std::int64_t product(const Extents& extents) { return extents[0] * extents[1] * extents[2]; }
+std::string grid_name(const Extents& parts);
+
+/// A rank's place in a grid.
+struct Place {
+  Extents parts{1, 1, 1}, index{};
+
+  /// W varies fastest.
+  static Place of_rank(const Extents& parts, int rank);
+  bool operator==(const Place&) const = default;
+};
+
+/// A rank's part of one tensor.
+struct Box {
+  Place place;
+  Extents local{}, stored{};
+  double cell_bytes = 0;  // of one point, over the samples and channels
+
+  bool operator==(const Box&) const = default;
+};
+
+using TensorName = std::pair<std::string, std::string>;  // its layer's, and its own
+
+struct RunShards {
+  const Run* run = nullptr;
+  Extents parts{1, 1, 1};                                     // the finest split of any tensor
+  std::map<TensorName, std::vector<std::int64_t>> globals{};  // the whole shapes
+  std::vector<std::map<TensorName, Box>> boxes{};             // by rank
+  std::vector<TensorName> in_order{};                         // rank 0's, in the model's order
+  std::vector<Bytes> needs{};                                 // by rank, summed over its spaces
+};
+
+/// Reads every rank. Throws Error.
+RunShards shards_of(const Run& run);
+
+/// What a halo adds to an extent.
+struct Halo {
+  std::int64_t unsplit = 0, first = 0, inner = 0, last = 0;
+  bool may_be_twice = false;  // `inner`: it is, if the edges have only their neighbour's side
+};
+
+/// A tensor that is split as the grid is, or in some dimensions more coarsely.
+struct Sharded {
+  TensorName name;
+  Extents global{};
+  double cell_bytes = 0;
+  std::optional<Extents> most_parts{};  // if it is coarser
+  std::array<Halo, 3> halos{};
+
+  [[nodiscard]] Extents parts_on(Extents grid) const;
+  [[nodiscard]] bool may_have_wider_halo_on(const Extents& grid) const;
+  /// The first n mod p parts of n get one more than the rest.
+  [[nodiscard]] Box box_at(const Place& place) const;
+};
+
+struct Geometry {
+  std::vector<Sharded> tensors;  // in the model's order
+  std::size_t dimensions = 0;    // how many of D, H and W they have
+  std::array<bool, 3> was_split{};
+  std::vector<std::int64_t> grid_sizes;  // of the runs, the largest first
+  bool was_uneven = false, had_inner_rank = false;
+
+  /// Why the grid cannot be predicted; empty if it can.
+  [[nodiscard]] std::string too_fine(const Extents& grid) const;
+};
+
+/// The tensors are those that rank 0 of the first run has split. Throws Error if there are none, or if their
+/// global shapes differ between the runs.
+Geometry geometry_of(std::span<const RunShards> runs);
+
+}  // namespace layermem::planning

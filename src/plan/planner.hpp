@@ -1,0 +1,27 @@
+// What planning by a tag and planning by a grid share.
+#pragma once
+
+#include "analysis/load.hpp"
+#include "plan/model.hpp"
+
+namespace layermem::planning {
+
+using analysis::GridNeed, analysis::Merged, analysis::OnProgress, analysis::Prediction;
+
+/// Gathers the predicted ranks.
+struct Planner {
+  std::vector<Run> runs;
+  std::vector<std::string> ignored_tags;
+  OnProgress on_progress;  // never empty
+  Prediction prediction;
+  Merged merged{};
+
+  [[nodiscard]] bool ignores(const std::string& tag) const { return std::ranges::count(ignored_tags, tag) != 0; }
+  void add(Forecast rank, const Model& model);
+};
+
+/// With no value, each finds the one that fits the prediction's limit.
+void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<std::string>& value);
+void plan_by_grid(Planner& planner, const std::optional<std::string>& grid);
+
+}  // namespace layermem::planning

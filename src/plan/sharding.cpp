@@ -1,0 +1,238 @@
+#include "plan/sharding.hpp"
+
+namespace layermem::planning {
+namespace {
+
+/// After the 1, the features are the grid's size, and then these bytes of each tensor. Last, each of the runs' grid
+/// sizes has a 1 if it is the nearest at or below this one, or failing that the smallest.
+enum Measure : std::uint8_t {
+  local,
+  stored,
+  received,   // the halo that neighbours send, with edges and corners
+  faces,      // the same without those
+  slots,      // buffers to send and receive on both sides of each split dimension
+  padding,    // the whole halo
+  elsewhere,  // the other ranks' shards, which a gather moves
+  // The rest are for exchange buffers alone: from one grid to the next they often halve, just as the volume does.
+  face,  // the largest that has a neighbour
+  face_d,
+  face_h,
+  face_w,
+  measures,
+};
+constexpr std::size_t grid_size = 1, first_measure = 2;
+constexpr std::size_t near_tensors = 6;
+constexpr Bytes rounding = 512;
+
+constexpr const char* scratch_may_differ = "scratch, scaled as the shard";
+constexpr const char* follows_no_shard = "follows no shard";
+constexpr const char* shard_was_equal_too = "equal in the runs, as its shard was";
+constexpr const char* coarser_than_grid = "split more coarsely than the grid";
+constexpr const char* no_inner_rank = "no run had a rank between two others";
+
+double cells_of(const Extents& extents) {
+  return static_cast<double>(extents[0]) * static_cast<double>(extents[1]) * static_cast<double>(extents[2]);
+}
+
+void add_measures(Features& features, const Sharded& tensor, const Box& box) {
+  const double own = cells_of(box.local);
+  double with_received = 1, all_faces = 0, all_slots = 0, largest_face = 0;
+  std::array<double, 3> sides{};
+  for (std::size_t d = 0; d < 3; ++d) {
+    const int neighbours = (box.place.index[d] > 0 ? 1 : 0) + (box.place.index[d] + 1 < box.place.parts[d] ? 1 : 0);
+    const double width = static_cast<double>(tensor.halos[d].inner) / 2;
+    const auto extent = static_cast<double>(std::max<std::int64_t>(1, box.local[d]));
+    sides[d] = width * own / extent;
+    with_received *= extent + neighbours * width;
+    if (neighbours == 0) continue;
+    all_faces += neighbours * sides[d];
+    all_slots += 4 * sides[d];
+    largest_face = std::max(largest_face, sides[d]);
+  }
+  const double whole = cells_of(box.stored);
+  for (const double cells : {own, whole, with_received - own, all_faces, all_slots, whole - own,
+                             cells_of(tensor.global) - own, largest_face, sides[0], sides[1], sides[2]}) {
+    features.push_back(cells * box.cell_bytes);
+  }
+}
+
+bool are_equal(const Sizes& sizes) {
+  return std::ranges::all_of(sizes, [&](const std::optional<Bytes>& size) { return !size || size == sizes.front(); });
+}
+
+}  // namespace
+
+Features features_of(const Geometry& geometry, const Place& place, const std::map<TensorName, Box>& measured) {
+  Features features{1, cells_of(place.parts)};
+  for (const Sharded& tensor : geometry.tensors) {
+    const auto own = measured.find(tensor.name);
+    add_measures(features, tensor, own == measured.end() ? tensor.box_at(place) : own->second);
+  }
+  const std::vector<std::int64_t>& sizes = geometry.grid_sizes;
+  const auto nearest = std::lower_bound(sizes.begin(), sizes.end() - 1, product(place.parts), std::greater());
+  for (const std::int64_t size : sizes) features.push_back(size == *nearest ? 1 : 0);
+  return features;
+}
+
+FeatureDoubts doubts_on(const Geometry& geometry, const Extents& parts) {
+  FeatureDoubts doubts;
+  const bool is_new = std::ranges::max(parts) > 2 && !geometry.had_inner_rank;
+  for (std::size_t i = 0; i < geometry.tensors.size(); ++i) {
+    const Sharded& tensor = geometry.tensors[i];
+    const bool is_guessed = tensor.may_have_wider_halo_on(parts);
+    for (std::size_t measure = 0; measure < measures; ++measure) {
+      const bool is_of_halo = measure != local && measure != elsewhere;
+      const std::size_t feature = first_measure + i * measures + measure;
+      if (is_of_halo && (is_guessed || (is_new && measure != stored))) doubts[feature] = no_inner_rank;
+      if (tensor.most_parts) doubts[feature] = coarser_than_grid;
+    }
+  }
+  return doubts;
+}
+
+Sharding::Sharding(const Geometry& geometry, const RankFigures& base, std::vector<Features> ranks)
+    : layers_(geometry.tensors.size()), grid_sizes_(geometry.grid_sizes.size()), ranks_(std::move(ranks)) {
+  const std::vector<LayerFigures>& layers = base.spaces.front().layers;
+  std::ranges::transform(geometry.tensors, layers_.begin(), [&](const Sharded& tensor) {
+    return std::ranges::find(layers, tensor.name.first, &LayerFigures::name) - layers.begin();
+  });
+}
+
+/// A surface grows as the volume shrinks, and an inner rank has up to 26 neighbours where a corner has 7.
+Likeness Sharding::likeness(std::size_t rank) const { return {ranks_.front()[grid_size] / ranks_[rank][grid_size], 4}; }
+
+std::size_t Sharding::layer_of(std::size_t feature) const { return layers_[(feature - first_measure) / measures]; }
+
+/// Of the layer's own tensors, and then of those before and after it. The volumes come first, and then the measures up
+/// to `end`.
+std::vector<std::size_t> Sharding::features_near(std::size_t layer, std::size_t end) const {
+  std::vector<std::size_t> tensors(layers_.size()), features;
+  std::iota(tensors.begin(), tensors.end(), 0);
+  const auto near = tensors.begin() + std::min<std::ptrdiff_t>(near_tensors, std::ssize(tensors));
+  std::ranges::partial_sort(tensors, near, {}, [&](std::size_t tensor) {
+    const std::size_t its = layers_[tensor];
+    return std::pair(its <= layer ? 2 * (layer - its) : 2 * (its - layer) + 1, tensor);
+  });
+  tensors.erase(near, tensors.end());
+  for (const auto& [from, to] : {std::pair<std::size_t, std::size_t>(local, received), {received, end}}) {
+    for (const std::size_t tensor : tensors) {
+      for (std::size_t measure = from; measure < to; ++measure)
+        features.push_back(first_measure + tensor * measures + measure);
+    }
+  }
+  return features;
+}
+
+std::optional<Bytes> Sharding::error_of(const Rule& rule, const Sizes& sizes) const {
+  Bytes most = 0;
+  for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
+    const std::optional<Bytes> size = sizes[rank];
+    if (!size) continue;
+    const Bytes error = std::abs(rule.at(ranks_[rank]) - *size);
+    if (error > std::min(rounding, *size / 100)) return std::nullopt;
+    most = std::max(most, error);
+  }
+  return most;
+}
+
+/// One copy of a measure; or two or four, to send and receive on both sides. The first of the closest, and those of the
+/// layer's own tensors come first.
+std::optional<Rule> Sharding::copies_of(std::size_t layer, std::span<const std::size_t> features,
+                                        const Sizes& sizes) const {
+  std::optional<Rule> best;
+  Bytes least = rounding + 1;
+  for (const bool own : {true, false}) {
+    for (const double copies : {1, 2, 4}) {
+      for (const std::size_t feature : features) {
+        if ((layer_of(feature) == layer) != own) continue;
+        const Rule rule{{{feature, copies}}};
+        if (const Bytes error = error_of(rule, sizes).value_or(least); error < least)
+          std::tie(best, least) = std::pair(rule, error);
+      }
+    }
+  }
+  return best;
+}
+
+/// Through the base and the rank that differs from it most, if it rises and starts at about 0 or above.
+std::optional<Rule> Sharding::line_in(std::size_t feature, const Sizes& sizes) const {
+  const auto base = static_cast<double>(sizes.front().value_or(0));
+  double run = 0, rise = 0;
+  for (std::size_t rank = 1; rank < sizes.size(); ++rank) {
+    const double its = ranks_[rank][feature] - ranks_.front()[feature];
+    if (const auto size = sizes[rank]; size && std::abs(its) > std::abs(run)) {
+      std::tie(run, rise) = std::pair(its, static_cast<double>(*size) - base);
+    }
+  }
+  if (run * rise <= 0) return std::nullopt;
+  const double start = base - rise / run * ranks_.front()[feature];
+  if (start < -static_cast<double>(rounding) && feature != grid_size) return std::nullopt;
+  return Rule{{{0, start}, {feature, rise / run}}};
+}
+
+Rule Sharding::in_proportion(std::size_t feature, const Sizes& sizes) const {
+  const Bytes bytes = sizes.front().value_or(0);
+  const double measure = ranks_.front()[feature];
+  return measure > 0 ? Rule{{{feature, static_cast<double>(bytes) / measure}}} : Rule::fixed(bytes);
+}
+
+/// It is replicated, unless the runs' grids happen to give its layer's shard one volume or surface too.
+Rule Sharding::rule_of_equal(std::size_t layer, Role role, const Sizes& sizes) const {
+  const auto equal_features = [&](std::size_t end) {
+    std::vector<std::size_t> features = features_near(layer, end);
+    std::erase_if(features, [&](std::size_t feature) {
+      const auto differs = [&](const Features& rank) { return rank[feature] != ranks_.front()[feature]; };
+      return is_of_weights(role) || layer_of(feature) != layer || std::ranges::any_of(ranks_, differs);
+    });
+    return features;
+  };
+  const std::vector<std::size_t> volumes = equal_features(received);
+  std::optional<Rule> rule = copies_of(layer, volumes.empty() ? equal_features(face) : volumes, sizes);
+  if (rule && error_of(*rule, sizes) != 0) rule.reset();
+  if (!rule && !volumes.empty() && role != Role::other) rule = in_proportion(volumes.front(), sizes);
+  if (!rule) return Rule::fixed(sizes.front().value_or(0));
+  rule->doubt = shard_was_equal_too;
+  return *rule;
+}
+
+Rule Sharding::rule(std::size_t layer, Role role, const Sizes& sizes) const {
+  const bool is_exchanged = role == Role::communication;
+  if (are_equal(sizes) && !is_exchanged) return rule_of_equal(layer, role, sizes);
+  const std::vector<std::size_t> features = features_near(layer, is_exchanged ? measures : face);
+  if (const std::optional<Rule> rule = copies_of(layer, features, sizes)) return *rule;
+  if (are_equal(sizes)) return Rule::fixed(sizes.front().value_or(0));
+
+  // Scratch may follow a plane of the shard, or a library's blocking, which the runs need not have varied.
+  for (const std::size_t feature : features_near(layer, is_exchanged ? measures : received)) {
+    std::optional<Rule> rule = line_in(feature, sizes);
+    if (!rule || rule->terms.front().second > 2 * rounding || !error_of(*rule, sizes)) continue;
+    if (role == Role::workspace) rule->doubt = scratch_may_differ;
+    return *rule;
+  }
+  Rule rule = line_in(features.front(), sizes)
+                  .value_or(line_in(grid_size, sizes).value_or(in_proportion(features.front(), sizes)));
+  rule.doubt = role == Role::workspace && error_of(rule, sizes) ? scratch_may_differ : follows_no_shard;
+  return rule;
+}
+
+Rule Sharding::rule_of_one(std::size_t layer, Role role, bool /*stays*/, const Sizes& sizes) const {
+  const std::vector<std::size_t> features = features_near(layer, role == Role::communication ? measures : received);
+  const Rule otherwise =
+      role == Role::workspace ? in_proportion(features.front(), sizes) : Rule::fixed(sizes.front().value_or(0));
+  return is_of_weights(role) ? otherwise : copies_of(layer, features, sizes).value_or(otherwise);
+}
+
+/// The most that was measured on the nearest grid. Larger shards leave larger holes.
+Rule Sharding::overhead(const Sizes& sizes) const {
+  Rule rule;
+  const std::size_t end = ranks_.front().size();
+  for (std::size_t feature = end - grid_sizes_; feature < end; ++feature) {
+    double& most = rule.terms.emplace_back(feature, 0).second;
+    for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
+      most = std::max(most, ranks_[rank][feature] * static_cast<double>(sizes[rank].value_or(0)));
+    }
+  }
+  return rule;
+}
+
+}  // namespace layermem::planning

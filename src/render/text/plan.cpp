@@ -1,0 +1,135 @@
+// What a predicted report has that a measured one has not.
+#include "render/text/tables.hpp"
+#include "support/sizes.hpp"
+#include "support/text.hpp"
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <algorithm>
+
+namespace layermem::render {
+namespace {
+
+using analysis::GridNeed;
+using analysis::Prediction;
+
+std::string answer_of(const Prediction& plan, int ranks) {
+  const bool is_grid = plan.tag == "grid" && plan.value.find('x') != std::string::npos;
+  const std::string what = plan.tag + " " + plan.value + (is_grid ? " (" + counted(ranks, "rank") + ")" : "");
+  if (!plan.limit_bytes) return what + " needs " + format_size(plan.need.bytes());
+  const std::string room =
+      format_size(*plan.limit_bytes) +
+      (plan.margin_bytes == 0 ? " with no margin" : " less a margin of " + format_size(plan.margin_bytes));
+  if (!plan.is_searched) return what + (plan.fits() ? " fits in " : " does not fit in ") + room;
+  if (!plan.fits()) return "no " + plan.tag + " fits in " + room + "; " + what + " needs the least";
+  return what + (is_grid ? " has the fewest ranks that fit in " : " is the largest that fits in ") + room;
+}
+
+std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one_rank,
+                               std::vector<std::string> warnings) {
+  const analysis::Need& need = plan.need;
+  const auto measured = [](const std::optional<Bytes>& bytes) { return bytes ? format_size(*bytes) : "n/a"; };
+  const Bytes doubtful = plan.doubtful_bytes();
+  std::vector<Line> lines{
+      {Line::strong, "Predicted: " + answer_of(plan, ranks) +
+                         (is_of_one_rank     ? absl::StrFormat(", on rank %d alone.", need.rank)
+                          : plan.limit_bytes ? "."
+                                             : " on its worst rank.")},
+      {Line::plain, absl::StrFormat("Predicted need on rank %d, %s: peak %s + cached %s + untracked %s = %s", need.rank,
+                                    need.space, format_size(need.peak_bytes), measured(need.cached_bytes),
+                                    measured(need.untracked_bytes), format_size(need.bytes()))},
+      {Line::plain,
+       absl::StrFormat(
+           "From the runs with %s %s. Of that peak, %s does not change with the %s, and %s is less certain.", plan.tag,
+           absl::StrJoin(plan.from, ", "), format_size(need.fixed_bytes), plan.tag,
+           doubtful == 0 ? "nothing" : format_size(doubtful) + " (" + format_share(doubtful, need.peak_bytes) + ")")}};
+  for (std::string& warning : warnings) lines.push_back({Line::warning, std::move(warning)});
+  if (need.cached_bytes || (need.untracked_bytes && need.space == "host")) {
+    lines.push_back({Line::plain,
+                     "Cached and untracked memory are rough: an allocator may keep more than small runs show. A larger "
+                     "run helps."});
+  }
+  return lines;
+}
+
+Table grid_table(const char* title, std::span<const GridNeed* const> grids, const Prediction& plan) {
+  Table table{{{title, Column::words}, {"ranks"}, {"peak"}, {"replicated"}, {"need"}, {"fits", Column::words}}, {}};
+  for (const GridNeed* grid : grids) {
+    table.rows.push_back({grid->grid, std::to_string(grid->ranks), format_size(grid->need.peak_bytes),
+                          format_share(grid->need.fixed_bytes, grid->need.peak_bytes), format_size(grid->need.bytes()),
+                          plan.fits(grid->need) ? "yes" : "no"});
+  }
+  return table;
+}
+
+void add_grids(Document& document, const Prediction& plan, const GridNeed& enough, const ReportOptions& options) {
+  std::vector<const GridNeed*> fitting, best;
+  const GridNeed* least = &plan.grids.front();
+  for (const GridNeed& grid : plan.grids) {
+    if (plan.fits(grid.need)) fitting.push_back(&grid);
+    if (grid.need.bytes() < least->need.bytes()) least = &grid;
+    if (best.empty() || grid.ranks == 2 * best.back()->ranks) best.push_back(&grid);
+  }
+  if (const std::size_t count = fitting.size(); count != 0) {
+    fitting.resize(shown_rows(count, options));
+    Table table = grid_table("Grids that fit", fitting, plan);
+    add_left_out(table, count - fitting.size());
+    document.emplace_back(std::move(table));
+  }
+  Table table = grid_table("Best grid as the ranks double", best, plan);
+  for (const GridNeed* grid : best) {
+    table.bars.push_back(static_cast<double>(grid->need.bytes()) /
+                         static_cast<double>(std::max({Bytes{1}, best.front()->need.bytes(), grid->need.bytes()})));
+  }
+  table.captions = {absl::StrFormat(
+      "More ranks stop helping at %d (%s), within 5%% of the least need. That is %s, on %s, where %s stays "
+      "replicated.",
+      enough.ranks, enough.grid, format_size(least->need.bytes()), least->grid, format_size(least->need.fixed_bytes))};
+  document.emplace_back(std::move(table));
+}
+
+/// Those with under a thousandth of the peak, and none at it, are only in the JSON.
+Table doubt_table(const Prediction& plan, const ReportOptions& options) {
+  Table table{{{absl::StrFormat("Less certain blocks, rank %d", plan.need.rank), Column::words},
+               {"at the peak"},
+               {""},
+               {"most"},
+               {"why", Column::words}},
+              {}};
+  for (const analysis::Doubt& doubt : plan.doubts) {
+    const Bytes bytes = doubt.at_peak_bytes;
+    if (bytes == 0 && doubt.max_bytes < plan.need.peak_bytes / 1000) continue;
+    table.rows.push_back({doubt.layer, bytes == 0 ? nothing : format_size(bytes),
+                          bytes == 0 ? "" : format_share(bytes, plan.need.peak_bytes), format_size(doubt.max_bytes),
+                          absl::StrJoin(doubt.reasons, "; ")});
+  }
+  const std::size_t count = table.rows.size();
+  table.rows.resize(shown_rows(count, options));
+  add_left_out(table, count - table.rows.size());
+  return table;
+}
+
+}  // namespace
+
+std::string predicted(std::string words) {
+  if (words.starts_with("At the peak")) words.erase(0, words.find("peak"));
+  words.front() = absl::ascii_tolower(words.front());
+  return "Predicted " + words;
+}
+
+Document with_prediction(Document report, const analysis::Merged& merged, const Prediction& plan) {
+  Document document{
+      answer_lines(plan, merged.ranks.front().world_size, merged.options.rank.has_value(), warnings_of(merged))};
+  if (plan.enough && !plan.grids.empty()) add_grids(document, plan, *plan.enough, merged.options);
+  std::ranges::move(report, std::back_inserter(document));
+  for (auto& part : document) {
+    if (auto* table = std::get_if<Table>(&part))
+      table->columns.front().heading = predicted(table->columns.front().heading);
+  }
+  if (Table doubts = doubt_table(plan, merged.options); !doubts.rows.empty()) document.emplace_back(std::move(doubts));
+  return document;
+}
+
+}  // namespace layermem::render
