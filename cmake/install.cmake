@@ -9,6 +9,7 @@ if(TARGET layermem_mpi)
 endif()
 
 install(TARGETS ${libraries} layermem_cli layermem_torch layermem_torch_cuda EXPORT layermem)
+install(TARGETS layermem_report LIBRARY NAMELINK_SKIP)
 if(TARGET layermem_cuda)
   install(TARGETS layermem_cuda LIBRARY NAMELINK_SKIP)
 endif()

@@ -13,7 +13,7 @@ set_target_properties(launcher PROPERTIES OUTPUT_NAME layermem RUNTIME_OUTPUT_DI
 install(TARGETS launcher DESTINATION ${SKBUILD_SCRIPTS_DIR})
 
 # Abseil goes with them, if it is shared. Its libraries find each other by the inherited kind of search path.
-set(targets layermem layermem_malloc layermem_cli)
+set(targets layermem layermem_report layermem_malloc layermem_cli)
 if(TARGET layermem_cuda)
   list(APPEND targets layermem_cuda)
 endif()

@@ -5,6 +5,9 @@ find_package(CLI11 2 REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
+# -O3 makes the code a third larger and slower to build. The hot paths say for themselves what is inlined.
+add_compile_options($<$<CONFIG:Release>:-O2>)
+
 set(public_headers include callbacks/pmr callbacks/rocksdb callbacks/training)
 list(TRANSFORM public_headers PREPEND ${PROJECT_SOURCE_DIR}/)
 
@@ -18,7 +21,7 @@ function(add_public_library target name exports)
     set_target_properties(${target} PROPERTIES VERSION ${PROJECT_VERSION})
   endif()
   # Hooks run until the process ends, so the library is never unloaded; and lazy binding would run inside malloc.
-  target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--as-needed,-z,nodelete,-z,now)
+  target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--as-needed,--gc-sections,-z,nodelete,-z,now)
   # With a RUNPATH the loader would pass over the program's RPATH, and give a conda program the system's libstdc++.
   target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
 endfunction()
@@ -35,23 +38,42 @@ add_library(layermem_support STATIC ${sources})
 target_include_directories(layermem_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
 
-# The pipeline, from the journal to the renderers. Tests link it too.
-sources_in(model journal ledger profile analysis plan render)
+# What recording and reading share.
+sources_in(model journal ledger profile)
+add_library(layermem_recording STATIC ${sources})
+target_include_directories(layermem_recording SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+target_link_libraries(layermem_recording
+  PUBLIC layermem_support absl::btree absl::cleanup absl::flat_hash_map absl::inlined_vector Threads::Threads)
+target_compile_options(layermem_recording PRIVATE -ffunction-sections)  # so that a job loads no reader that it never calls
+
+# The reading half. The command and the tests link it too.
+sources_in(analysis plan render)
 add_library(layermem_pipeline STATIC ${sources})
 include(render/html/page/embed.cmake)
 target_include_directories(layermem_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-target_include_directories(layermem_pipeline SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
-target_link_libraries(layermem_pipeline
-  PUBLIC layermem_support absl::btree absl::flat_hash_map absl::inlined_vector Threads::Threads
-  PRIVATE absl::cleanup nlohmann_json::nlohmann_json)
+target_link_libraries(layermem_pipeline PUBLIC layermem_recording PRIVATE nlohmann_json::nlohmann_json)
 
+# Nobody links it: liblayermem loads it. Both know the headers between them by their hash.
+add_public_library(layermem_report report ${CMAKE_CURRENT_SOURCE_DIR}/report/exports.map report/library.cpp)
+set(build "")
+foreach(header api/report_library.hpp ../include/layermem/report.hpp ../include/layermem/figures.hpp
+        ../include/layermem/window_figures.hpp)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
+  file(SHA256 ${CMAKE_CURRENT_SOURCE_DIR}/${header} hash)
+  string(SHA256 build ${build}${hash})
+endforeach()
+target_compile_definitions(layermem_report PRIVATE LAYERMEM_BUILD="${build}")
+target_link_libraries(layermem_report PRIVATE layermem_pipeline)
+
+# All that a job loads.
 sources_in(api monitors recorder)
 add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map ${sources} sources/malloc/exit.cpp)
+add_dependencies(layermem layermem_report)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_compile_definitions(layermem PRIVATE LAYERMEM_VERSION="${PROJECT_VERSION}")
+target_compile_definitions(layermem PRIVATE LAYERMEM_VERSION="${PROJECT_VERSION}" LAYERMEM_BUILD="${build}")
 target_compile_features(layermem INTERFACE cxx_std_17)
-target_link_libraries(layermem PRIVATE layermem_pipeline absl::cleanup ${CMAKE_DL_LIBS})
+target_link_libraries(layermem PRIVATE layermem_recording nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_public_library(layermem_malloc malloc ${CMAKE_CURRENT_SOURCE_DIR}/sources/malloc/exports.map
   sources/malloc/exit.cpp sources/malloc/malloc.cpp sources/malloc/mmap.cpp sources/malloc/new.cpp)
@@ -95,7 +117,7 @@ else()
   target_sources(layermem_cli PRIVATE cli/doctor_no_cuda.cpp)
 endif()
 
-foreach(target layermem_support layermem_pipeline layermem layermem_cuda layermem_cli)
+foreach(target layermem_support layermem_recording layermem_pipeline layermem layermem_cuda layermem_cli)
   if(TARGET ${target})
     compile_by_folder(${target})
   endif()

@@ -36,12 +36,13 @@ struct Count {
   }
 };
 
+layermem_mutex counts_mutex{};
+
 struct Device {
   std::atomic<bool> in_use;
-  Count retries, failures;
+  Count retries LAYERMEM_GUARDED_BY(counts_mutex), failures LAYERMEM_GUARDED_BY(counts_mutex);
 };
 std::array<Device, 128> devices;  // DeviceIndex has 8 bits
-layermem_mutex counts_mutex{};
 
 Space use(c10::DeviceIndex device) {
   if (!devices.at(device).in_use.exchange(true)) layermem_add_framework_source(cuda(device), "torch");

@@ -68,10 +68,11 @@ class Pause : detail::Scope {
 };
 
 /// Holds a mutex while it lives, unless layermem_lock gave up. Then it is false.
-class Lock : detail::Scope {
+class LAYERMEM_LOCK_RULE(scoped_lockable) Lock : detail::Scope {
  public:
-  explicit Lock(layermem_mutex& mutex) : held_(layermem_lock(&mutex) == 0 ? &mutex : nullptr) {}
-  ~Lock() {
+  explicit Lock(layermem_mutex& mutex) LAYERMEM_LOCK_RULE(acquire_capability(mutex))
+      : held_(layermem_lock(&mutex) == 0 ? &mutex : nullptr) {}
+  ~Lock() LAYERMEM_LOCK_RULE(release_capability()) {
     if (held_ != nullptr) layermem_unlock(held_);
   }
 

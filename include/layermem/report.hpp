@@ -52,6 +52,29 @@ struct Finding {
   std::optional<std::uint64_t> steps_left{};  ///< An estimate, until a limit is reached.
 };
 
+class Report;
+namespace api {
+class ReportBody;
+}
+
+/// What changed from one run to another, as `layermem diff` says it.
+struct LAYERMEM_API Diff {
+  struct Peak {
+    std::string space;
+    Bytes before_bytes = 0, after_bytes = 0;
+    std::optional<Bytes> allowed_bytes{};  ///< By how much the budget lets it grow.
+  };
+
+  /// `fail_above` is the budget, such as `5%` or `64MiB`. Brief reports are enough. Throws Error.
+  static Diff of(const Report& before, const Report& after, const std::optional<std::string>& fail_above = {});
+
+  /// False if a peak grew by more than the budget, or if there is a budget and a peak may be too low.
+  bool passes = true;
+  std::vector<Peak> peaks{};            ///< The highest first.
+  std::vector<std::string> warnings{};  ///< Why a peak may be too low, and how else the runs differ.
+  std::string text{}, markdown{}, json{};
+};
+
 /// The memory that a report holds is layermem's own, and is not counted as the job's. Functions throw Error.
 class LAYERMEM_API Report {
  public:
@@ -75,7 +98,7 @@ class LAYERMEM_API Report {
   void merge(Report other);
   [[nodiscard]] std::string serialize() const;
 
-  /// In order of rank. In a brief report they have no spaces.
+  /// In order of rank. In a brief report they have no spaces. In any other, this brings all their layers into memory.
   [[nodiscard]] const std::vector<RankFigures>& ranks() const;
   [[nodiscard]] std::vector<Finding> findings() const;
   /// False only for a plan whose need is over the size that it was to fit.
@@ -86,9 +109,9 @@ class LAYERMEM_API Report {
   [[nodiscard]] std::string render(std::string_view format = "text") const;
 
  private:
-  struct Data;
-  explicit Report(std::unique_ptr<Data> data);
-  std::unique_ptr<Data> data_;
+  friend struct Diff;
+  explicit Report(std::unique_ptr<api::ReportBody> body);
+  std::unique_ptr<api::ReportBody> body_;
 };
 
 /// Whether a brief report is enough for `format`. Throws Error if there is no such format.

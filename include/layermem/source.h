@@ -50,9 +50,18 @@ LAYERMEM_API void layermem_on_immediate_exit(int status);
 /* Writes `layermem: text` to standard error, unless the job has closed that. It raises no signal. */
 LAYERMEM_API void layermem_warn(const char* text);
 
+/* Clang's -Wthread-safety checks these. */
+#ifdef __clang__
+#define LAYERMEM_LOCK_RULE(rule) __attribute__((rule))
+#else
+#define LAYERMEM_LOCK_RULE(rule)
+#endif
+#define LAYERMEM_GUARDED_BY(mutex) LAYERMEM_LOCK_RULE(guarded_by(mutex))
+#define LAYERMEM_REQUIRES(mutex) LAYERMEM_LOCK_RULE(requires_capability(mutex))
+
 /* For a source's own tables. All zeros is unlocked. No wait for it is without end: if its holder has stalled,
  * layermem_lock counts a lost event and returns -1, and the caller goes on without the tables. Else it returns 0. */
-typedef struct layermem_mutex {
+typedef struct LAYERMEM_LOCK_RULE(capability("mutex")) layermem_mutex {
   uint32_t state;
 } layermem_mutex;
 LAYERMEM_API int layermem_lock(layermem_mutex* mutex);

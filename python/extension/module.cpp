@@ -12,9 +12,11 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
     PyErr_SetString(PyExc_ImportError, "layermem does not support free-threaded Python; use a build with the GIL");
     return nullptr;
   }
-  static std::array<PyMethodDef, 10> methods{{{"load", load, METH_VARARGS},
+  static std::array<PyMethodDef, 12> methods{{{"load", load, METH_VARARGS},
                                               {"plan", plan, METH_VARARGS},
                                               {"render", render, METH_VARARGS},
+                                              {"deserialize", deserialize, METH_VARARGS},
+                                              {"diff", diff, METH_VARARGS},
                                               {"add_logger", add_logger, METH_VARARGS},
                                               {"take_record", take_record, METH_NOARGS},
                                               {"find", find, METH_VARARGS},

@@ -13,6 +13,8 @@ using Owned = std::unique_ptr<PyObject, decltype([](PyObject* object) { Py_DecRe
 PyObject* load(PyObject* module, PyObject* arguments);
 PyObject* plan(PyObject* module, PyObject* arguments);
 PyObject* render(PyObject* module, PyObject* arguments);
+PyObject* deserialize(PyObject* module, PyObject* arguments);
+PyObject* diff(PyObject* module, PyObject* arguments);
 
 PyObject* add_logger(PyObject* module, PyObject* arguments);
 PyObject* take_record(PyObject* module, PyObject* arguments);

@@ -19,7 +19,7 @@ struct Record {
 
 struct Waiting {
   layermem_mutex mutex{};
-  std::deque<Record> records;
+  std::deque<Record> records LAYERMEM_GUARDED_BY(mutex);
 };
 
 /// Call it in a pause. A forked child has none of its parent's.

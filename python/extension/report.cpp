@@ -1,4 +1,4 @@
-// Python holds a report in its serialized form.
+// Python holds a report in a capsule.
 #include "module.hpp"
 
 #include <layermem/report.hpp>
@@ -7,9 +7,8 @@ namespace layermem::python {
 namespace {
 
 template <class Work>
-PyObject* as_bytes(Work&& work) try {
-  const std::string result = work();
-  return PyBytes_FromStringAndSize(result.data(), std::ssize(result));
+PyObject* raising(Work&& work) try {
+  return work();
 } catch (const std::bad_alloc&) {
   return PyErr_NoMemory();
 } catch (const std::exception& error) {
@@ -20,7 +19,28 @@ PyObject* as_bytes(Work&& work) try {
   return nullptr;
 }
 
-/// A converter for PyArg_ParseTuple, from the tuple `View` of _core.pyi.
+constexpr const char* capsule_name = "layermem.Report";
+
+PyObject* object_of(const std::string& bytes) { return PyBytes_FromStringAndSize(bytes.data(), std::ssize(bytes)); }
+
+PyObject* object_of(Report report) {
+  const auto destroy = [](PyObject* capsule) {
+    delete static_cast<Report*>(PyCapsule_GetPointer(capsule, capsule_name));
+  };
+  return PyCapsule_New(new Report(std::move(report)), capsule_name, destroy);
+}
+
+/// A converter for PyArg_ParseTuple.
+int to_report(PyObject* capsule, const Report** report) {
+  *report = static_cast<const Report*>(PyCapsule_GetPointer(capsule, capsule_name));
+  return *report == nullptr ? 0 : 1;
+}
+
+std::optional<std::string> given(const char* text) {
+  return text == nullptr ? std::nullopt : std::optional<std::string>(text);
+}
+
+/// The same from the tuple `View` of _core.pyi.
 int to_options(PyObject* view, ReportOptions* options) {
   const char *space = nullptr, *sort = nullptr;
   int rank = 0;
@@ -46,8 +66,11 @@ int to_texts(PyObject* list, std::vector<std::string>* texts) {
 PyObject* load(PyObject* /*module*/, PyObject* arguments) {
   const char* path = nullptr;
   ReportOptions options;
-  if (PyArg_ParseTuple(arguments, "yO&", &path, to_options, &options) == 0) return nullptr;
-  return as_bytes([&] { return (*path == '\0' ? Report::current(options) : Report::load(path, options)).serialize(); });
+  int brief = 0;
+  if (PyArg_ParseTuple(arguments, "yO&|p", &path, to_options, &options, &brief) == 0) return nullptr;
+  options.brief = brief != 0;
+  options.pictures = brief == 0;
+  return raising([&] { return object_of(*path == '\0' ? Report::current(options) : Report::load(path, options)); });
 }
 
 PyObject* plan(PyObject* /*module*/, PyObject* arguments) {
@@ -59,20 +82,35 @@ PyObject* plan(PyObject* /*module*/, PyObject* arguments) {
                        &question.ignored_tags, to_options, &options) == 0) {
     return nullptr;
   }
-  return as_bytes([&] {
-    const auto given = [](const char* text) {
-      return text == nullptr ? std::nullopt : std::optional<std::string>(text);
-    };
+  return raising([&] {
     question = {given(set), given(vary), given(grid), given(fit), given(margin), question.ignored_tags};
-    return Report::plan({runs.begin(), runs.end()}, question, options).serialize();
+    return object_of(Report::plan({runs.begin(), runs.end()}, question, options));
   });
 }
 
 PyObject* render(PyObject* /*module*/, PyObject* arguments) {
-  const char *report = nullptr, *format = nullptr;
+  const Report* report = nullptr;
+  const char* format = nullptr;
+  if (PyArg_ParseTuple(arguments, "O&z", to_report, &report, &format) == 0) return nullptr;
+  return raising([&] { return object_of(format == nullptr ? report->serialize() : report->render(format)); });
+}
+
+PyObject* deserialize(PyObject* /*module*/, PyObject* arguments) {
+  const char* bytes = nullptr;
   Py_ssize_t size = 0;
-  if (PyArg_ParseTuple(arguments, "y#s", &report, &size, &format) == 0) return nullptr;
-  return as_bytes([&] { return Report::deserialize({report, static_cast<std::size_t>(size)}).render(format); });
+  if (PyArg_ParseTuple(arguments, "y#", &bytes, &size) == 0) return nullptr;
+  return raising([&] { return object_of(Report::deserialize({bytes, static_cast<std::size_t>(size)})); });
+}
+
+PyObject* diff(PyObject* /*module*/, PyObject* arguments) {
+  const Report *before = nullptr, *after = nullptr;
+  const char* fail_above = nullptr;
+  if (PyArg_ParseTuple(arguments, "O&O&z", to_report, &before, to_report, &after, &fail_above) == 0) return nullptr;
+  return raising([&] {
+    const Diff found = Diff::of(*before, *after, given(fail_above));
+    return Py_BuildValue("NNNN", PyBool_FromLong(found.passes), object_of(found.text), object_of(found.markdown),
+                         object_of(found.json));
+  });
 }
 
 }  // namespace layermem::python

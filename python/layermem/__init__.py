@@ -1,6 +1,7 @@
 """Which layer holds what at the peak of a training run. See docs/pytorch.md."""
 
 from layermem import loggers
+from layermem._diff import Diff, diff
 from layermem._error import Error
 from layermem._monitor import count, gauge, timer, window
 from layermem._plan import Plan, plan
@@ -9,11 +10,13 @@ from layermem._region import region
 from layermem._report import Report, load
 
 __all__ = [
+    "Diff",
     "Error",
     "Plan",
     "Profile",
     "Report",
     "count",
+    "diff",
     "gauge",
     "load",
     "loggers",

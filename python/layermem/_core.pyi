@@ -4,8 +4,11 @@ from typing import Any
 
 View = tuple[int, str, int, int, str]  # rank, or -1 for all; space; depth; top; sort
 
-def load(path: bytes, view: View, /) -> bytes:
-    """A serialized report. An empty path is this process."""
+class Capsule:
+    """A report."""
+
+def load(path: bytes, view: View, brief: bool = ..., /) -> Capsule:
+    """An empty path is this process."""
 
 def plan(
     runs: list[bytes],
@@ -17,8 +20,14 @@ def plan(
     ignored_tags: list[bytes],
     view: View,
     /,
-) -> bytes: ...
-def render(report: bytes, format: str, /) -> bytes: ...
+) -> Capsule: ...
+def render(report: Capsule, format: str | None, /) -> bytes:
+    """With no format, it is serialized."""
+
+def deserialize(serialized: bytes, /) -> Capsule: ...
+def diff(before: Capsule, after: Capsule, fail_above: str | None, /) -> tuple[bool, bytes, bytes, bytes]:
+    """Whether it passes; and its text, Markdown and JSON."""
+
 def add_logger(receiver: int, every: int, /) -> int:
     """Returns the id for `layermem_flush_logger`."""
 

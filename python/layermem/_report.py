@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pandas
     from typing_extensions import Unpack
 
-    from layermem._core import View
+    from layermem._core import Capsule, View
 
 
 class Options(TypedDict, total=False):
@@ -28,14 +28,21 @@ class Report:
 
     __module__ = "layermem"
 
-    def __init__(self, serialized: bytes) -> None:
-        self._serialized = serialized
+    def __init__(self, serialized: bytes | Capsule) -> None:
+        from layermem import _core
+
+        self._capsule = _core.deserialize(serialized) if isinstance(serialized, bytes) else serialized
+
+    def __reduce__(self) -> tuple[type[Report], tuple[bytes]]:
+        from layermem import _core
+
+        return type(self), (_core.render(self._capsule, None),)
 
     def render(self, format: str = "text") -> str:
         """`format` is text, json, csv, markdown, html, trace, notebook, lbann or death."""
         from layermem import _core
 
-        return _core.render(self._serialized, format).decode(errors="replace")
+        return _core.render(self._capsule, format).decode(errors="replace")
 
     def to_dict(self) -> dict[str, Any]:
         """What `layermem report --format json` prints."""
@@ -74,11 +81,11 @@ def view(*, rank: int | None = None, space: str = "", depth: int = 0, top: int =
     return -1 if rank is None else rank, space, depth, top, sort
 
 
-def read(path: bytes, **options: Unpack[Options]) -> Report:
+def read(path: bytes, brief: bool = False, /, **options: Unpack[Options]) -> Report:
     """An empty path is this process."""
     from layermem import _core
 
-    return Report(_core.load(path, view(**options)))
+    return Report(_core.load(path, view(**options), brief))
 
 
 def load(path: str | os.PathLike[str] | None = None, **options: Unpack[Options]) -> Report:

@@ -1,6 +1,7 @@
 #include "analysis/deaths.hpp"
 
 #include "model/limits.hpp"
+#include "model/space.hpp"
 
 #include <algorithm>
 #include <csignal>
@@ -32,7 +33,7 @@ const Failure* fatal_failure(const RankFigures& rank) {
 }
 
 std::optional<Limit> limit_that_may_have_killed(const RankFigures& rank) {
-  const auto host = std::ranges::find(rank.spaces, "host", &SpaceFigures::name);
+  const auto host = std::ranges::find(rank.spaces, model::host_name, &SpaceFigures::name);
   if (rank.state != State::died || !rank.ending || rank.ending->exit_status ||
       rank.ending->signal.value_or(SIGKILL) != SIGKILL || host == rank.spaces.end()) {
     return std::nullopt;

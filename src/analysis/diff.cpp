@@ -1,6 +1,7 @@
 #include "analysis/diff.hpp"
 
 #include "analysis/deaths.hpp"
+#include "model/space.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
 
@@ -22,20 +23,20 @@ bool is_watched(const SpaceAcross* space) {
   return space != nullptr && (!space->worst.sources.empty() || space->worst.peak_bytes != 0);
 }
 
-std::map<std::string, Sides> paired_spaces(const Merged& before, const Merged& after) {
+std::map<std::string, Sides> paired_spaces(const Spaces& before, const Spaces& after) {
   std::map<std::string, Sides> pairs;
-  for (const auto& [name, space] : before.spaces) pairs[name].before = &space;
-  for (const auto& [name, space] : after.spaces) pairs[name].after = &space;
+  for (const auto& [name, space] : before) pairs[name].before = &space;
+  for (const auto& [name, space] : after) pairs[name].after = &space;
   return pairs;
 }
 
 /// GPUs are compared one by one only where their numbers mean the same in both runs.
 bool compares_fullest_gpus(const Merged& before, const Merged& after) {
   const auto is_unpaired = [](const auto& pair) {
-    return pair.first.starts_with("cuda:") && (pair.second.before == nullptr || pair.second.after == nullptr);
+    return model::is_device(pair.first) && (pair.second.before == nullptr || pair.second.after == nullptr);
   };
-  return std::ranges::any_of(paired_spaces(before, after), is_unpaired) ||
-         (with_devices_as_one(before) && with_devices_as_one(after));
+  return std::ranges::any_of(paired_spaces(before.spaces, after.spaces), is_unpaired) ||
+         (has_one_device_each(before) && has_one_device_each(after));
 }
 
 SpaceDiff diff_of(const std::string& name, const Sides& sides) {
@@ -142,7 +143,13 @@ Bytes Budget::for_peak(Bytes before) const {
 bool Diff::is_over_budget() const { return std::ranges::any_of(spaces, &SpaceDiff::is_over_budget); }
 
 Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>& budget) {
-  if (compares_fullest_gpus(before, after)) return diff(devices_as_one(before), devices_as_one(after), budget);
+  if (before.ranks.empty() || after.ranks.empty())
+    throw Error("diff: nothing has been recorded for one of the reports");
+  if (before.prediction || after.prediction) throw Error("diff: a predicted report cannot be compared");
+  if (before.options.depth != after.options.depth) throw Error("diff: the two reports must have the same depth");
+  const bool as_one = compares_fullest_gpus(before, after);
+  const BeforeAndAfter<Spaces> joined{as_one ? with_devices_as_one(before.spaces) : Spaces(),
+                                      as_one ? with_devices_as_one(after.spaces) : Spaces()};
 
   Diff result{{before.ranks.front(), after.ranks.front()}, after.options};
   const auto& [earlier, later] = result.first_ranks;
@@ -155,7 +162,8 @@ Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>
   add_gaps(result.gaps, after, "after");
   if (earlier.steps != 0 && later.steps == 0) result.gaps.emplace_back("The run after has ended no step.");
   add_news(result.warnings, earlier, after);
-  for (const auto& [name, sides] : paired_spaces(before, after)) {
+  for (const auto& [name, sides] :
+       as_one ? paired_spaces(joined.before, joined.after) : paired_spaces(before.spaces, after.spaces)) {
     if (!is_watched(sides.before) && !is_watched(sides.after)) continue;
     // A space that is gone may only have lost its source. One that is new has grown from nothing.
     if (!is_watched(sides.after) || (sides.before != nullptr && !is_watched(sides.before))) {

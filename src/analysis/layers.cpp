@@ -80,6 +80,10 @@ std::vector<Holding> listed_holders(std::vector<Holding> holders, int depth) {
   return listed;
 }
 
+std::size_t shown_rows(std::size_t count, const ReportOptions& options) {
+  return options.top == 0 ? count : std::min(count, static_cast<std::size_t>(options.top));
+}
+
 const char* heading_of(Role role) {
   constexpr std::array headings{"weights",   "grads", "optimizer", "activations", "act. grads",
                                 "workspace", "comm",  "other",     "undecided"};

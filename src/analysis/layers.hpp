@@ -1,7 +1,7 @@
 // One rank's layers, as a report lists them.
 #pragma once
 
-#include <layermem/figures.hpp>
+#include <layermem/report.hpp>
 
 #include <string>
 #include <vector>
@@ -26,6 +26,9 @@ struct Order {
   /// Whether `a` comes before `b`, by their bytes at the peak or else by their maxima.
   [[nodiscard]] bool before(const LayerFigures& a, const LayerFigures& b, bool at_peak) const;
 };
+
+/// How many of `count` rows to show.
+std::size_t shown_rows(std::size_t count, const ReportOptions& options);
 
 /// A role's column heading.
 const char* heading_of(Role role);

@@ -10,8 +10,15 @@
 
 #include <algorithm>
 #include <set>
+#include <utility>
 
 namespace layermem::analysis {
+namespace {
+
+/// Of the ranks in full. The rest go to a temporary file.
+constexpr std::size_t most_bytes_in_memory = 4U << 20U;
+
+}  // namespace
 
 Merged load(const std::filesystem::path& path, const ReportOptions& options, const OnProgress& on_progress) {
   profile::RunFiles run = profile::find_run(path);
@@ -24,6 +31,8 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options, con
   merged.options = options;
   std::set<std::string> spaces;
   SummaryReader reader;
+  std::shared_ptr<Spool> spool;
+  std::size_t stored_bytes = 0;
   for (std::size_t done = 0; const auto& [rank, file] : run.by_rank) {
     if (options.rank && rank != *options.rank) continue;
     if (on_progress) on_progress(done++, options.rank ? 1 : run.by_rank.size());
@@ -40,7 +49,15 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options, con
       continue;
     }
     for (const SpaceFigures& space : rank_so_far.figures.spaces) spaces.insert(space.name);
-    merge(merged, merged_from(std::move(rank_so_far.figures), options, std::move(rank_so_far.steps)));
+    Merged one = merged_from(std::move(rank_so_far.figures), options, std::move(rank_so_far.steps));
+    for (StoredRank& stored : one.stored) {
+      stored_bytes += stored.bytes.size();
+      if (merged.ranks.empty() || stored_bytes <= most_bytes_in_memory) continue;
+      if (!spool) spool = std::make_shared<Spool>();
+      stored.spool = spool;
+      stored.place = spool->add(std::exchange(stored.bytes, {}));
+    }
+    merge(merged, std::move(one));
   }
   if (merged.ranks.empty()) throw Error(run.notices.back());
   if (merged.spaces.empty()) {

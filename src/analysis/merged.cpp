@@ -4,6 +4,7 @@
 #include "analysis/layers.hpp"
 #include "analysis/shards.hpp"
 #include "model/layer_names.hpp"
+#include "model/space.hpp"
 #include "model/statistics.hpp"
 
 #include <absl/strings/ascii.h>
@@ -70,20 +71,20 @@ void shorten(RankFigures& rank) {
   }
 }
 
-Detail detail_of(const RankFigures& rank, std::vector<ledger::KeptStep> steps, int depth) {
+Detail detail_of(const RankFigures& rank, std::vector<ledger::KeptStep> steps, const ReportOptions& options) {
   Detail detail{.rank = rank.rank, .steps = std::move(steps), .metrics = rank.metrics};
   for (const SpaceFigures& space : rank.spaces) {
+    const bool is_shown = is_picked(space.name, options.space);
     for (const LayerFigures& layer : space.layers) {
       if (&space == &rank.spaces.front())
-        detail.layers.emplace_back(depth == 0 ? layer.name : ancestor_at(layer.name, depth));
-      if (layer.subtree_max_bytes != 0) detail.subtree_max_bytes[{space.name, layer.name}] = layer.subtree_max_bytes;
+        detail.layers.emplace_back(options.depth == 0 ? layer.name : ancestor_at(layer.name, options.depth));
+      if (is_shown && layer.subtree_max_bytes != 0)
+        detail.subtree_max_bytes[{space.name, layer.name}] = layer.subtree_max_bytes;
     }
   }
   if (rank.windows.size() > step_window) detail.series = rank.windows[step_window].series;
   return detail;
 }
-
-bool is_device(const std::pair<const std::string, SpaceAcross>& space) { return space.first.starts_with("cuda:"); }
 
 bool leads(const Merged& merged, int rank) {
   return (merged.focus && merged.focus->rank == rank) ||
@@ -102,7 +103,7 @@ Merged empty_with(const ReportOptions& options) {
 
 bool is_picked(const std::string& space, const std::string& typed) {
   const std::string wanted = absl::AsciiStrToLower(absl::StripAsciiWhitespace(typed));
-  return wanted.empty() || space == wanted || space.starts_with(wanted + ":");
+  return wanted.empty() || model::Space::of(wanted).includes(model::Space::of(space));
 }
 
 Spread spread_of(std::vector<Bytes> values) {
@@ -121,14 +122,6 @@ std::vector<const LayerAcross*> SpaceAcross::in_model_order() const {
   return ordered;
 }
 
-std::vector<const SpaceAcross*> Merged::spaces_by_peak() const {
-  std::vector<const SpaceAcross*> ordered;
-  ordered.reserve(spaces.size());
-  for (const auto& [name, space] : spaces) ordered.push_back(&space);
-  std::ranges::stable_sort(ordered, std::greater(), [](const SpaceAcross* space) { return space->worst.peak_bytes; });
-  return ordered;
-}
-
 Merged merged_without(int rank, const ReportOptions& options) {
   Merged merged = empty_with(options);
   merged.missing_ranks = {rank};
@@ -140,9 +133,9 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
   const Order order = Order::parse(options.sort);
   if (options.rank && *options.rank != rank.rank) return merged;
 
-  std::erase_if(rank.spaces, [&](const SpaceFigures& space) { return !is_picked(space.name, options.space); });
   drop_metrics_of_other_spaces(rank, options.space);
-  if (options.pictures) merged.details.push_back(detail_of(rank, std::move(steps), options.depth));
+  if (options.pictures) merged.details.push_back(detail_of(rank, std::move(steps), options));
+  std::erase_if(rank.spaces, [&](const SpaceFigures& space) { return !is_picked(space.name, options.space); });
   for (SpaceFigures& space : rank.spaces) {
     if (space.is_unwatched_device()) {
       std::erase_if(space.layers, [](const LayerFigures& layer) { return layer.tensors.empty(); });
@@ -166,7 +159,11 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
   for (Failure& failure : rank.failures) failure.holders = listed_holders(std::move(failure.holders), options.depth);
   if (is_known_dead(rank) || exited_with_error(rank) || (options.now && rank.state == State::running))
     merged.focus = rank;
-  if (options.brief) shorten(rank);
+  if (!options.brief) {
+    merged.stored.push_back(
+        {rank.rank, wire::encode(WholeRank{rank, options.pictures ? merged.details.front() : Detail{}})});
+  }
+  shorten(rank);
   merged.ranks.push_back(std::move(rank));
   return merged;
 }
@@ -190,26 +187,66 @@ std::vector<std::string> notices_of(const Merged& merged) {
   return notices;
 }
 
-std::optional<Merged> with_devices_as_one(const Merged& merged) {
+bool has_one_device_each(const Merged& merged) {
   std::set<int> ranks;
   for (const Standing& standing : merged.standings) {
-    if (standing.space.starts_with("cuda:") && !ranks.insert(standing.rank).second) return std::nullopt;
+    if (model::is_device(standing.space) && !ranks.insert(standing.rank).second) return false;
   }
-  return std::ranges::count_if(merged.spaces, is_device) < 2 ? std::nullopt : std::optional(devices_as_one(merged));
+  return std::ranges::count_if(merged.spaces, model::is_device, &Spaces::value_type::first) >= 2;
 }
 
-Merged devices_as_one(Merged merged) {
-  while (std::ranges::any_of(merged.spaces, is_device)) {
-    auto node = merged.spaces.extract(std::ranges::find_if(merged.spaces, is_device));
-    node.key() = node.mapped().worst.name = "cuda";
-    if (auto inserted = merged.spaces.insert(std::move(node)); !inserted.inserted) {
-      merge(inserted.position->second, inserted.node.mapped());
+Spaces with_devices_as_one(Spaces spaces) {
+  Spaces joined;
+  for (auto& [name, space] : spaces) {
+    space.worst.name = model::Space::of(name).vendor;
+    const auto [known, is_new] = joined.try_emplace(space.worst.name);
+    if (is_new) {
+      known->second = std::move(space);
+    } else {
+      merge(known->second, space);
     }
+  }
+  return joined;
+}
+
+const std::string& own_name(const Merged& merged, int rank, const std::string& space) {
+  const auto own = std::ranges::find_if(merged.standings, [&](const Standing& standing) {
+    return standing.rank == rank && is_picked(standing.space, space);
+  });
+  return own == merged.standings.end() ? space : own->space;
+}
+
+void for_each_rank(const Merged& merged, const std::function<void(WholeRank&)>& visit) {
+  for (std::size_t i = 0; i < merged.stored.size(); ++i) {
+    const StoredRank& stored = merged.stored[i];
+    auto rank = wire::decode<WholeRank>(stored.spool ? stored.spool->read(stored.place) : stored.bytes);
+    rank.figures.world_size = merged.ranks[i].world_size;
+    sum_global_shapes(rank.figures, merged);
+    visit(rank);
+  }
+}
+
+std::string serialize(Merged merged) {
+  for (StoredRank& stored : merged.stored) {
+    if (stored.spool) stored.bytes = stored.spool->read(stored.place);
+  }
+  return wire::encode(merged);
+}
+
+Merged deserialize(std::string_view bytes) {
+  auto merged = wire::decode<Merged>(bytes);
+  if (merged.stored.size() != (merged.options.brief ? 0 : merged.ranks.size())) {
+    throw Error("a report that another release serialized; load its profiles instead");
   }
   return merged;
 }
 
 void merge(Merged& into, Merged&& from) {
+  if (into.options.brief || from.options.brief) {
+    into.options.brief = true;
+    into.stored.clear();
+    from.stored.clear();
+  }
   for (const RankFigures& rank : from.ranks) {
     if (std::ranges::binary_search(into.ranks, rank.rank, {}, &RankFigures::rank)) {
       // No error, because that would leave the other ranks of a collective report waiting.
@@ -219,16 +256,18 @@ void merge(Merged& into, Merged&& from) {
   }
   const bool in_order = into.ranks.empty() || from.ranks.empty() || into.ranks.back().rank < from.ranks.front().rank;
   append(into.ranks, from.ranks);
+  append(into.stored, from.stored);
   append(into.standings, from.standings);
   append(into.details, from.details);
   if (!in_order) {
-    std::ranges::sort(into.ranks, {}, &RankFigures::rank);
+    std::ranges::stable_sort(into.ranks, {}, &RankFigures::rank);
+    std::ranges::stable_sort(into.stored, {}, &StoredRank::rank);
     std::ranges::stable_sort(into.standings, {}, &Standing::rank);
     std::ranges::stable_sort(into.details, {}, &Detail::rank);
   }
   if (from.focus && (!into.focus || says_more(*from.focus, *into.focus))) into.focus = std::move(from.focus);
   merge(into.spaces, from.spaces);
-  if (into.options.brief) std::erase_if(into.details, [&](const Detail& each) { return !leads(into, each.rank); });
+  std::erase_if(into.details, [&](const Detail& each) { return !leads(into, each.rank); });
 
   std::vector<int> missing;
   std::ranges::set_union(into.missing_ranks, from.missing_ranks, std::back_inserter(missing));

@@ -2,17 +2,20 @@
 #pragma once
 
 #include "analysis/prediction.hpp"
+#include "analysis/spool.hpp"
 #include "ledger/kept_step.hpp"
 #include "model/figure_fields.hpp"
 
 #include <layermem/report.hpp>
 
+#include <functional>
 #include <map>
-#include <tuple>
+#include <memory>
 
 namespace layermem {
-inline auto fields(ReportOptions& v) {
-  return std::tie(v.rank, v.space, v.depth, v.top, v.sort, v.color, v.brief, v.now, v.pictures);
+void fields(ReportOptions& v, auto&& f) {
+  f(1, v.rank), f(2, v.space), f(3, v.depth), f(4, v.top), f(5, v.sort), f(6, v.color), f(7, v.brief), f(8, v.now),
+      f(9, v.pictures);
 }
 }  // namespace layermem
 
@@ -37,8 +40,8 @@ struct LayerAcross {
   ShardExtents shard_extents;
   std::vector<int> ranks{};  // whose each of max_bytes is; only for pictures
 };
-inline auto fields(LayerAcross& v) {
-  return std::tie(v.rank, v.figures, v.max_bytes, v.place, v.shard_extents, v.ranks);
+void fields(LayerAcross& v, auto&& f) {
+  f(1, v.rank), f(2, v.figures), f(3, v.max_bytes), f(4, v.place), f(5, v.shard_extents), f(6, v.ranks);
 }
 
 struct SpaceAcross {
@@ -49,13 +52,13 @@ struct SpaceAcross {
 
   [[nodiscard]] std::vector<const LayerAcross*> in_model_order() const;
 };
-inline auto fields(SpaceAcross& v) { return std::tie(v.worst_rank, v.worst, v.peaks, v.layers); }
+void fields(SpaceAcross& v, auto&& f) { f(1, v.worst_rank), f(2, v.worst), f(3, v.peaks), f(4, v.layers); }
 
 struct Shard {
   std::string layer;
   TensorFigures tensor;
 };
-inline auto fields(Shard& v) { return std::tie(v.layer, v.tensor); }
+void fields(Shard& v, auto&& f) { f(1, v.layer), f(2, v.tensor); }
 
 /// What even a brief report keeps of each rank's spaces.
 struct Standing {
@@ -67,9 +70,9 @@ struct Standing {
   std::vector<Leak> leaks;
   std::vector<Shard> shards{};  // the first few; only for pictures
 };
-inline auto fields(Standing& v) {
-  return std::tie(v.rank, v.host, v.space, v.peak_bytes, v.live_bytes, v.last_charged_bytes, v.most_charged_bytes,
-                  v.limits, v.leaks, v.shards);
+void fields(Standing& v, auto&& f) {
+  f(1, v.rank), f(2, v.host), f(3, v.space), f(4, v.peak_bytes), f(5, v.live_bytes), f(6, v.last_charged_bytes),
+      f(7, v.most_charged_bytes), f(8, v.limits), f(9, v.leaks), f(10, v.shards);
 }
 
 /// What pictures need of a rank, beside its figures.
@@ -81,26 +84,43 @@ struct Detail {
   std::vector<MetricFigures> metrics{};
   std::vector<WindowValues> series{};  // of the steps
 };
-inline auto fields(Detail& v) { return std::tie(v.rank, v.layers, v.steps, v.subtree_max_bytes, v.metrics, v.series); }
+void fields(Detail& v, auto&& f) {
+  f(1, v.rank), f(2, v.layers), f(3, v.steps), f(4, v.subtree_max_bytes), f(5, v.metrics), f(6, v.series);
+}
+
+struct WholeRank {
+  RankFigures figures;
+  Detail detail;  // only for pictures
+};
+void fields(WholeRank& v, auto&& f) { f(1, v.figures), f(2, v.detail); }
+
+/// An encoded WholeRank, in memory or in a spool.
+struct StoredRank {
+  int rank = 0;
+  std::string bytes;
+  std::shared_ptr<const Spool> spool{};
+  Spool::Place place{};
+};
+void fields(StoredRank& v, auto&& f) { f(1, v.rank), f(2, v.bytes); }
+
+using Spaces = std::map<std::string, SpaceAcross>;
 
 struct Merged {
   // On the wire, 0 and false are absent, and must not come back as the defaults.
   ReportOptions options{.rank = {}, .space = {}, .top = 0, .sort = {}, .pictures = false};
-  std::vector<RankFigures> ranks;  // in order; without spaces if the options say brief
-  std::map<std::string, SpaceAcross> spaces;
+  std::vector<RankFigures> ranks;  // in order, and without their spaces
+  Spaces spaces;
   std::vector<int> missing_ranks;
   std::vector<std::string> notices;
   std::vector<Standing> standings;   // in order of rank
   std::optional<RankFigures> focus;  // the dead rank, or with `now` the running one, that a report leads with
-  std::vector<Detail> details;  // in order of rank; if the options say brief, only each space's worst and the focus
+  std::vector<Detail> details;       // in order of rank; only of each space's worst, and of the focus
   std::optional<Prediction> prediction;
-
-  /// The highest peak first.
-  [[nodiscard]] std::vector<const SpaceAcross*> spaces_by_peak() const;
+  std::vector<StoredRank> stored;  // each of `ranks` in full, unless the options say brief
 };
-inline auto fields(Merged& v) {
-  return std::tie(v.options, v.ranks, v.spaces, v.missing_ranks, v.notices, v.standings, v.focus, v.details,
-                  v.prediction);
+void fields(Merged& v, auto&& f) {
+  f(1, v.options), f(2, v.ranks), f(3, v.spaces), f(4, v.missing_ranks), f(5, v.notices), f(6, v.standings),
+      f(7, v.focus), f(8, v.details), f(9, v.prediction), f(10, v.stored);
 }
 
 /// Whether --space picks it. `cuda` stands for every device.
@@ -117,10 +137,19 @@ void merge(Merged& into, Merged&& from);
 /// `merged.notices`, and a sentence for each tag on which ranks contradict each other.
 std::vector<std::string> notices_of(const Merged& merged);
 
-/// Where ranks have one GPU at most, under different numbers, this makes them one space `cuda`, so that ranks are
-/// compared.
-std::optional<Merged> with_devices_as_one(const Merged& merged);
-/// The same however many each has. Its worst is the fullest GPU.
-Merged devices_as_one(Merged merged);
+/// Whether ranks have one GPU at most, under different numbers. Then those GPUs should be compared as one space.
+bool has_one_device_each(const Merged& merged);
+/// `cuda:0`, `cuda:1` and the rest become `cuda`, whose worst is the fullest GPU.
+Spaces with_devices_as_one(Spaces spaces);
+
+/// `cuda:1` for `cuda`, on the rank that has that GPU.
+const std::string& own_name(const Merged& merged, int rank, const std::string& space);
+
+/// Only one is in memory at a time.
+void for_each_rank(const Merged& merged, const std::function<void(WholeRank&)>& visit);
+
+std::string serialize(Merged merged);
+/// Throws Error.
+Merged deserialize(std::string_view bytes);
 
 }  // namespace layermem::analysis

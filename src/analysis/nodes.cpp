@@ -1,6 +1,7 @@
 #include "analysis/nodes.hpp"
 
 #include "model/limits.hpp"
+#include "model/space.hpp"
 
 #include <algorithm>
 
@@ -36,7 +37,7 @@ Node node_of(const std::vector<const Standing*>& ranks) {
 std::vector<Node> nodes_of(const Merged& merged) {
   std::map<std::string_view, std::vector<const Standing*>> by_host;
   for (const Standing& standing : merged.standings) {
-    if (standing.space == "host" && !merged.prediction) by_host[standing.host].push_back(&standing);
+    if (model::is_host(standing.space) && !merged.prediction) by_host[standing.host].push_back(&standing);
   }
   std::vector<Node> nodes;
   nodes.reserve(by_host.size());

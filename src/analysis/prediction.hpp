@@ -3,8 +3,6 @@
 
 #include <layermem/figures.hpp>
 
-#include <tuple>
-
 namespace layermem::analysis {
 
 /// What one rank needs of one space. What was not measured is left out of the sum.
@@ -19,9 +17,9 @@ struct Need {
 
   [[nodiscard]] Bytes bytes() const { return peak_bytes + cached_bytes.value_or(0) + untracked_bytes.value_or(0); }
 };
-inline auto fields(Need& v) {
-  return std::tie(v.space, v.rank, v.peak_bytes, v.fixed_bytes, v.cached_bytes, v.untracked_bytes, v.rise_bytes,
-                  v.extended_bytes);
+void fields(Need& v, auto&& f) {
+  f(1, v.space), f(2, v.rank), f(3, v.peak_bytes), f(4, v.fixed_bytes), f(5, v.cached_bytes), f(6, v.untracked_bytes),
+      f(7, v.rise_bytes), f(8, v.extended_bytes);
 }
 
 /// The blocks of a layer whose sizes are less certain.
@@ -30,14 +28,14 @@ struct Doubt {
   Bytes at_peak_bytes = 0, max_bytes = 0;
   std::vector<std::string> reasons{};
 };
-inline auto fields(Doubt& v) { return std::tie(v.layer, v.at_peak_bytes, v.max_bytes, v.reasons); }
+void fields(Doubt& v, auto&& f) { f(1, v.layer), f(2, v.at_peak_bytes), f(3, v.max_bytes), f(4, v.reasons); }
 
 struct GridNeed {
   std::string grid;
   int ranks = 0;
   Need need;
 };
-inline auto fields(GridNeed& v) { return std::tie(v.grid, v.ranks, v.need); }
+void fields(GridNeed& v, auto&& f) { f(1, v.grid), f(2, v.ranks), f(3, v.need); }
 
 struct Prediction {
   std::string tag, value;            // the tag is `grid` for a grid
@@ -59,9 +57,9 @@ struct Prediction {
     return sum;
   }
 };
-inline auto fields(Prediction& v) {
-  return std::tie(v.tag, v.value, v.from, v.is_searched, v.limit_bytes, v.margin_bytes, v.need, v.doubts, v.assumptions,
-                  v.grids, v.enough);
+void fields(Prediction& v, auto&& f) {
+  f(1, v.tag), f(2, v.value), f(3, v.from), f(4, v.is_searched), f(5, v.limit_bytes), f(6, v.margin_bytes),
+      f(7, v.need), f(8, v.doubts), f(9, v.assumptions), f(10, v.grids), f(11, v.enough);
 }
 
 }  // namespace layermem::analysis

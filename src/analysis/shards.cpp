@@ -62,10 +62,11 @@ void sum_global_shapes(Merged& merged) {
     for (LayerFigures& layer : space.worst.layers) sum(layer, space);
     for (auto& [layer_name, layer] : space.layers) sum(layer.figures, space);
   }
-  for (RankFigures& rank : merged.ranks) {
-    for (SpaceFigures& space : rank.spaces) {
-      for (LayerFigures& layer : space.layers) sum(layer, merged.spaces.at(space.name));
-    }
+}
+
+void sum_global_shapes(RankFigures& rank, const Merged& merged) {
+  for (SpaceFigures& space : rank.spaces) {
+    for (LayerFigures& layer : space.layers) sum(layer, merged.spaces.at(space.name));
   }
 }
 

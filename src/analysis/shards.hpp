@@ -13,5 +13,6 @@ std::vector<Shard> first_shards(const SpaceFigures& space);
 
 /// Sets each global extent whose shards are all there to their sum.
 void sum_global_shapes(Merged& merged);
+void sum_global_shapes(RankFigures& rank, const Merged& merged);
 
 }  // namespace layermem::analysis

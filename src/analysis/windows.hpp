@@ -1,33 +1,9 @@
 // Windows and their metrics across ranks. Results point into the ranks.
 #pragma once
 
-#include "model/statistics.hpp"
-
-#include <layermem/figures.hpp>
-
-#include <span>
+#include "model/samples.hpp"
 
 namespace layermem::analysis {
-
-/// One rank's figure of a metric, over all its windows of one name.
-struct Sample {
-  const RankFigures* rank;
-  const MetricFigures* metric;
-  Statistic statistic;
-};
-
-struct WindowSamples {
-  std::string name;
-  std::vector<std::pair<int, const Windows*>> by_rank{};
-  /// A device that ranks share is here once, from the rank that measured it for longest.
-  std::vector<Sample> samples{};
-
-  /// The most that any rank has had.
-  [[nodiscard]] std::uint64_t count() const;
-};
-
-/// Of the windows that have ended at least once, in the order of the lowest rank that has each.
-std::vector<WindowSamples> samples_of(std::span<const RankFigures> ranks);
 
 /// Of one figure for each rank, or each of its devices.
 struct MeanAndWorst {

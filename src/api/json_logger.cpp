@@ -2,15 +2,27 @@
 #include "api/guarded.hpp"
 #include "api/loggers.hpp"
 #include "profile/file.hpp"
-#include "render/keys.hpp"
+#include "support/proc.hpp"
 #include "support/text.hpp"
 
 #include <fcntl.h>
+#include <nlohmann/json.hpp>
 
 namespace layermem::api {
 namespace {
 
 namespace fs = std::filesystem;
+
+std::string as_json_line(const layermem_record& record) {
+  using Json = nlohmann::ordered_json;
+  Json line = {{"window", record.window}, {"ordinal", record.ordinal}, {"count", record.count},
+               {"step", record.step},     {"rank", record.rank},       {"time", static_cast<double>(now_ns()) / 1e9}};
+  const Json own = line;
+  for (std::size_t i = 0; i < record.entries; ++i) {
+    line[(own.contains(record.keys[i]) ? "metric/" : "") + std::string(record.keys[i])] = record.values[i];
+  }
+  return line.dump(-1, ' ', true, Json::error_handler_t::replace) + "\n";
+}
 
 class JsonLines {
  public:
@@ -20,7 +32,7 @@ class JsonLines {
   void write(const layermem_record& record) try {
     if (has_failed_) return;
     if (!file_) open(record);
-    if (file_) file_->write(render::as_json_line(record), file_->size());
+    if (file_) file_->write(as_json_line(record), file_->size());
   } catch (const Error& error) {
     has_failed_ = true;
     warn(std::string(error.what()) + "; this log ends, and the job goes on");

@@ -1,8 +1,8 @@
 #include "api/loggers.hpp"
 
 #include "api/guarded.hpp"
+#include "api/log_entries.hpp"
 #include "model/statistics.hpp"
-#include "render/keys.hpp"
 #include "support/text.hpp"
 
 #include <absl/functional/function_ref.h>
@@ -25,7 +25,7 @@ struct Record {
   std::shared_ptr<Log> log;
   bool is_own = false;
   std::string window;
-  render::Entries entries;
+  Entries entries;
   std::vector<const char*> keys{};
   std::vector<double> values{};
   layermem_record for_c{};
@@ -41,7 +41,7 @@ struct Loggers {
 
   void make_record(const Logger& logger, const std::string& window, const Windows& figures) {
     Record& record = due.emplace_back(
-        Record{logger.log, logger.is_own, window, render::entries_of(latest.metrics, figures, latest.world_size)});
+        Record{logger.log, logger.is_own, window, entries_of(latest.metrics, figures, latest.world_size)});
     for (const auto& [key, value] : record.entries) {
       record.keys.push_back(key.c_str());
       record.values.push_back(value);

@@ -80,14 +80,15 @@ uint32_t layermem_layer(const char* name, const char* type) {
 }
 
 void layermem_set_type(uint32_t layer, const char* type) {
-  with_metadata(
-      [&](Registry& registry, const Registry::Append& append) { registry.set_type(layer, bounded(type), append); });
+  with_metadata([&](Registry& registry, const Registry::Append& append) {
+    registry.set_type(LayerId{layer}, bounded(type), append);
+  });
 }
 
 size_t layermem_layer_name(uint32_t layer, char* buffer, size_t size) {
   size_t length = api::copy_out("", buffer, size);
   with_metadata([&](Registry& registry, const Registry::Append& /*append*/) {
-    length = api::copy_out(registry.name_of(layer), buffer, size);
+    length = api::copy_out(registry.name_of(LayerId{layer}), buffer, size);
   });
   return length;
 }
@@ -100,14 +101,14 @@ void layermem_tag(const char* key, const char* value) {
 void layermem_add_source(layermem_space space, const char* name, size_t min_block) {
   if (space > UINT8_MAX) return;
   with_metadata([&](Registry& registry, const Registry::Append& append) {
-    registry.source({static_cast<std::uint8_t>(space), bounded(name), static_cast<Bytes>(min_block)}, append);
+    registry.source({static_cast<SpaceId>(space), bounded(name), static_cast<Bytes>(min_block)}, append);
   });
 }
 
 void layermem_add_framework_source(layermem_space space, const char* name) {
   if (space > UINT8_MAX) return;
   with_metadata([&](Registry& registry, const Registry::Append& append) {
-    registry.source({static_cast<std::uint8_t>(space), bounded(name), 0, true}, append);
+    registry.source({static_cast<SpaceId>(space), bounded(name), 0, true}, append);
   });
 }
 
@@ -121,7 +122,7 @@ void layermem_notice(const char* text) {
 void layermem_on_allocator_figure(layermem_space space, const char* name, size_t value) {
   if (!recorder::gate.ring.is_open() || space > UINT8_MAX) return;
   with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
-    write_metadata(journal::FigureMetadata{static_cast<std::uint8_t>(space), bounded(name), static_cast<Bytes>(value)},
+    write_metadata(journal::FigureMetadata{static_cast<SpaceId>(space), bounded(name), static_cast<Bytes>(value)},
                    append);
   });
 }
@@ -143,7 +144,7 @@ void layermem_describe(uint32_t layer, const layermem_tensor* tensor) {
   if (!recorder::gate.ring.is_open()) return;
   with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
     if (std::optional<TensorFigures> figures = figures_of(tensor)) {
-      write_metadata(journal::TensorMetadata{static_cast<std::uint8_t>(tensor->space), layer,
+      write_metadata(journal::TensorMetadata{static_cast<SpaceId>(tensor->space), LayerId{layer},
                                              reinterpret_cast<std::uintptr_t>(tensor->address), std::move(*figures)},
                      append);
     } else {

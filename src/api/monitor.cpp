@@ -5,6 +5,7 @@
 #include "api/control.hpp"
 #include "api/guarded.hpp"
 #include "api/loggers.hpp"
+#include "model/space.hpp"
 #include "model/statistics.hpp"
 #include "monitors/monitors.hpp"
 #include "support/launcher.hpp"
@@ -24,7 +25,7 @@ using recorder::bounded, recorder::Registry;
 
 void pass_edge(journal::Kind kind, const char* name) {
   if (!is_recording()) return;
-  std::uint32_t window = 0;
+  WindowId window{};
   with_metadata([&](Registry& registry, const Registry::Append& append) {
     window = registry.window(name == nullptr || *name == '\0' ? "(unnamed)" : bounded(name), append);
   });
@@ -42,7 +43,7 @@ std::uint32_t define(const char* name, const char* unit, layermem_metric_kind ki
 void set_reason(std::uint32_t metric, const char* reason) {
   if (!is_recording()) return;
   with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
-    write_metadata(journal::UnavailableMetadata{metric, bounded(reason)}, append);
+    write_metadata(journal::UnavailableMetadata{MetricId{metric}, bounded(reason)}, append);
   });
 }
 
@@ -66,7 +67,7 @@ uint32_t layermem_define_metric(const layermem_metric* metric) {
   }
   std::uint32_t id = 0;
   with_metadata([&](Registry& registry, const Registry::Append& append) {
-    const std::string layer(metric->layer == 0 ? "" : registry.name_of(metric->layer));
+    const std::string layer(metric->layer == 0 ? "" : registry.name_of(LayerId{metric->layer}));
     if (metric->layer != 0 && layer.empty()) return;
     id = registry.metric(
         {bounded(metric->name), bounded(metric->unit), static_cast<MetricKind>(metric->kind), layer,
@@ -110,7 +111,9 @@ void layermem_set_target(const char* name) { set_fact(Fact::target, "", name); }
 void layermem_set_version(const char* software, const char* version) { set_fact(Fact::version, software, version); }
 
 void layermem_add_device(layermem_space space, const char* model, const char* uuid) {
-  if (space < LAYERMEM_CUDA(0) || recorder::this_thread.inside != 0) return;
+  const auto id = static_cast<SpaceId>(space);
+  const std::optional<int> index = model::Space::of(id).index;
+  if (id != space || !index || recorder::this_thread.inside != 0) return;
   if (model != nullptr) set_fact(Fact::hardware, "gpu", model);
-  if (uuid != nullptr) monitors::add_gpu(space - LAYERMEM_CUDA(0), uuid);
+  if (uuid != nullptr) monitors::add_gpu(*index, uuid);
 }

@@ -1,12 +1,8 @@
 #include <layermem/report.hpp>
 
-#include "analysis/findings.hpp"
-#include "analysis/load.hpp"
-#include "analysis/shards.hpp"
-#include "plan/plan.hpp"
+#include "api/report_library.hpp"
 #include "recorder/recorder.hpp"
-#include "render/formats.hpp"
-#include "render/text/document.hpp"
+#include "support/libraries.hpp"
 
 namespace layermem {
 namespace {
@@ -39,84 +35,97 @@ auto for_caller(Work&& work) {
   return copy;
 }
 
+/// Call it in `own`. The library stays loaded.
+const api::ReportLibrary& library() {
+  static constinit std::atomic<const api::ReportLibrary*> loaded = nullptr;
+  if (loaded != nullptr) return *loaded;
+  const std::string path = beside(&loaded, report_library_name);
+  void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
+  const auto* found =
+      static_cast<const api::ReportLibrary*>(handle == nullptr ? nullptr : dlsym(handle, "layermem_report_library"));
+  if (found == nullptr || found->build != std::string_view(LAYERMEM_BUILD)) {
+    const std::string cause = found == nullptr ? dlerror() : path + " is of another build than the running library";
+    clear_loader_error();
+    throw Error("no report can be made in this process: " + cause + "; layermem report reads the files");
+  }
+  loaded = found;
+  return *found;
+}
+
 }  // namespace
 
-struct Report::Data {
-  analysis::Merged merged;
-};
-
-Report::Report(std::unique_ptr<Data> data) : data_(std::move(data)) {}
-Report::Report(const Report& other) : data_(own([&] { return std::make_unique<Data>(*other.data_); })) {}
+Report::Report(std::unique_ptr<api::ReportBody> body) : body_(std::move(body)) {}
+Report::Report(const Report& other) : body_(own([&] { return other.body_->copy(); })) {}
 Report::Report(Report&& other) noexcept = default;
 Report& Report::operator=(const Report& other) { return *this = Report(other); }
 
 Report& Report::operator=(Report&& other) noexcept {
-  data_.swap(other.data_);
+  body_.swap(other.body_);
   return *this;
 }
 
 Report::~Report() {
   const recorder::Inside inside;
-  data_.reset();
+  body_.reset();
 }
 
 Report Report::load(const std::filesystem::path& path, const ReportOptions& options) {
-  return Report(own([&] { return std::make_unique<Data>(Data{analysis::load(path, options)}); }));
+  return Report(own([&] { return library().load(path, options); }));
 }
 
 Report Report::current(const ReportOptions& options) {
   return Report(own([&] {
     recorder::Recorder& recorder = recorder::Recorder::instance();
-    std::optional<ledger::SavedState> rank = recorder.summary(options.pictures);
-    return std::make_unique<Data>(
-        Data{rank ? analysis::merged_from(std::move(rank->figures), options, std::move(rank->steps))
-                  : analysis::merged_without(recorder.rank(), options)});
+    const std::optional<ledger::SavedState> state = recorder.summary(options.pictures);
+    return library().of_rank(recorder.rank(), state ? wire::encode(*state) : "", options);
   }));
 }
 
 Report Report::plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
                     const ReportOptions& options) {
-  return Report(own([&] { return std::make_unique<Data>(Data{planning::plan(runs, question, options)}); }));
+  return Report(own([&] { return library().plan(runs, question, options); }));
 }
 
 Report Report::deserialize(std::string_view bytes) {
-  return Report(own([&] { return std::make_unique<Data>(Data{wire::decode<analysis::Merged>(bytes)}); }));
+  return Report(own([&] { return library().deserialize(bytes); }));
 }
 
 void Report::merge(Report other) {
-  own([&] {
-    if (data_->merged.prediction || other.data_->merged.prediction) throw Error("a predicted report cannot be merged");
-    analysis::merge(data_->merged, std::move(other.data_->merged));
-    analysis::sum_global_shapes(data_->merged);
-  });
+  own([&] { body_->merge(*other.body_); });
 }
 
 std::string Report::serialize() const {
-  return for_caller([&] { return wire::encode(data_->merged); });
+  return for_caller([&] { return body_->serialize(); });
 }
 
-const std::vector<RankFigures>& Report::ranks() const { return data_->merged.ranks; }
+const std::vector<RankFigures>& Report::ranks() const {
+  return *own([&] { return &body_->ranks(); });
+}
 
 std::vector<Finding> Report::findings() const {
-  return for_caller([&] { return analysis::findings(data_->merged); });
+  return for_caller([&] { return body_->findings(); });
 }
 
-bool Report::fits() const { return !data_->merged.prediction || data_->merged.prediction->fits(); }
+bool Report::fits() const { return body_->fits(); }
 
 std::vector<std::string> Report::warnings() const {
-  return for_caller([&] { return render::warnings_of(data_->merged); });
+  return for_caller([&] { return body_->warnings(); });
 }
 
 std::string Report::render(std::string_view format) const {
-  return for_caller([&] { return render::render(data_->merged, format); });
+  return for_caller([&] { return body_->render(format); });
+}
+
+Diff Diff::of(const Report& before, const Report& after, const std::optional<std::string>& fail_above) {
+  return for_caller([&] { return before.body_->diff(*after.body_, fail_above); });
 }
 
 bool is_brief_format(std::string_view format) {
-  return own([&] { return render::format_named(format).brief; });
+  return own([&] { return library().options_for(format).brief; });
 }
 
 bool needs_pictures(std::string_view format) {
-  return own([&] { return render::format_named(format).pictures; });
+  return own([&] { return library().options_for(format).pictures; });
 }
 
 }  // namespace layermem

@@ -1,8 +1,8 @@
 // The subcommands. Each returns the exit status, or throws Error.
 #pragma once
 
-#include "analysis/merged.hpp"
 #include "cli/progress.hpp"
+#include "render/formats.hpp"
 
 #include <optional>
 #include <string>
@@ -54,6 +54,8 @@ void choose_output(ReportArguments& arguments);
 analysis::Merged load(const std::string& path, const ReportOptions& options, Progress& progress);
 /// To standard output if `path` is empty.
 void write_report(const std::string& text, const std::string& path);
+/// As it is made. Warnings and findings go to standard error if the format has no place for them.
+void write_report(const analysis::Merged& merged, const ReportArguments& arguments, std::optional<Progress>& progress);
 /// Whether it is one that takes escape sequences.
 bool is_terminal(int descriptor);
 bool wants_color(int descriptor);

@@ -60,7 +60,7 @@ CLI::App& add_run(CLI::App& app, cli::RunArguments& arguments) {
 
 void add_view_options(CLI::App& command, cli::ReportArguments& arguments, const std::string& formats) {
   ReportOptions& options = arguments.options;
-  command.add_option("--format", arguments.format, "text (default), " + formats)->type_name("FORMAT");
+  command.add_option("--format", arguments.format, formats + " (default: text)")->type_name("FORMAT");
   command.add_option("-o,--output", arguments.output, "Write to a file; its extension is the default format")
       ->type_name("FILE");
   add_count(command, "--rank", options.rank, "Only this rank");
@@ -75,7 +75,7 @@ CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
   report
       .add_option("DIR", arguments.path, "An output directory, one run in it, or one profile (default: ./layermem-out)")
       ->type_name("");
-  add_view_options(report, arguments, "html, json, csv, markdown, trace, notebook, lbann or death");
+  add_view_options(report, arguments, render::format_names());
   report.add_option("--sort", arguments.options.sort, "total, name, model, or a role such as workspace")
       ->type_name("COLUMN");
   report.add_flag("--watch", arguments.watch, "Show a running job live, until it ends");
@@ -90,7 +90,7 @@ CLI::App& add_diff(CLI::App& app, cli::DiffArguments& arguments) {
   diff.add_option("AFTER", arguments.after, "The same")->type_name("")->required();
   add_text(diff, "--fail-above", "LIMIT", arguments.fail_above,
            "Exit with 1 if a peak grows by more than this, such as 5% or 64MiB");
-  add_view_options(diff, arguments.common, "markdown or json");
+  add_view_options(diff, arguments.common, "text, markdown, json");
   return diff;
 }
 
@@ -106,7 +106,7 @@ CLI::App& add_plan(CLI::App& app, cli::PlanArguments& arguments) {
   plan.add_option("--ignore-tag", question.ignored_tags, "Another tag that may differ; may be repeated")
       ->type_name("TAG")
       ->allow_extra_args(false);
-  add_view_options(plan, arguments.common, "json, csv or markdown");
+  add_view_options(plan, arguments.common, "text, json, csv, markdown");
   plan.add_option("--sort", arguments.common.options.sort, "As for report")->type_name("COLUMN");
   return plan;
 }

@@ -16,12 +16,7 @@ int plan(PlanArguments arguments) {
   const analysis::Merged merged =
       planning::plan({arguments.runs.begin(), arguments.runs.end()}, arguments.question, common.options,
                      [&](std::size_t done, std::size_t all) { progress->set("Planning", done, all); });
-  const std::string text = render::render(merged, common.format);
-  progress.reset();
-  write_report(text, common.output);
-  if (!format.brief) {
-    for (const std::string& warning : analysis::notices_of(merged)) warn(warning);
-  }
+  write_report(merged, common, progress);
   return merged.prediction && merged.prediction->fits() ? 0 : 1;
 }
 

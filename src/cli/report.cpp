@@ -27,14 +27,43 @@ std::string format_for(const std::filesystem::path& output) {
 bool is_terminal(int descriptor) { return isatty(descriptor) == 1 && environment("TERM") != "dumb"; }
 bool wants_color(int descriptor) { return is_terminal(descriptor) && environment("NO_COLOR").empty(); }
 
+void write_report(const std::function<void(const render::Output&)>& write, const std::string& path) {
+  // Not before there is something to write, so that a refusal leaves an old file as it is.
+  FILE* file = path.empty() ? stdout : nullptr;
+  const auto check = [&](bool succeeded) {
+    if (!succeeded)
+      throw Error((path.empty() ? "standard output" : path) +
+                  ": cannot write: " + std::generic_category().message(errno));
+  };
+  write([&](std::string_view text) {
+    if (file == nullptr) file = std::fopen(path.c_str(), "w");
+    check(file != nullptr && std::fwrite(text.data(), 1, text.size(), file) == text.size());
+  });
+  check((file == stdout ? std::fflush(file) : std::fclose(file)) == 0);
+}
+
 void write_report(const std::string& text, const std::string& path) {
-  FILE* file = path.empty() ? stdout : std::fopen(path.c_str(), "w");
-  bool written = file != nullptr && std::fwrite(text.data(), 1, text.size(), file) == text.size();
-  if (file != nullptr) written = (file == stdout ? std::fflush(file) : std::fclose(file)) == 0 && written;
-  if (!written) {
-    throw Error((path.empty() ? "standard output" : path) +
-                ": cannot write: " + std::generic_category().message(errno));
-  }
+  write_report([&](const render::Output& out) { out(text); }, path);
+}
+
+void write_report(const analysis::Merged& merged, const ReportArguments& arguments, std::optional<Progress>& progress) {
+  const analysis::Summary summary(merged);
+  const render::Format& format = render::format_named(arguments.format);
+  const bool shares_terminal = arguments.output.empty() && isatty(STDOUT_FILENO) == 1;
+  write_report(
+      [&](const render::Output& out) {
+        render::write(summary, format.name, [&](std::string_view text) {
+          if (shares_terminal || format.brief) progress.reset();
+          out(text);
+        });
+      },
+      arguments.output);
+  progress.reset();
+  // Nobody reads a trace's own copy.
+  if (!format.is_only_figures && format.name != "trace" && (format.brief || !merged.prediction)) return;
+  for (const std::string& warning : summary.warnings) warn(warning);
+  if (!format.is_only_figures) return;
+  for (const auto& [kind, sentence] : render::finding_list(summary).items) warn(kind + ": " + sentence);
 }
 
 void choose_output(ReportArguments& arguments) {
@@ -65,14 +94,9 @@ int report(ReportArguments arguments) {
   std::optional<Progress> progress("Reading");
   const analysis::Merged merged = load(arguments.path, arguments.options, *progress);
   progress->set("Writing");
-  const std::string text = render::render(merged, arguments.format);
-  progress.reset();
-  write_report(text, arguments.output);
+  write_report(merged, arguments, progress);
   if (arguments.top_was_given && !format.brief) {
     warn("--top shortens text and Markdown only; this format lists every layer");
-  }
-  if (format.name == "csv" || format.name == "trace") {
-    for (const std::string& warning : render::warnings_of(merged)) warn(warning);
   }
   const auto lacks_steps = [](const RankFigures& rank) { return rank.quality.split_steps != 0; };
   if (format.name == "trace" && std::ranges::any_of(merged.ranks, lacks_steps)) {

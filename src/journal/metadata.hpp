@@ -1,10 +1,9 @@
 // Metadata is whatever holds text, such as a layer's name. It is written as `text` events and then a `metadata` event.
-// The lists of fields are part of the file format: add only at the end.
 #pragma once
 
 #include "journal/event.hpp"
 #include "model/figure_fields.hpp"
-#include "model/wire.hpp"
+#include "model/ids.hpp"
 
 #include <array>
 #include <string>
@@ -27,76 +26,76 @@ enum class MetadataKind : std::uint8_t {
 
 struct LayerMetadata {
   static constexpr MetadataKind kind = MetadataKind::layer;
-  std::uint32_t id = 0;
-  std::uint32_t parent = 0;  // 0 for a root
+  LayerId id{};
+  LayerId parent{};  // `outside` for a root
   std::string name, type;
 };
-inline auto fields(LayerMetadata& v) { return std::tie(v.id, v.parent, v.name, v.type); }
+void fields(LayerMetadata& v, auto&& f) { f(1, v.id), f(2, v.parent), f(3, v.name), f(4, v.type); }
 
 struct TagMetadata {
   static constexpr MetadataKind kind = MetadataKind::tag;
   std::string key, value;
 };
-inline auto fields(TagMetadata& v) { return std::tie(v.key, v.value); }
+void fields(TagMetadata& v, auto&& f) { f(1, v.key), f(2, v.value); }
 
 struct SourceMetadata {
   static constexpr MetadataKind kind = MetadataKind::source;
-  std::uint8_t space = 0;
+  SpaceId space{};
   std::string name;
   Bytes min_block = 0;
   bool framework = false;
 };
-inline auto fields(SourceMetadata& v) { return std::tie(v.space, v.name, v.min_block, v.framework); }
+void fields(SourceMetadata& v, auto&& f) { f(1, v.space), f(2, v.name), f(3, v.min_block), f(4, v.framework); }
 
 struct TensorMetadata {
   static constexpr MetadataKind kind = MetadataKind::tensor;
-  std::uint8_t space = 0;
-  std::uint32_t layer = 0;
+  SpaceId space{};
+  LayerId layer{};
   std::uint64_t address = 0;
   TensorFigures tensor;
 };
-inline auto fields(TensorMetadata& v) { return std::tie(v.space, v.layer, v.address, v.tensor); }
+void fields(TensorMetadata& v, auto&& f) { f(1, v.space), f(2, v.layer), f(3, v.address), f(4, v.tensor); }
 
 struct MarkMetadata {
   static constexpr MetadataKind kind = MetadataKind::mark;
   std::string name;
 };
-inline auto fields(MarkMetadata& v) { return std::tie(v.name); }
+void fields(MarkMetadata& v, auto&& f) { f(1, v.name); }
 
 struct NoticeMetadata {
   static constexpr MetadataKind kind = MetadataKind::notice;
   std::string text;
 };
-inline auto fields(NoticeMetadata& v) { return std::tie(v.text); }
+void fields(NoticeMetadata& v, auto&& f) { f(1, v.text); }
 
 struct FigureMetadata {
   static constexpr MetadataKind kind = MetadataKind::figure;
-  std::uint8_t space = 0;
+  SpaceId space{};
   std::string name;
   Bytes value = 0;
 };
-inline auto fields(FigureMetadata& v) { return std::tie(v.space, v.name, v.value); }
+void fields(FigureMetadata& v, auto&& f) { f(1, v.space), f(2, v.name), f(3, v.value); }
 
 struct MetricMetadata {
   static constexpr MetadataKind kind = MetadataKind::metric;
-  std::uint32_t id = 0;
+  MetricId id{};
   MetricFigures metric;
 };
-inline auto fields(MetricMetadata& v) { return std::tie(v.id, v.metric); }
+void fields(MetricMetadata& v, auto&& f) { f(1, v.id), f(2, v.metric); }
 
 struct WindowMetadata {
   static constexpr MetadataKind kind = MetadataKind::window;
-  std::uint32_t id = 0;
+  WindowId id{};
   std::string name;
 };
-inline auto fields(WindowMetadata& v) { return std::tie(v.id, v.name); }
+void fields(WindowMetadata& v, auto&& f) { f(1, v.id), f(2, v.name); }
 
 struct UnavailableMetadata {
   static constexpr MetadataKind kind = MetadataKind::unavailable;
-  std::uint32_t metric = 0;
+  MetricId metric{};
   std::string reason;  // none: it is discarded
 };
-inline auto fields(UnavailableMetadata& v) { return std::tie(v.metric, v.reason); }
+void fields(UnavailableMetadata& v, auto&& f) { f(1, v.metric), f(2, v.reason); }
 
 enum class Fact : std::uint8_t { target, hardware, version, word_of_command };
 constexpr bool is_known(Fact fact) { return fact <= Fact::word_of_command; }
@@ -106,7 +105,7 @@ struct FactMetadata {
   Fact fact{};
   std::string key, value;
 };
-inline auto fields(FactMetadata& v) { return std::tie(v.fact, v.key, v.value); }
+void fields(FactMetadata& v, auto&& f) { f(1, v.fact), f(2, v.key), f(3, v.value); }
 
 inline constexpr std::size_t text_bytes = 16;
 

@@ -68,9 +68,9 @@ void BlockParts::update_index() {
   unindexed_.clear();
 }
 
-void BlockParts::split(Address part, Address at) {
-  BlockPart& front = find(part)->value;
-  const Range whole = Range::of(part, front.bytes);
+void BlockParts::split(Address start, Address at) {
+  BlockPart& front = find(start)->value;
+  const Range whole = Range::of(start, front.bytes);
   // A part can start inside another only if a source reported blocks that overlap.
   if (at <= whole.begin || at >= whole.end || find(at) != nullptr) return;
   front.set(BlockPart::corrected);

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "ledger/address_table.hpp"
-#include "ledger/changes.hpp"
+#include "ledger/change.hpp"
 #include "support/ranges.hpp"
 
 #include <absl/container/btree_set.h>
@@ -11,7 +11,14 @@
 
 namespace layermem::ledger {
 
-/// A block, or a part of one that a declaration, a segment or a partial unmap has cut out. SavedStates store this.
+inline constexpr std::uint64_t largest_block = std::uint64_t{1} << 48U;
+
+constexpr bool is_sound(Address address, std::uint64_t bytes) {
+  return bytes <= largest_block && address + bytes >= address;
+}
+
+/// A whole block, or a part of one that a declaration, a segment or a partial unmap has cut out. SavedStates store
+/// this.
 struct BlockPart {
   enum Flag : std::uint8_t {
     declared = 1,
@@ -26,8 +33,8 @@ struct BlockPart {
 
   Bytes bytes = 0;
   Position birth = 0;
-  LayerId layer = 0;
-  CallSlot call = 0;
+  LayerId layer{};
+  CallSlot call{};
   Role role{};
   std::uint8_t flags = 0;
 
@@ -66,7 +73,7 @@ class BlockParts : private AddressTable<BlockPart> {
  private:
   void index_later(Address address);
   void update_index();
-  void split(Address part, Address at);
+  void split(Address start, Address at);
 
   // Ordering by address would cost more than all the rest of an allocation, and few runs ask for ranges often. So the
   // index is brought up to date only by a question, may hold freed addresses, and is dropped when it falls far behind.

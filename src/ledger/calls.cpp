@@ -1,7 +1,6 @@
 #include "ledger/calls.hpp"
 
 #include <algorithm>
-#include <limits>
 
 namespace layermem::ledger {
 
@@ -25,7 +24,7 @@ CallSlot Calls::find(std::uint64_t token, ThreadId likely_thread) const {
 
 CallSlot Calls::push(OpenCall call) {
   if (free_.empty()) {
-    if (slots_.size() > std::numeric_limits<CallSlot>::max()) return 0;
+    if (slots_.size() > UINT16_MAX) return no_call;
     free_.push_back(static_cast<CallSlot>(slots_.size()));
     slots_.emplace_back();
   }
@@ -46,11 +45,11 @@ void Calls::pop(ThreadId thread) {
 
 CallSlot Calls::innermost_of_other(ThreadId thread) const {
   const auto found = others_.find(thread);
-  return found == others_.end() ? 0 : found->second;
+  return found == others_.end() ? no_call : found->second;
 }
 
 void Calls::switch_to(ThreadId thread) {
-  if (latest_innermost_ != 0) others_[latest_thread_] = latest_innermost_;
+  if (latest_innermost_ != no_call) others_[latest_thread_] = latest_innermost_;
   others_.erase(thread);
   latest_thread_ = thread;
 }

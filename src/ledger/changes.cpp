@@ -6,7 +6,7 @@
 namespace layermem::ledger {
 
 void net(std::vector<Change>& changes) {
-  const auto account = [](const Change& c) { return std::pair(c.block, c.account()); };
+  const auto account = [](const Change& c) { return std::pair(c.birth(), c.account()); };
   std::ranges::sort(changes, {}, account);
   for (std::size_t i = 1; i < changes.size(); ++i) {
     if (account(changes[i - 1]) == account(changes[i])) changes[i].bytes += std::exchange(changes[i - 1].bytes, 0);

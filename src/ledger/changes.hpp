@@ -1,9 +1,8 @@
 // What the events of one step, or one part of it, did to each layer's bytes.
 #pragma once
 
+#include "ledger/change.hpp"
 #include "support/page_array.hpp"
-
-#include <layermem/figures.hpp>
 
 #include <cstdint>
 #include <cstring>
@@ -12,56 +11,10 @@
 
 namespace layermem::ledger {
 
-using LayerId = std::uint32_t;
-using SpaceId = std::uint8_t;
-/// An open call. Slots are reused; 0 is no call.
-using CallSlot = std::uint16_t;
-/// Counts changes from the start of the run.
-using Position = std::uint64_t;
-
 /// For a loop over events or changes. Processors stop loading ahead by themselves at the end of a page.
 [[gnu::always_inline]] inline void prefetch_after(const void* item) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(item) + 2048));
 }
-
-struct Change {
-  /// Kept steps store these numbers.
-  enum Kind : std::uint8_t {
-    use,      // `bytes` more are held by `layer` in `role`
-    reserve,  // `bytes` more are in segments
-    pool,     // `bytes` more of the segments are filled by blocks
-    enter,    // `call` opens, of `layer`; `bytes` is its phase and `block` its parent's slot
-    exit,     // `call` closes
-    failure,  // `call` could not get `bytes`; `block` indexes what the pools looked like
-    charge,   // the system charges `bytes`; `block` indexes what else was read then
-    mark,     // `block` indexes its name
-    limit,    // `block` indexes the readings of limits
-    retry,    // the thread whose request failed enters a call
-    count,    // `layer` is a MemoryMetric, of which there is one more; or if `block` is 1, `bytes` by the allocator's
-              // count
-    // In these, `layer` is the id of a metric or a window.
-    measure,       // `bytes` has the bits of the value, and `block` is the time
-    unavailable,   // `block` indexes the reason
-    begin_window,  // as in the next two, `block` is the time, and `bytes` the most resident since the last edge
-    end_window,
-    stop,
-  };
-
-  Bytes bytes = 0;
-  Position block = 0;  // where the block was born, which identifies it
-  LayerId layer : 24 = 0;
-  SpaceId space = 0;
-  CallSlot call = 0;  // the call that made the block, while that is open
-  Kind kind = use;
-  Role role{};
-
-  /// The last five members as they lie in memory.
-  [[nodiscard]] std::uint64_t account() const {
-    return layer | std::uint64_t{space} << 24U | std::uint64_t{call} << 32U | std::uint64_t{kind} << 48U |
-           static_cast<std::uint64_t>(role) << 56U;
-  }
-};
-static_assert(sizeof(Change) == 24);
 
 /// Replaces changes of one instant by their sums for each block, owner and role, in order of birth.
 void net(std::vector<Change>& changes);
@@ -84,7 +37,7 @@ class Changes {
     Change& added = changes_[size_++];
     prefetch_after(&added);
     added.bytes = change.bytes;
-    added.block = change.block;
+    added.operand = change.operand;
     const std::uint64_t account = change.account();
     std::memcpy(reinterpret_cast<char*>(&added) + 16, &account, sizeof account);
   }

@@ -17,12 +17,11 @@ void ChangePacker::add(std::span<const Change> changes) {
     if (no_change || change.kind >= Change::charge) continue;
     // Blocks are mostly freed soon after they are born, so the difference between two of them is short.
     const bool of_a_block = change.kind == Change::use;
-    const std::uint64_t block =
-        of_a_block
-            ? protozero::encode_zigzag64(static_cast<std::int64_t>(change.block - std::exchange(block_, change.block)))
-            : change.block;
+    const std::uint64_t block = of_a_block ? protozero::encode_zigzag64(static_cast<std::int64_t>(
+                                                 change.birth() - std::exchange(block_, change.birth())))
+                                           : change.operand;
     const std::uint64_t head = change.kind | static_cast<unsigned>(change.role) << 3U | unsigned{change.space} << 7U;
-    for (const std::uint64_t value : {head, std::uint64_t{change.layer}, std::uint64_t{change.call}, block,
+    for (const std::uint64_t value : {head, std::uint64_t{change.subject}, std::uint64_t{change.call}, block,
                                       protozero::encode_zigzag64(change.bytes)}) {
       protozero::add_varint_to_buffer(&bytes_, value);
     }
@@ -40,30 +39,15 @@ std::vector<Change> unpack(const std::string& packed) try {
     change.kind = static_cast<Change::Kind>(head & 7U);
     change.role = static_cast<Role>(head >> 3U & 15U);
     change.space = static_cast<SpaceId>(head >> 7U);
-    change.layer = static_cast<LayerId>(next());
+    change.subject = next();
     change.call = static_cast<CallSlot>(next());
-    change.block = next();
-    if (change.kind == Change::use) change.block = block += protozero::decode_zigzag64(change.block);
+    change.operand = next();
+    if (change.kind == Change::use) change.operand = block += protozero::decode_zigzag64(change.operand);
     change.bytes = protozero::decode_zigzag64(next());
   }
   return changes;
 } catch (const protozero::exception& error) {
   throw Error(error.what());
-}
-
-std::vector<Change> holdings_before(const Changes& changes, std::vector<Change> holdings, bool by_block) {
-  std::erase_if(holdings, [&](const Change& held) { return held.block > changes.start(); });
-  changes.for_each_span([&](std::span<const Change> span) {
-    for (Change change : span) {
-      if (change.kind != Change::use || (by_block && change.block > changes.start())) continue;
-      if (!by_block) change.block = 0;
-      change.bytes = -change.bytes;
-      change.call = 0;
-      holdings.push_back(change);
-    }
-  });
-  net(holdings);
-  return holdings;
 }
 
 }  // namespace layermem::ledger

@@ -1,10 +1,10 @@
 // A step kept in full: what was live at its start, and every change. A tally can replay it.
 #pragma once
 
-#include "ledger/changes.hpp"
+#include "ledger/change.hpp"
 
+#include <span>
 #include <string>
-#include <tuple>
 #include <vector>
 
 namespace layermem::ledger {
@@ -14,7 +14,7 @@ struct KeptStep {
   std::string start;    // packed changes that build the state at its start
   std::string changes;  // packed
 };
-inline auto fields(KeptStep& v) { return std::tie(v.number, v.start, v.changes); }
+void fields(KeptStep& v, auto&& f) { f(1, v.number), f(2, v.start), f(3, v.changes); }
 
 /// Appends changes as varints, without marks and readings.
 class ChangePacker {
@@ -29,8 +29,5 @@ class ChangePacker {
 
 /// Throws Error if `packed` is cut short.
 std::vector<Change> unpack(const std::string& packed);
-
-/// What was live before `changes`, given the holdings after them: block by block, or else as sums with block 0.
-std::vector<Change> holdings_before(const Changes& changes, std::vector<Change> holdings, bool by_block);
 
 }  // namespace layermem::ledger

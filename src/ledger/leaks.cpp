@@ -14,7 +14,7 @@ constexpr std::uint64_t least_untracked_steps = 8;
 
 void Trends::end_step(std::uint64_t step, const SpaceFigures& space, std::optional<Bytes> untracked_bytes) {
   before.resize(space.layers.size());
-  for (LayerId layer = 0; layer < before.size(); ++layer) {
+  for (LayerId layer{}; layer < before.size(); ++layer) {
     const ByRole& live = space.layers[layer].live;
     if (live.values == before[layer].values) continue;
     for (const Role role : roles) {

@@ -20,6 +20,6 @@ struct Trends {
   [[nodiscard]] std::vector<Leak> leaks(std::uint64_t steps, const SpaceFigures& space) const;
   [[nodiscard]] bool is_sound(std::uint64_t steps, std::size_t layers) const;
 };
-inline auto fields(Trends& v) { return std::tie(v.before, v.held, v.untracked); }
+void fields(Trends& v, auto&& f) { f(1, v.before), f(2, v.held), f(3, v.untracked); }
 
 }  // namespace layermem::ledger

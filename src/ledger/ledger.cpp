@@ -1,8 +1,7 @@
 #include "ledger/ledger.hpp"
 
-#include "journal/metadata.hpp"
-
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 namespace layermem::ledger {
@@ -12,9 +11,6 @@ using journal::Event;
 using journal::Kind;
 
 constexpr std::uint64_t lookahead = 16;  // events, which is about one cache miss
-constexpr std::size_t most_metadata_bytes = 1U << 16U;
-/// With more blocks than this, a kept step starts from each layer's sums, so that a profile's size stays bounded.
-constexpr std::size_t most_kept_blocks = 100'000;
 
 bool has_end_of_step(journal::Events events) {
   if (events[events.end - 1].stamp.kind == Kind::end_step) return true;  // as always in a running job
@@ -24,23 +20,15 @@ bool has_end_of_step(journal::Events events) {
   return false;
 }
 
-std::vector<Change> sums_by_layer(const Tally& tally) {
-  std::vector<Change> sums;
-  for (const SpaceTally& space : tally.spaces()) {
-    for (LayerId layer = 0; layer < tally.layer_count(); ++layer) {
-      for (const Role role : roles) {
-        const Bytes bytes = space.figures().layers[layer].live[role];
-        if (bytes != 0) sums.push_back({.bytes = bytes, .layer = layer, .space = space.progress().id, .role = role});
-      }
-    }
-  }
-  return sums;
-}
-
 std::string too_many_blocks(std::uint64_t most) {
   return "more than " + std::to_string(most) +
          " blocks were live; further ones under 1 MiB are left out, so the figures are too low. Raise --min-block or "
          "LAYERMEM_MAX_BLOCKS";
+}
+
+Change edge_of(const Event& event, Change::Kind kind) {
+  const auto resident = static_cast<Bytes>(std::min(event.bytes, largest_block));
+  return Change::of_edge(kind, WindowId{event.stamp.subject}, event.address, resident);
 }
 
 Progress& progress_of(SavedState& state) {
@@ -53,13 +41,13 @@ Progress& progress_of(SavedState& state) {
 Ledger::Ledger(SavedState state)
     : tally_(std::move(state.figures), std::move(progress_of(state).tally)),
       blocks_(progress_of(state).blocks, state.parts, tally_.layer_count(), tally_.rank().quality),
-      kept_(std::move(state.steps)),
+      keeper_(std::move(state.steps)),
       metadata_(std::move(progress_of(state).metadata)),
       split_(progress_of(state).split),
-      spaces_with_framework_(std::move(progress_of(state).spaces_with_framework)),
       failing_thread_(progress_of(state).failing_thread),
       refused_(progress_of(state).refused) {
   if (blocks_.calls().slots().size() != tally_.store().calls.size()) throw Error("two different lists of calls");
+  for (const SpaceId space : progress_of(state).spaces_with_framework) tally_.add_framework(space);
   std::vector<Event> turn;
   for (StoredEvents& some : state.turns) {
     std::ranges::copy(std::exchange(some.events, {}), std::back_inserter(turn));
@@ -77,9 +65,9 @@ void Ledger::settle(journal::Events events, Cut cut) {
   close_batch();
   if (cut == Cut::journal_full) {
     if (!std::exchange(split_, true)) ++blocks_.quality().split_steps;
-  } else if (!split_ && (tally_.step() == 1 || has_peak(tally_.step()) || tally_.rank().state != State::finished ||
+  } else if (!split_ && (StepKeeper::stays(tally_.step(), tally_) || tally_.rank().state != State::finished ||
                          tally_.rank().ending)) {
-    keep_step(tally_.step());
+    keeper_.keep(tally_.step(), blocks_, tally_);
   }
 }
 
@@ -96,14 +84,14 @@ RankFigures Ledger::figures() const {
 
 const std::vector<KeptStep>& Ledger::kept_steps() {
   keep_latest_step();
-  return kept_;
+  return keeper_.steps();
 }
 
 SavedState Ledger::state() {
   SavedState state{figures(), kept_steps(), std::nullopt};
   if (state.figures.state != State::finished) {
-    state.progress = {blocks_.store(),        tally_.store(),  metadata_, split_,
-                      spaces_with_framework_, failing_thread_, refused_};
+    state.progress = {blocks_.store(), tally_.store(), metadata_.pending(), split_, tally_.spaces_with_framework(),
+                      failing_thread_, refused_};
   }
   return state;
 }
@@ -132,7 +120,7 @@ void Ledger::take(journal::Events events) {
       continue;
     }
     if (kind == Kind::exit) {
-      blocks_.exit(event.stamp.subject, event.address);
+      blocks_.exit(ThreadId{event.stamp.subject}, event.address);
     } else if (kind != Kind::enter) {
       break;
     } else if (!take_enter(event)) {
@@ -144,7 +132,7 @@ void Ledger::take(journal::Events events) {
 }
 
 bool Ledger::take_enter(const Event& event) {
-  const ThreadId thread = event.stamp.subject;
+  const ThreadId thread{event.stamp.subject};
   if (failing_thread_ && (*failing_thread_ == thread || *failing_thread_ == 0)) [[unlikely]] {
     failing_thread_.reset();
     refused_.reset();
@@ -153,8 +141,8 @@ bool Ledger::take_enter(const Event& event) {
   // A call of an unknown layer or phase is still opened, so that its exit is balanced.
   const Phase phase{event.stamp.detail};
   const bool known = event.bytes < tally_.layer_count() && is_known(phase);
-  const bool opened =
-      blocks_.enter(thread, event.address, known ? static_cast<LayerId>(event.bytes) : 0, known ? phase : Phase::setup);
+  const bool opened = blocks_.enter(thread, event.address, known ? static_cast<LayerId>(event.bytes) : outside,
+                                    known ? phase : Phase::setup);
   if (!opened && !std::exchange(had_too_many_calls_, true)) {
     narrow("65,535 calls were open at once; deeper ones are charged to the innermost of those");
   }
@@ -165,26 +153,29 @@ bool Ledger::take_enter(const Event& event) {
 /// events, so they have a loop of their own, which loads each address's slot ahead of time.
 [[gnu::noinline]] std::uint64_t Ledger::take_blocks(journal::Events events) {
   const journal::Stamp first = events[events.begin].stamp;
+  const SpaceId space{first.space};
   const bool system = first.kind == Kind::system_alloc || first.kind == Kind::system_free;
-  if (!system && first_framework_in(first.space)) tally_.add_source(first.space, "api", 0);
+  if (!system && tally_.add_framework(space)) tally_.add_source(space, "api", 0);
   const Kind alloc = system ? Kind::system_alloc : Kind::alloc, free = system ? Kind::system_free : Kind::free;
-  const BlockTable::Table table = blocks_.table(first.space, system ? AllocatorKind::system : AllocatorKind::framework);
+  const AllocatorKind allocator = system ? AllocatorKind::system : AllocatorKind::framework;
+  SpaceBlocks blocks = blocks_.in(space);
+  const BlockParts& parts = blocks.parts(allocator);
 
   std::uint64_t position = events.begin;
   for (; position < events.end; ++position) {
     const Event& event = events[position];
     prefetch_after(&event);
-    table.parts.prefetch(events[std::min(position + lookahead, events.end - 1)].address);
-    if (event.stamp.space != table.space) break;
+    parts.prefetch(events[std::min(position + lookahead, events.end - 1)].address);
+    if (event.stamp.space != space) break;
     if (event.stamp.kind == free) {
-      blocks_.free(table, event.address);
+      blocks.free(allocator, event.address);
     } else if (event.stamp.kind != alloc) {
       break;
-    } else if (!blocks_.has_room(table, event.bytes)) [[unlikely]] {
+    } else if (!blocks_.has_room(parts, event.bytes)) [[unlikely]] {
       ++blocks_.quality().dropped_events;
       if (!std::exchange(had_too_many_blocks_, true)) narrow(too_many_blocks(blocks_.most_blocks()));
     } else if (event.address != 0 && is_sound(event.address, event.bytes)) [[likely]] {
-      blocks_.allocate(table, {event.address, event.address + event.bytes}, owner_of(event));
+      blocks.allocate(allocator, {event.address, event.address + event.bytes}, owner_of(event));
     } else {
       ++blocks_.quality().dropped_events;
     }
@@ -192,36 +183,31 @@ bool Ledger::take_enter(const Event& event) {
   return position;
 }
 
-bool Ledger::first_framework_in(SpaceId space) {
-  if (std::ranges::count(spaces_with_framework_, space) != 0) return false;
-  spaces_with_framework_.push_back(space);
-  return true;
-}
-
 /// Returns false for an event that makes no sense. Arguments are checked here, and not by the hooks, so that the same
 /// checks protect the reader of a damaged journal.
 bool Ledger::take(const Event& event, journal::Events later) {
-  const auto [subject, kind, space, detail, check] = event.stamp;
+  const auto [subject, kind, space_byte, detail, check] = event.stamp;
+  const SpaceId space{space_byte};
   const bool sound = is_sound(event.address, event.bytes);
   const Range range{event.address, event.address + event.bytes};
   const auto amount = static_cast<Bytes>(std::min<std::uint64_t>(event.bytes, std::numeric_limits<Bytes>::max()));
 
   switch (kind) {
     case Kind::system_unmap:
-      if (sound) blocks_.unmap(space, range);
+      if (sound) blocks_.in(space).unmap(range);
       return sound;
     case Kind::segment_alloc:
-      if (sound) blocks_.add_segment(space, range);
+      if (sound) blocks_.in(space).add_segment(range);
       return sound;
     case Kind::segment_free:
-      if (sound) blocks_.remove_segment(space, range);
+      if (sound) blocks_.in(space).remove_segment(range);
       return sound;
     case Kind::declare:
       if (!sound || subject >= tally_.layer_count() || Role{detail} >= Role::undecided) return false;
-      blocks_.declare(space, range, subject, Role{detail});
+      blocks_.in(space).declare(range, LayerId{subject}, Role{detail});
       return true;
     case Kind::end_thread:
-      blocks_.end_thread(subject);
+      blocks_.end_thread(ThreadId{subject});
       return true;
     case Kind::end_step:
       end_step(event);
@@ -230,7 +216,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
       return take_measure(event);
     case Kind::begin_window:
     case Kind::end_window:
-      if (!windows().has_window(subject)) return false;
+      if (!windows().has_window(WindowId{subject})) return false;
       blocks_.changes().add(edge_of(event, kind == Kind::begin_window ? Change::begin_window : Change::end_window));
       return true;
     case Kind::failure:
@@ -241,7 +227,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
       return event.bytes <= largest_block;
     case Kind::limit:
       if (!is_known(LimitKind{detail}) || std::max(event.address, event.bytes) > largest_block) return false;
-      blocks_.changes().add({.block = payloads_.limits.size(), .space = space, .kind = Change::limit});
+      blocks_.changes().add(Change::of_payload(Change::limit, payloads_.limits.size(), space));
       payloads_.limits.push_back({LimitKind{detail}, subject, amount, static_cast<Bytes>(event.address)});
       return true;
     case Kind::most_charged:
@@ -251,13 +237,11 @@ bool Ledger::take(const Event& event, journal::Events later) {
       tally_.rank().ending = Ending{.time_ns = amount, .witnessed = true, .exit_status = detail};
       return true;
     case Kind::system_move:
-      return blocks_.move(space, event.address, event.bytes);
+      return blocks_.in(space).move(event.address, event.bytes);
     case Kind::text:
-      if (metadata_.size() >= most_metadata_bytes) return false;
-      metadata_.append(reinterpret_cast<const char*>(&event), journal::text_bytes);
-      return true;
+      return metadata_.add_text(event);
     case Kind::metadata:
-      return take_metadata(event);
+      return metadata_.finish(event, blocks_, tally_, payloads_);
     case Kind::stop:
       if (!tally_.rank().ending) blocks_.end_all_threads();  // an exit with an error keeps the call that it came from
       blocks_.changes().add(edge_of(event, Change::stop));
@@ -281,6 +265,49 @@ bool Ledger::take(const Event& event, journal::Events later) {
   return false;
 }
 
+void Ledger::take_charge(const Event& event, Bytes bytes) {
+  const SpaceId space{event.stamp.space};
+  blocks_.changes().add(Change::of_payload(Change::charge, payloads_.charges.size(), space, bytes));
+  auto& [reading, anonymous] = payloads_.charges.emplace_back();
+  const journal::ChargeDetail detail{event.stamp.detail};
+  const auto part = static_cast<Bytes>(std::min(event.address, event.bytes));
+  if (detail == journal::ChargeDetail::cached_by_driver) reading.driver_cached_bytes = part;
+  if (detail == journal::ChargeDetail::anonymous) anonymous = part;
+  // The host has too many system blocks to sum in each step.
+  if (space != host_space && tally_.has_framework(space) && tally_.source_count(space) > 1) {
+    reading.outside_framework_bytes = blocks_.in(space).outside_framework();
+  }
+}
+
+/// Explaining a failure visits every layer and every pooled block, so those that later ones will push out are skipped.
+void Ledger::take_failure(const Event& event, Bytes bytes, journal::Events later) {
+  const SpaceId space{event.stamp.space};
+  // Each allocator in a stack reports the same failure.
+  if (std::exchange(refused_, bytes) != bytes) blocks_.changes().add(Change::of_count(space, MemoryMetric::failures));
+  failing_thread_ = ThreadId{event.stamp.subject};
+  if (failures_to_come_ != 0) {
+    --failures_to_come_;
+  } else {
+    for (; later.begin < later.end; ++later.begin) failures_to_come_ += later[later.begin].stamp.kind == Kind::failure;
+  }
+  if (failures_to_come_ >= 4 * most_failures) return;
+  blocks_.changes().add(Change::of_payload(Change::failure, payloads_.failures.size(), space, bytes, owner_of(event)));
+  const Hole hole = blocks_.in(space).largest_hole();
+  Failure& failure = payloads_.failures.emplace_back();
+  failure.largest_hole_bytes = hole.bytes;
+  for (const BlockPart& pin : hole.pins) failure.pins.push_back({tally_.layer_name(pin.layer), pin.role, pin.bytes});
+}
+
+bool Ledger::take_measure(const Event& event) {
+  const MetricId id{event.stamp.subject};
+  const auto value = std::bit_cast<double>(event.bytes);
+  const bool is_sound = id <= most_metrics && windows().has_metric(id) && std::abs(value) <= 1e30;
+  if (is_sound) blocks_.changes().add(Change::of_measure(id, value, event.address));
+  return is_sound;
+}
+
+void Ledger::narrow(const std::string& why) { tally_.add_notice(narrowed_ = why); }
+
 void Ledger::begin_batch() {
   blocks_.changes().restart();
   payloads_.texts.clear();
@@ -291,7 +318,7 @@ void Ledger::begin_batch() {
 }
 
 void Ledger::close_batch() {
-  start_of_batch_ = tally_.calls_and_segments();
+  keeper_.remember_start(tally_);
   blocks_.changes().close();
   blocks_.changes().for_each_span(
       [&](std::span<const Change> changes) { tally_.apply(changes, payloads_, blocks_.quality()); });
@@ -303,33 +330,12 @@ void Ledger::end_step(const Event& event) {
   blocks_.end_step();
   close_batch();
   tally_.end_step(edge_of(event, Change::stop));
-  const std::uint64_t step = tally_.rank().steps;
   latest_is_unpacked_ = !std::exchange(split_, false);
-  if (step == 1 || has_peak(step)) keep_latest_step();
-}
-
-bool Ledger::has_peak(std::uint64_t step) const {
-  return std::ranges::any_of(tally_.spaces(), [&](const SpaceTally& space) {
-    const std::optional<Moment>& peak_at = space.figures().peak_at;
-    return peak_at && peak_at->step == step;
-  });
+  if (StepKeeper::stays(tally_.steps(), tally_)) keep_latest_step();
 }
 
 void Ledger::keep_latest_step() {
-  if (std::exchange(latest_is_unpacked_, false)) keep_step(tally_.rank().steps);
-}
-
-/// Keeps the batch that was closed last, which must be all of `step` so far.
-void Ledger::keep_step(std::uint64_t step) {
-  std::erase_if(kept_, [&](const KeptStep& kept) {
-    return kept.number != 1 && kept.number != tally_.rank().steps && !has_peak(kept.number);
-  });
-  const bool by_block = blocks_.part_count() <= most_kept_blocks;
-  ChangePacker start, changes;
-  start.add(holdings_before(blocks_.changes(), by_block ? blocks_.holdings() : sums_by_layer(tally_), by_block));
-  start.add(start_of_batch_);
-  blocks_.changes().for_each_span([&](std::span<const Change> span) { changes.add(span); });
-  kept_.push_back({step, start.take(), changes.take()});
+  if (std::exchange(latest_is_unpacked_, false)) keeper_.keep(tally_.steps(), blocks_, tally_);
 }
 
 }  // namespace layermem::ledger

@@ -2,20 +2,13 @@
 #pragma once
 
 #include "journal/event.hpp"
-#include "ledger/block_table.hpp"
-#include "ledger/kept_step.hpp"
-#include "ledger/tally.hpp"
+#include "ledger/metadata_reader.hpp"
+#include "ledger/step_keeper.hpp"
 #include "support/variables.hpp"
 
 #include <optional>
 
 namespace layermem::ledger {
-
-inline constexpr std::uint64_t largest_block = std::uint64_t{1} << 48U;
-
-constexpr bool is_sound(Address address, std::uint64_t bytes) {
-  return bytes <= largest_block && address + bytes >= address;
-}
 
 /// What a ledger needs, beside its figures, to take more events.
 struct Progress {
@@ -27,8 +20,9 @@ struct Progress {
   std::optional<ThreadId> failing_thread;
   std::optional<Bytes> refused;
 };
-inline auto fields(Progress& v) {
-  return std::tie(v.blocks, v.tally, v.metadata, v.split, v.spaces_with_framework, v.failing_thread, v.refused);
+void fields(Progress& v, auto&& f) {
+  f(1, v.blocks), f(2, v.tally), f(3, v.metadata), f(4, v.split), f(5, v.spaces_with_framework), f(6, v.failing_thread),
+      f(7, v.refused);
 }
 
 /// Some of the events of one turn of the journal.
@@ -36,7 +30,7 @@ struct StoredEvents {
   std::vector<journal::Event> events;
   bool ends_turn = false;
 };
-inline auto fields(StoredEvents& v) { return std::tie(v.events, v.ends_turn); }
+void fields(StoredEvents& v, auto&& f) { f(1, v.events), f(2, v.ends_turn); }
 
 /// A ledger as a profile stores it.
 struct SavedState {
@@ -46,7 +40,7 @@ struct SavedState {
   std::vector<StoredParts> parts{};   // the live blocks, which belong to the progress
   std::vector<StoredEvents> turns{};  // what has happened since all the above
 };
-inline auto fields(SavedState& v) { return std::tie(v.figures, v.steps, v.progress, v.parts, v.turns); }
+void fields(SavedState& v, auto&& f) { f(1, v.figures), f(2, v.steps), f(3, v.progress), f(4, v.parts), f(5, v.turns); }
 
 class Ledger {
  public:
@@ -84,38 +78,29 @@ class Ledger {
   bool take_enter(const journal::Event& event);
   std::uint64_t take_blocks(journal::Events events);
   [[nodiscard, gnu::always_inline]] CallSlot owner_of(const journal::Event& event) const {
-    return blocks_.calls().owner(event.stamp.subject, event.stamp.detail != 0);
+    return blocks_.calls().owner(ThreadId{event.stamp.subject}, event.stamp.detail != 0);
   }
   bool take(const journal::Event& event, journal::Events later);
-  bool take_metadata(const journal::Event& event);
   void take_charge(const journal::Event& event, Bytes bytes);
   void take_failure(const journal::Event& event, Bytes bytes, journal::Events later);
-  bool take_fact(journal::FactMetadata fact);
   bool take_measure(const journal::Event& event);
-  static Change edge_of(const journal::Event& event, Change::Kind kind);
-  bool add_notice(std::string text);
   [[gnu::noinline]] void narrow(const std::string& why);
-  bool first_framework_in(SpaceId space);
   void begin_batch();
   void close_batch();
   void end_step(const journal::Event& event);
-  [[nodiscard]] bool has_peak(std::uint64_t step) const;
-  void keep_step(std::uint64_t step);
   void keep_latest_step();
 
   Tally tally_;
   BlockTable blocks_;
-  std::vector<KeptStep> kept_;
-  std::string metadata_;
+  StepKeeper keeper_;
+  MetadataReader metadata_;
   Payloads payloads_;
-  bool split_ = false;  // whether a part of this step has been settled
-  std::vector<SpaceId> spaces_with_framework_;
+  bool split_ = false;                      // whether a part of this step has been settled
   std::optional<ThreadId> failing_thread_;  // until it enters a call; 0 if it works for another
   std::optional<Bytes> refused_;            // the size that failed last, until then or the end of the step
   // The changes of the last batch stay until the next begins, so the latest step is packed only if somebody asks.
   bool closed_ = true;
   bool latest_is_unpacked_ = false;
-  std::vector<Change> start_of_batch_;
   std::size_t failures_to_come_ = 0;  // among the events being settled
   bool had_too_many_blocks_ = false, had_too_many_calls_ = false;
   std::string narrowed_;

@@ -18,25 +18,14 @@ void join(StepFigures& earlier, const StepFigures& later) {
 
 }  // namespace
 
-std::string space_name(SpaceId space) {
-  constexpr std::array names{"host", "pinned", "managed"};
-  return space < names.size() ? names.at(space) : "cuda:" + std::to_string(space - names.size());
-}
-
-SpaceId space_id(const std::string& name) {
-  SpaceId id = 0;
-  while (id < 255 && space_name(id) != name) ++id;
-  return id;
-}
-
 SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::vector<LayerId>& parents)
     : figures_(std::move(figures)), progress_(std::move(progress)), nodes_(parents.size()) {
-  for (LayerId layer = 0; layer < nodes_.size(); ++layer) {
+  for (LayerId layer{}; layer < nodes_.size(); ++layer) {
     const ByRole& live = figures_.layers[layer].live;
     nodes_[layer].parent = parents[layer];
     nodes_[layer].live = total(live);
-    if (parents[layer] != 0) nodes_[parents[layer]].has_children = true;
-    for (LayerId id = layer; id != 0; id = parents[id]) {
+    if (parents[layer] != outside) nodes_[parents[layer]].has_children = true;
+    for (LayerId id = layer; id != outside; id = parents[id]) {
       for (const Role role : roles) nodes_[id].subtree_live[role] += live[role];
       nodes_[id].subtree_live_bytes += total(live);
     }
@@ -54,7 +43,7 @@ SpaceFigures SpaceTally::finished_figures(std::uint64_t steps) const {
 }
 
 void SpaceTally::add_layer(const std::string& name, const std::string& type, LayerId parent) {
-  if (Node& node = nodes_[parent]; parent != 0 && !node.has_children) {
+  if (Node& node = nodes_[parent]; parent != outside && !node.has_children) {
     // Until its first child, a layer is its whole subtree.
     LayerFigures& figures = figures_.layers[parent];
     node.has_children = true;
@@ -82,7 +71,7 @@ void SpaceTally::reserve(Bytes bytes) {
   PoolFigures& pools = figures_.pools ? *figures_.pools : figures_.pools.emplace();
   add(bytes, pools.reserved_bytes, pools.reserved_peak_bytes);
   pools.cached_bytes += bytes;
-  if (progress_.id != LAYERMEM_HOST) raise_reserved(pools.reserved_bytes);
+  if (progress_.id != host_space) raise_reserved(pools.reserved_bytes);
 }
 
 void SpaceTally::pool(Bytes bytes) {
@@ -158,7 +147,7 @@ void SpaceTally::exit(CallSlot slot, CallSlot parent, const std::vector<CallSlot
   phase.retained_bytes = std::max(phase.retained_bytes, call.retained);
   phase.rise_bytes = std::max(phase.rise_bytes, call.high - call.at_entry);
   if (first_step) phase.first_step_growth_bytes += growth - call.growth_of_children;
-  if (parent != 0) progress_.calls[parent].growth_of_children += growth;
+  if (parent != no_call) progress_.calls[parent].growth_of_children += growth;
 }
 
 void SpaceTally::pass_on_high(const std::vector<CallSlot>& open) {
@@ -170,7 +159,7 @@ void SpaceTally::pass_on_high(const std::vector<CallSlot>& open) {
 void SpaceTally::restart_highs(const std::vector<CallSlot>& open) {
   pass_on_high(open);
   progress_.active_high = figures_.live_bytes;
-  if (progress_.id != LAYERMEM_HOST) {
+  if (progress_.id != host_space) {
     if (figures_.pools) progress_.reserved_high = figures_.pools->reserved_bytes;
   } else if (progress_.reserved_high) {
     progress_.reserved_high = 0;  // every edge brings a reading

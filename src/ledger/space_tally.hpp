@@ -6,26 +6,22 @@
 
 #include <algorithm>
 #include <string>
-#include <tuple>
 #include <vector>
 
 namespace layermem::ledger {
-
-std::string space_name(SpaceId space);
-/// 255 for an unknown name.
-SpaceId space_id(const std::string& name);
 
 /// What one open call has done in one space.
 struct CallTally {
   Bytes at_entry = 0, high = 0, retained = 0, workspace = 0, most_workspace = 0, growth_of_children = 0;
 };
-inline auto fields(CallTally& v) {
-  return std::tie(v.at_entry, v.high, v.retained, v.workspace, v.most_workspace, v.growth_of_children);
+void fields(CallTally& v, auto&& f) {
+  f(1, v.at_entry), f(2, v.high), f(3, v.retained), f(4, v.workspace), f(5, v.most_workspace),
+      f(6, v.growth_of_children);
 }
 
 /// What a space's tally needs, beside its figures, to go on.
 struct SpaceProgress {
-  SpaceId id = 0;
+  SpaceId id{};
   Bytes step_peak = 0;
   Bytes high = 0;                  // since the last enter or exit on any thread
   std::vector<CallTally> calls{};  // by slot
@@ -36,9 +32,9 @@ struct SpaceProgress {
   std::optional<Bytes> reserved_high{};  // on the host, resident
   bool allocator_counts = false;         // retries and failures
 };
-inline auto fields(SpaceProgress& v) {
-  return std::tie(v.id, v.step_peak, v.high, v.calls, v.trends, v.untracked, v.device_overhead, v.active_high,
-                  v.reserved_high, v.allocator_counts);
+void fields(SpaceProgress& v, auto&& f) {
+  f(1, v.id), f(2, v.step_peak), f(3, v.high), f(4, v.calls), f(5, v.trends), f(6, v.untracked),
+      f(7, v.device_overhead), f(8, v.active_high), f(9, v.reserved_high), f(10, v.allocator_counts);
 }
 
 /// What was read beside a charge.
@@ -49,7 +45,7 @@ struct Charge {
 
 class SpaceTally {
  public:
-  /// `parents` has an entry for each layer of `figures`: 0 for a root, else a lower id.
+  /// `parents` has an entry for each layer of `figures`: `outside` for a root, else a lower id.
   SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::vector<LayerId>& parents);
 
   /// `at_peak` and `leaks` are up to date only in the result of `finished_figures`.
@@ -64,19 +60,19 @@ class SpaceTally {
   bool use(const Change& change) {
     const Bytes bytes = change.bytes;
     const Role role = change.role;
-    LayerFigures& layer = figures_.layers[change.layer];
-    Node& node = nodes_[change.layer];
+    LayerFigures& layer = figures_.layers[change.layer()];
+    Node& node = nodes_[change.layer()];
     if (node.peak != peak_) {
       layer.at_peak = layer.live;
       node.peak = peak_;
     }
     add(bytes, layer.live[role], layer.max[role]);
     add(bytes, node.live, layer.max_bytes);
-    for (LayerId id = node.has_children ? change.layer : node.parent; id != 0; id = nodes_[id].parent) {
+    for (LayerId id = node.has_children ? change.layer() : node.parent; id != outside; id = nodes_[id].parent) {
       add(bytes, nodes_[id].subtree_live[role], figures_.layers[id].subtree_max[role]);
       add(bytes, nodes_[id].subtree_live_bytes, figures_.layers[id].subtree_max_bytes);
     }
-    if (change.call != 0) {
+    if (change.call != no_call) {
       CallTally& call = progress_.calls[change.call];
       call.retained += bytes;
       if (role == Role::workspace) add(bytes, call.workspace, call.most_workspace);
@@ -113,7 +109,7 @@ class SpaceTally {
     // a peak instead; until then, `live` is the value.
     std::uint64_t peak = 0;
     Bytes live = 0;
-    LayerId parent = 0;
+    LayerId parent{};
     bool has_children = false;
     Bytes subtree_live_bytes = 0;
     ByRole subtree_live{};

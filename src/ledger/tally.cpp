@@ -1,15 +1,17 @@
 #include "ledger/tally.hpp"
 
 #include "ledger/failures.hpp"
+#include "ledger/memory_metrics.hpp"
 #include "model/layer_names.hpp"
 #include "model/limits.hpp"
+#include "model/space.hpp"
 
 #include <algorithm>
 
 namespace layermem::ledger {
 namespace {
 
-constexpr std::size_t most_tensors_of_a_layer = 1024, most_allocator_figures = 64;
+constexpr std::size_t most_tensors_of_a_layer = 1024, most_allocator_figures = 64, most_notices = 64;
 
 bool fit_together(const RankFigures& figures, const StoredTally& stored) {
   const std::size_t layers = stored.parents.size(), slots = stored.calls.size();
@@ -31,10 +33,10 @@ bool fit_together(const RankFigures& figures, const StoredTally& stored) {
 
 Tally::Tally() : parents_(1), calls_(1) {
   SpaceFigures host;
-  host.name = space_name(LAYERMEM_HOST);
+  host.name = model::host_name;
   host.layers.emplace_back().name = outside_layer;
   spaces_.emplace_back(std::move(host), SpaceProgress{.calls = {{}}}, parents_);
-  places_[LAYERMEM_HOST] = 1;
+  places_[host_space] = 1;
 }
 
 Tally::Tally(RankFigures figures, StoredTally stored) {
@@ -109,6 +111,20 @@ void Tally::add_source(SpaceId space, const std::string& name, Bytes min_block) 
   figures.min_block_bytes = std::max(figures.min_block_bytes, min_block);
 }
 
+bool Tally::add_framework(SpaceId space) {
+  if (has_framework(space)) return false;
+  spaces_with_framework_.push_back(space);
+  return true;
+}
+
+bool Tally::add_notice(std::string text) {
+  std::vector<std::string>& notices = rank_.adapter_notices;
+  if (std::ranges::count(notices, text) != 0) return true;
+  if (notices.size() >= most_notices) return false;
+  notices.push_back(std::move(text));
+  return true;
+}
+
 void Tally::raise_charged(SpaceId space, Bytes bytes) {
   std::optional<Bytes>& most = space_at(space).figures().most_charged_bytes;
   most = std::max(bytes, most.value_or(0));
@@ -127,10 +143,10 @@ void Tally::apply(std::span<const Change> changes, const Payloads& payloads, Qua
         space_at(change.space).pool(change.bytes);
         break;
       case Change::charge:
-        space_at(change.space).charge(change.bytes, step(), payloads.charges.at(change.block));
+        space_at(change.space).charge(change.bytes, step(), payloads.charges.at(change.payload()));
         break;
       case Change::limit:
-        update(space_at(change.space).figures().limits, payloads.limits.at(change.block));
+        update(space_at(change.space).figures().limits, payloads.limits.at(change.payload()));
         break;
       case Change::retry:
         recover();
@@ -146,18 +162,25 @@ void Tally::apply(std::span<const Change> changes, const Payloads& payloads, Qua
         break;
       case Change::mark:
         for (SpaceTally& space : spaces_)
-          quality.dropped_events += space.mark(payloads.texts.at(change.block), step()) ? 0 : 1;
+          quality.dropped_events += space.mark(payloads.texts.at(change.payload()), step()) ? 0 : 1;
         break;
       case Change::count:
-        count(change.space, static_cast<MemoryMetric>(change.layer),
-              change.block == 1 ? std::optional(change.bytes) : std::nullopt);
+        count(windows_, space_at(change.space), change.counted(), change.allocators_total());
         break;
       case Change::measure:
+        windows_.advance(change.time());
+        windows_.measure(change.metric(), change.value());
+        break;
       case Change::unavailable:
+        windows_.make_unavailable(change.metric(), payloads.texts.at(change.payload()));
+        break;
       case Change::begin_window:
       case Change::end_window:
+        if (!switch_window(change)) ++quality.unbalanced_calls;
+        break;
       case Change::stop:
-        if (!apply_to_windows(change, payloads)) ++quality.unbalanced_calls;
+        pass_edge(change);
+        windows_.end_users_windows(rank_.steps);
         break;
       case Change::use:
         break;
@@ -194,7 +217,9 @@ void Tally::end_step(const Change& edge) {
   recover();
   ++rank_.steps;
   for (SpaceTally& space : spaces_) space.end_step(rank_.steps);
-  end_step_window(edge);
+  // The events of formats 1 and 2 open no window.
+  if (windows_.is_open(step_window))
+    switch_window(Change::of_edge(Change::begin_window, step_window, edge.time(), edge.bytes));
 }
 
 std::vector<Change> Tally::calls_and_segments() const {
@@ -202,24 +227,20 @@ std::vector<Change> Tally::calls_and_segments() const {
   for (const SpaceTally& space : spaces_) {
     if (const std::optional<PoolFigures>& pools = space.figures().pools) {
       const SpaceId id = space.progress().id;
-      changes.push_back({.bytes = pools->reserved_bytes, .space = id, .kind = Change::reserve});
-      changes.push_back({.bytes = pools->reserved_bytes - pools->cached_bytes, .space = id, .kind = Change::pool});
+      changes.push_back(Change::of_segments(Change::reserve, id, pools->reserved_bytes));
+      changes.push_back(Change::of_segments(Change::pool, id, pools->reserved_bytes - pools->cached_bytes));
     }
   }
   for (const CallSlot slot : open_) {
     const TalliedCall& call = calls_[slot];
-    changes.push_back({.bytes = static_cast<Bytes>(call.phase),
-                       .block = call.parent,
-                       .layer = call.layer,
-                       .call = slot,
-                       .kind = Change::enter});
+    changes.push_back(Change::of_enter(slot, call.layer, call.phase, call.parent));
   }
   return changes;
 }
 
 SpaceTally& Tally::add_space(SpaceId id) {
   SpaceFigures figures;
-  figures.name = space_name(id);
+  figures.name = model::Space::of(id).name();
   for (const LayerFigures& known : spaces_.front().figures().layers) {
     LayerFigures& layer = figures.layers.emplace_back();
     layer.name = known.name;
@@ -235,15 +256,15 @@ SpaceTally& Tally::add_space(SpaceId id) {
 void Tally::set_moment(Moment& moment, CallSlot slot) const {
   moment.step = step();
   moment.layer = layer_name(calls_[slot].layer);
-  moment.phase = slot == 0 ? std::nullopt : std::optional(calls_[slot].phase);
+  moment.phase = slot == no_call ? std::nullopt : std::optional(calls_[slot].phase);
 }
 
 [[gnu::flatten]] void Tally::enter(const Change& change) {
-  const auto phase = static_cast<Phase>(change.bytes);
+  const Phase phase = change.phase();
   if (change.call >= calls_.size()) calls_.resize(change.call + 1);
-  calls_[change.call] = {change.layer, phase, static_cast<CallSlot>(change.block)};
+  calls_[change.call] = {change.layer(), phase, change.parent()};
   for (SpaceTally& space : spaces_) {
-    ++space.figures().layers[change.layer].phases[phase].calls;
+    ++space.figures().layers[change.layer()].phases[phase].calls;
     space.enter(change.call, open_);
   }
   open_.push_back(change.call);
@@ -264,7 +285,7 @@ void Tally::set_moment(Moment& moment, CallSlot slot) const {
 void Tally::fail(const Change& change, const Payloads& payloads) {
   SpaceTally& space = space_at(change.space);
   space.estimate_device_use(space.figures().limits);
-  Failure failure = change.block < payloads.failures.size() ? payloads.failures[change.block] : Failure{};
+  Failure failure = change.payload() < payloads.failures.size() ? payloads.failures[change.payload()] : Failure{};
   failure.bytes = change.bytes;
   set_moment(failure.at, change.call);
   explain(failure, space.figures());
@@ -289,9 +310,38 @@ void Tally::recover_if_granted(const Change& change) {
   const Failure& last = rank_.failures.back();
   if (change.bytes <= 0 || last.space != space_at(change.space).figures().name) return;
   granted_ += change.bytes;
-  if (change.bytes == last.bytes && !last.recovered) count(change.space, MemoryMetric::retries);
+  if (change.bytes == last.bytes && !last.recovered) count(windows_, space_at(change.space), MemoryMetric::retries);
   if (change.bytes == last.bytes || change.bytes >= std::max(last.bytes / 16, 4 * mib) || granted_ >= 32 * mib)
     recover();
+}
+
+// Windows
+
+WindowTally Tally::windows_so_far() const {
+  WindowTally windows = windows_;
+  if (windows.is_open(run_window)) {
+    for (const SpaceTally& space : spaces_) measure_memory(windows, space);
+  }
+  return windows;
+}
+
+void Tally::pass_edge(const Change& edge) {
+  windows_.advance(edge.time());
+  if (!windows_.is_open(run_window)) return;
+  if (edge.bytes != 0) spaces_.front().raise_reserved(edge.bytes);
+  for (SpaceTally& space : spaces_) {
+    measure_memory(windows_, space);
+    space.restart_highs(open_);
+  }
+}
+
+/// False for the end of a window that is not open.
+bool Tally::switch_window(const Change& edge) {
+  if (edge.kind == Change::end_window && !windows_.is_open(edge.window())) return false;
+  pass_edge(edge);
+  windows_.end(edge.window(), rank_.steps);
+  if (edge.kind == Change::begin_window) windows_.begin(edge.window());
+  return true;
 }
 
 }  // namespace layermem::ledger

@@ -11,11 +11,11 @@
 namespace layermem::ledger {
 
 struct TalliedCall {
-  LayerId layer = 0;
+  LayerId layer{};
   Phase phase{};
-  CallSlot parent = 0;
+  CallSlot parent{};
 };
-inline auto fields(TalliedCall& v) { return std::tie(v.layer, v.phase, v.parent); }
+void fields(TalliedCall& v, auto&& f) { f(1, v.layer), f(2, v.phase), f(3, v.parent); }
 
 /// What the tally needs, beside its figures, to go on.
 struct StoredTally {
@@ -26,7 +26,9 @@ struct StoredTally {
   Bytes granted = 0;
   StoredWindows windows{};
 };
-inline auto fields(StoredTally& v) { return std::tie(v.parents, v.calls, v.open, v.spaces, v.granted, v.windows); }
+void fields(StoredTally& v, auto&& f) {
+  f(1, v.parents), f(2, v.calls), f(3, v.open), f(4, v.spaces), f(5, v.granted), f(6, v.windows);
+}
 
 /// What does not fit into the changes that index it. Kept steps have none of it.
 struct Payloads {
@@ -61,7 +63,14 @@ class Tally {
   bool define(const journal::LayerMetadata& layer);
   bool describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner);
   bool raise(const journal::FigureMetadata& figure);
+  bool add_notice(std::string text);
   void add_source(SpaceId space, const std::string& name, Bytes min_block);
+  /// Returns whether the space had no framework's allocator until now.
+  bool add_framework(SpaceId space);
+  [[nodiscard]] bool has_framework(SpaceId space) const {
+    return std::ranges::count(spaces_with_framework_, space) != 0;
+  }
+  [[nodiscard]] const std::vector<SpaceId>& spaces_with_framework() const { return spaces_with_framework_; }
   void raise_charged(SpaceId space, Bytes bytes);
   std::size_t source_count(SpaceId space) { return space_at(space).figures().sources.size(); }
 
@@ -71,10 +80,9 @@ class Tally {
   void end_step(const Change& edge);
 
   WindowTally& windows() { return windows_; }
+  [[nodiscard]] const WindowTally& windows() const { return windows_; }
   /// With the memory that the open ones have had so far.
   [[nodiscard]] WindowTally windows_so_far() const;
-  /// Since the start.
-  [[nodiscard]] double total(const SpaceTally& space, MemoryMetric metric) const;
 
   /// Changes that open the calls that are open now, and make the segments that there are now.
   [[nodiscard]] std::vector<Change> calls_and_segments() const;
@@ -91,15 +99,14 @@ class Tally {
   void recover();
   void recover_if_granted(const Change& change);
   void pass_edge(const Change& edge);
-  void end_step_window(const Change& edge);
-  bool apply_to_windows(const Change& change, const Payloads& payloads);
-  void count(SpaceId id, MemoryMetric metric, std::optional<Bytes> allocators_total = {});
+  bool switch_window(const Change& edge);
 
   RankFigures rank_;
   WindowTally windows_;
   std::vector<LayerId> parents_;
   std::vector<TalliedCall> calls_;
   std::vector<CallSlot> open_;
+  std::vector<SpaceId> spaces_with_framework_;
   std::vector<SpaceTally> spaces_;           // the host first
   std::array<std::uint16_t, 256> places_{};  // 1 + where each space is in spaces_
   Bytes granted_ = 0;                        // since the last failure, in its space

@@ -5,7 +5,6 @@
 #include "model/figure_fields.hpp"
 
 #include <optional>
-#include <tuple>
 #include <vector>
 
 namespace layermem::ledger {
@@ -16,7 +15,7 @@ struct Floor {
   Bytes bytes = 0;
   std::uint64_t rises = 0;
 };
-inline auto fields(Floor& v) { return std::tie(v.step, v.bytes, v.rises); }
+void fields(Floor& v, auto&& f) { f(1, v.step), f(2, v.bytes), f(3, v.rises); }
 
 /// Growth as it stood before a fall or a jump, which says nothing against it.
 struct Interrupted {
@@ -24,7 +23,7 @@ struct Interrupted {
   std::uint64_t step = 0;  // the last before that
   Bytes base = 0;          // where it began, plus the jump
 };
-inline auto fields(Interrupted& v) { return std::tie(v.leak, v.step, v.base); }
+void fields(Interrupted& v, auto&& f) { f(1, v.leak), f(2, v.step), f(3, v.base); }
 
 /// What one figure has been at the ends of steps, in bounded room.
 struct Trend {
@@ -47,9 +46,9 @@ struct Trend {
   [[nodiscard]] std::optional<Leak> unbroken_growth(std::uint64_t step) const;
   [[nodiscard]] std::optional<Leak> resumed_growth(std::uint64_t step) const;
 };
-inline auto fields(Trend& v) {
-  return std::tie(v.floors, v.now, v.rises, v.fall, v.deepest_fall, v.second_fall, v.fall_steps, v.deepest_fall_steps,
-                  v.interrupted);
+void fields(Trend& v, auto&& f) {
+  f(1, v.floors), f(2, v.now), f(3, v.rises), f(4, v.fall), f(5, v.deepest_fall), f(6, v.second_fall),
+      f(7, v.fall_steps), f(8, v.deepest_fall_steps), f(9, v.interrupted);
 }
 
 }  // namespace layermem::ledger

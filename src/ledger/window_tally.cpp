@@ -58,14 +58,14 @@ void WindowTally::finish(RankFigures& rank, std::uint64_t step) && {
   rank.windows = std::move(windows_);
 }
 
-void WindowTally::define(std::uint32_t id, MetricFigures metric) {
+void WindowTally::define(MetricId id, MetricFigures metric) {
   if (const auto listed = stored_.listed.find(id); listed != stored_.listed.end()) {
     metrics_[listed->second.place] = metric;
   }
   stored_.definitions[id] = std::move(metric);
 }
 
-MetricFigures* WindowTally::list(std::uint32_t id) {
+MetricFigures* WindowTally::list(MetricId id) {
   if (const auto listed = stored_.listed.find(id); listed != stored_.listed.end())
     return &metrics_[listed->second.place];
   if (!has_metric(id)) return nullptr;
@@ -73,7 +73,7 @@ MetricFigures* WindowTally::list(std::uint32_t id) {
   return &metrics_.emplace_back(stored_.definitions[id]);
 }
 
-void WindowTally::measure(std::uint32_t id, double value) {
+void WindowTally::measure(MetricId id, double value) {
   MetricFigures* metric = list(id);
   if (metric == nullptr) return;
   metric->unavailable.clear();
@@ -83,7 +83,12 @@ void WindowTally::measure(std::uint32_t id, double value) {
   }
 }
 
-void WindowTally::discard(std::uint32_t id) {
+void WindowTally::make_unavailable(MetricId id, const std::string& reason) {
+  if (reason.empty()) return discard(id);
+  if (MetricFigures* metric = list(id)) metric->unavailable = reason;
+}
+
+void WindowTally::discard(MetricId id) {
   const auto node = stored_.listed.extract(id);
   if (node.empty()) return;
   const std::uint32_t place = node.mapped().place;
@@ -94,7 +99,7 @@ void WindowTally::discard(std::uint32_t id) {
   ++stored_.discards;
 }
 
-double WindowTally::total(std::uint32_t id) const {
+double WindowTally::total(MetricId id) const {
   const auto listed = stored_.listed.find(id);
   const auto run = stored_.open.find(run_window);
   if (listed == stored_.listed.end() || run == stored_.open.end()) return 0;
@@ -102,7 +107,7 @@ double WindowTally::total(std::uint32_t id) const {
   return listed->second.place < statistics.size() ? statistics[listed->second.place].value : 0;
 }
 
-void WindowTally::begin(std::uint32_t id) {
+void WindowTally::begin(WindowId id) {
   if (!has_window(id)) return;
   if (stored_.places.try_emplace(id, static_cast<std::uint32_t>(windows_.size())).second) {
     windows_.push_back({id < own_windows.size() ? own_windows.at(id) : stored_.names[id]});
@@ -110,7 +115,7 @@ void WindowTally::begin(std::uint32_t id) {
   stored_.open[id] = {stored_.now};
 }
 
-void WindowTally::end(std::uint32_t id, std::uint64_t step) {
+void WindowTally::end(WindowId id, std::uint64_t step) {
   auto node = stored_.open.extract(id);
   if (node.empty()) return;
   OpenWindow& open = node.mapped();

@@ -1,6 +1,7 @@
 // Adds the values of metrics up into the windows that are open.
 #pragma once
 
+#include "ledger/change.hpp"
 #include "model/figure_fields.hpp"
 #include "model/statistics.hpp"
 
@@ -10,34 +11,31 @@
 
 namespace layermem::ledger {
 
-/// Nanoseconds on the monotonic clock.
-using Time = std::uint64_t;
-
 struct OpenWindow {
   Time since = 0;
   std::vector<Statistic> statistics{};
 };
-inline auto fields(OpenWindow& v) { return std::tie(v.since, v.statistics); }
+void fields(OpenWindow& v, auto&& f) { f(1, v.since), f(2, v.statistics); }
 
 /// A metric is listed once it has a value or a reason.
 struct ListedMetric {
   std::uint32_t place = 0;
   Time since = 0;
 };
-inline auto fields(ListedMetric& v) { return std::tie(v.place, v.since); }
+void fields(ListedMetric& v, auto&& f) { f(1, v.place), f(2, v.since); }
 
-/// What the tally needs, beside its figures, to go on. The keys are ids.
+/// What the tally needs, beside its figures, to go on.
 struct StoredWindows {
-  std::map<std::uint32_t, MetricFigures> definitions;
-  std::map<std::uint32_t, ListedMetric> listed;
-  std::map<std::uint32_t, std::string> names;
-  std::map<std::uint32_t, std::uint32_t> places;  // of the windows that have begun
-  std::map<std::uint32_t, OpenWindow> open;
+  std::map<MetricId, MetricFigures> definitions;
+  std::map<MetricId, ListedMetric> listed;
+  std::map<WindowId, std::string> names;
+  std::map<WindowId, std::uint32_t> places;  // of the windows that have begun
+  std::map<WindowId, OpenWindow> open;
   Time now = 0;
   std::uint64_t discards = 0;  // each moves the places of metrics
 };
-inline auto fields(StoredWindows& v) {
-  return std::tie(v.definitions, v.listed, v.names, v.places, v.open, v.now, v.discards);
+void fields(StoredWindows& v, auto&& f) {
+  f(1, v.definitions), f(2, v.listed), f(3, v.names), f(4, v.places), f(5, v.open), f(6, v.now), f(7, v.discards);
 }
 
 struct EndedWindow {
@@ -57,26 +55,25 @@ class WindowTally {
   /// Ends the run, and moves the figures into `rank`.
   void finish(RankFigures& rank, std::uint64_t step) &&;
 
-  void define(std::uint32_t id, MetricFigures metric);
-  void name(std::uint32_t id, std::string name) { stored_.names[id] = std::move(name); }
-  [[nodiscard]] bool has_metric(std::uint32_t id) const { return stored_.definitions.contains(id); }
-  [[nodiscard]] bool has_window(std::uint32_t id) const {
-    return id < own_windows.size() || stored_.names.contains(id);
-  }
-  [[nodiscard]] bool is_open(std::uint32_t id) const { return stored_.open.contains(id); }
+  void define(MetricId id, MetricFigures metric);
+  void name(WindowId id, std::string name) { stored_.names[id] = std::move(name); }
+  [[nodiscard]] bool has_metric(MetricId id) const { return stored_.definitions.contains(id); }
+  [[nodiscard]] bool has_window(WindowId id) const { return id < own_windows.size() || stored_.names.contains(id); }
+  [[nodiscard]] bool is_open(WindowId id) const { return stored_.open.contains(id); }
 
   /// Lists it. Null if there is no such metric.
-  MetricFigures* list(std::uint32_t id);
-  void measure(std::uint32_t id, double value);
-  void discard(std::uint32_t id);
+  MetricFigures* list(MetricId id);
+  void measure(MetricId id, double value);
+  /// With no reason, the metric is discarded.
+  void make_unavailable(MetricId id, const std::string& reason);
   /// A metric's sum since the start.
-  [[nodiscard]] double total(std::uint32_t id) const;
+  [[nodiscard]] double total(MetricId id) const;
 
   /// Threads read the clock before they append, so times may come out of order.
   void advance(Time time) { stored_.now = std::max(stored_.now, time); }
-  void begin(std::uint32_t id);
+  void begin(WindowId id);
   /// `step` is how many have ended.
-  void end(std::uint32_t id, std::uint64_t step);
+  void end(WindowId id, std::uint64_t step);
   /// At stop: what is left of the last step is no step.
   void end_users_windows(std::uint64_t step);
 
@@ -85,6 +82,8 @@ class WindowTally {
   void forget_ended() { ended_.clear(); }
 
  private:
+  void discard(MetricId id);
+
   std::vector<MetricFigures> metrics_;
   std::vector<WindowFigures> windows_;
   StoredWindows stored_;

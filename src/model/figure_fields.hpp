@@ -1,9 +1,9 @@
-// The public figures on the wire. These lists are part of the file format: add only at the end.
+// The public figures on the wire.
 #pragma once
 
-#include <layermem/figures.hpp>
+#include "model/wire.hpp"
 
-#include <tuple>
+#include <layermem/figures.hpp>
 
 namespace layermem {
 
@@ -14,59 +14,78 @@ constexpr bool is_known(LimitKind kind) { return kind <= LimitKind::device; }
 constexpr bool is_known(Cause cause) { return cause <= Cause::fragmented; }
 constexpr bool is_known(MetricKind kind) { return kind <= MetricKind::timer; }
 
-inline auto fields(Moment& v) { return std::tie(v.step, v.layer, v.phase); }
-inline auto fields(PhaseFigures& v) {
-  return std::tie(v.calls, v.workspace_bytes, v.retained_bytes, v.rise_bytes, v.first_step_growth_bytes);
+void fields(Moment& v, auto&& f) { f(1, v.step), f(2, v.layer), f(3, v.phase); }
+void fields(PhaseFigures& v, auto&& f) {
+  f(1, v.calls), f(2, v.workspace_bytes), f(3, v.retained_bytes), f(4, v.rise_bytes), f(5, v.first_step_growth_bytes);
 }
-inline auto fields(TensorFigures& v) {
-  return std::tie(v.name, v.role, v.dtype, v.bytes, v.halo_bytes, v.global_shape, v.local_shape, v.stored_shape,
-                  v.border_copy, v.measured, v.owner, v.duplicate_bytes, v.shard_counts, v.shard_index);
+void fields(TensorFigures& v, auto&& f) {
+  f(1, v.name), f(2, v.role), f(3, v.dtype), f(4, v.bytes), f(5, v.halo_bytes), f(6, v.global_shape),
+      f(7, v.local_shape), f(8, v.stored_shape), f(9, v.border_copy), f(10, v.measured), f(11, v.owner),
+      f(12, v.duplicate_bytes), f(13, v.shard_counts), f(14, v.shard_index);
 }
-inline auto fields(LayerFigures& v) {
-  return std::tie(v.name, v.type, v.at_peak, v.max, v.live, v.max_bytes, v.subtree_max, v.subtree_max_bytes, v.phases,
-                  v.tensors);
+void fields(LayerFigures& v, auto&& f) {
+  f(1, v.name), f(2, v.type), f(3, v.at_peak), f(4, v.max), f(5, v.live), f(6, v.max_bytes), f(7, v.subtree_max),
+      f(8, v.subtree_max_bytes), f(9, v.phases), f(10, v.tensors);
 }
-inline auto fields(StepFigures& v) { return std::tie(v.first, v.count, v.peak_bytes, v.live_bytes); }
-inline auto fields(Mark& v) { return std::tie(v.name, v.ordinal, v.step, v.live_bytes); }
-inline auto fields(Reading& v) {
-  return std::tie(v.step, v.used_bytes, v.cached_bytes, v.charged_bytes, v.driver_cached_bytes,
-                  v.outside_framework_bytes);
+void fields(StepFigures& v, auto&& f) { f(1, v.first), f(2, v.count), f(3, v.peak_bytes), f(4, v.live_bytes); }
+void fields(Mark& v, auto&& f) { f(1, v.name), f(2, v.ordinal), f(3, v.step), f(4, v.live_bytes); }
+void fields(Reading& v, auto&& f) {
+  f(1, v.step), f(2, v.used_bytes), f(3, v.cached_bytes), f(4, v.charged_bytes), f(5, v.driver_cached_bytes),
+      f(6, v.outside_framework_bytes);
 }
-inline auto fields(PoolFigures& v) {
-  return std::tie(v.reserved_bytes, v.reserved_peak_bytes, v.cached_bytes, v.cached_at_peak_bytes);
+void fields(PoolFigures& v, auto&& f) {
+  f(1, v.reserved_bytes), f(2, v.reserved_peak_bytes), f(3, v.cached_bytes), f(4, v.cached_at_peak_bytes);
 }
-inline auto fields(Limit& v) { return std::tie(v.kind, v.id, v.bytes, v.used_bytes, v.most_used_bytes, v.spare_bytes); }
-inline auto fields(Leak& v) { return std::tie(v.layer, v.role, v.bytes, v.bytes_per_step, v.first_step); }
-inline auto fields(SpaceFigures& v) {
-  return std::tie(v.name, v.sources, v.min_block_bytes, v.peak_bytes, v.live_bytes, v.peak_at, v.pools, v.reading,
-                  v.layers, v.series, v.marks, v.allocator, v.limits, v.leaks, v.last_charged_bytes,
-                  v.most_charged_bytes);
+void fields(Limit& v, auto&& f) {
+  f(1, v.kind), f(2, v.id), f(3, v.bytes), f(4, v.used_bytes), f(5, v.most_used_bytes), f(6, v.spare_bytes);
 }
-inline auto fields(Holding& v) { return std::tie(v.layer, v.type, v.bytes); }
-inline auto fields(Pin& v) { return std::tie(v.layer, v.role, v.bytes); }
-inline auto fields(Failure& v) {
-  return std::tie(v.space, v.bytes, v.live_bytes, v.at, v.recovered, v.cause, v.holders, v.other_holders,
-                  v.held_by_others, v.cached_bytes, v.largest_hole_bytes, v.pins, v.limit);
+void fields(Leak& v, auto&& f) {
+  f(1, v.layer), f(2, v.role), f(3, v.bytes), f(4, v.bytes_per_step), f(5, v.first_step);
 }
-inline auto fields(Ending& v) { return std::tie(v.time_ns, v.witnessed, v.signal, v.exit_status, v.killed_for_memory); }
-inline auto fields(Quality& v) {
-  return std::tie(v.dropped_events, v.unknown_frees, v.unbalanced_calls, v.split_steps, v.missed_frees,
-                  v.unseen_declarations);
+void fields(SpaceFigures& v, auto&& f) {
+  f(1, v.name), f(2, v.sources), f(3, v.min_block_bytes), f(4, v.peak_bytes), f(5, v.live_bytes), f(6, v.peak_at),
+      f(7, v.pools), f(8, v.reading), f(9, v.layers), f(10, v.series), f(11, v.marks), f(12, v.allocator),
+      f(13, v.limits), f(14, v.leaks), f(15, v.last_charged_bytes), f(16, v.most_charged_bytes);
 }
-inline auto fields(MetricFigures& v) {
-  return std::tie(v.name, v.unit, v.kind, v.layer, v.device, v.device_id, v.method, v.update_seconds, v.capacity,
-                  v.unavailable);
+void fields(Holding& v, auto&& f) { f(1, v.layer), f(2, v.type), f(3, v.bytes); }
+void fields(Pin& v, auto&& f) { f(1, v.layer), f(2, v.role), f(3, v.bytes); }
+void fields(Failure& v, auto&& f) {
+  f(1, v.space), f(2, v.bytes), f(3, v.live_bytes), f(4, v.at), f(5, v.recovered), f(6, v.cause), f(7, v.holders),
+      f(8, v.other_holders), f(9, v.held_by_others), f(10, v.cached_bytes), f(11, v.largest_hole_bytes), f(12, v.pins),
+      f(13, v.limit);
 }
-inline auto fields(Statistic& v) { return std::tie(v.samples, v.value, v.max, v.seconds, v.short_windows); }
-inline auto fields(Windows& v) {
-  return std::tie(v.first, v.count, v.step, v.seconds, v.longest_seconds, v.statistics);
+void fields(Ending& v, auto&& f) {
+  f(1, v.time_ns), f(2, v.witnessed), f(3, v.signal), f(4, v.exit_status), f(5, v.killed_for_memory);
 }
-inline auto fields(WindowValues& v) { return std::tie(v.first, v.count, v.seconds, v.values); }
-inline auto fields(WindowFigures& v) { return std::tie(v.name, v.all, v.latest, v.series); }
-inline auto fields(RankFigures& v) {
-  return std::tie(v.rank, v.world_size, v.program, v.host, v.target, v.tags, v.steps, v.state, v.open_call, v.failures,
-                  v.quality, v.spaces, v.notices, v.adapter_notices, v.ending, v.metrics, v.windows, v.hardware,
-                  v.versions, v.command);
+void fields(Quality& v, auto&& f) {
+  f(1, v.dropped_events), f(2, v.unknown_frees), f(3, v.unbalanced_calls), f(4, v.split_steps), f(5, v.missed_frees),
+      f(6, v.unseen_declarations);
 }
+void fields(MetricFigures& v, auto&& f) {
+  f(1, v.name), f(2, v.unit), f(3, v.kind), f(4, v.layer), f(5, v.device), f(6, v.device_id), f(7, v.method),
+      f(8, v.update_seconds), f(9, v.capacity), f(10, v.unavailable);
+}
+void fields(Statistic& v, auto&& f) {
+  f(1, v.samples), f(2, v.value), f(3, v.max), f(4, v.seconds), f(5, v.short_windows);
+}
+void fields(Windows& v, auto&& f) {
+  f(1, v.first), f(2, v.count), f(3, v.step), f(4, v.seconds), f(5, v.longest_seconds), f(6, v.statistics);
+}
+void fields(WindowValues& v, auto&& f) { f(1, v.first), f(2, v.count), f(3, v.seconds), f(4, v.values); }
+void fields(WindowFigures& v, auto&& f) { f(1, v.name), f(2, v.all), f(3, v.latest), f(4, v.series); }
+void fields(RankFigures& v, auto&& f) {
+  f(1, v.rank), f(2, v.world_size), f(3, v.program), f(4, v.host), f(5, v.target), f(6, v.tags), f(7, v.steps),
+      f(8, v.state), f(9, v.open_call), f(10, v.failures), f(11, v.quality), f(12, v.spaces), f(13, v.notices),
+      f(14, v.adapter_notices), f(15, v.ending), f(16, v.metrics), f(17, v.windows), f(18, v.hardware),
+      f(19, v.versions), f(20, v.command);
+}
+
+// Compiled once, in figure_fields.cpp.
+extern template void wire::encode_onto(std::string&, const RankFigures&);
+extern template void wire::encode_onto(std::string&, const SpaceFigures&);
+extern template void wire::encode_onto(std::string&, const LayerFigures&);
+extern template void wire::decode_field(protozero::pbf_reader&, RankFigures&);
+extern template void wire::decode_field(protozero::pbf_reader&, SpaceFigures&);
+extern template void wire::decode_field(protozero::pbf_reader&, LayerFigures&);
 
 }  // namespace layermem

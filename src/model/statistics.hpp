@@ -1,6 +1,8 @@
 // The arithmetic of windows, and the names of layermem's own windows and metrics.
 #pragma once
 
+#include "model/ids.hpp"
+
 #include <layermem/window_figures.hpp>
 
 #include <algorithm>
@@ -9,7 +11,7 @@
 
 namespace layermem {
 
-inline constexpr std::uint32_t run_window = 0, step_window = 1;
+inline constexpr WindowId run_window{0}, step_window{1};
 inline constexpr std::array own_windows{"run", "step"};
 inline constexpr std::uint32_t most_windows = 256, most_metrics = 4096;
 

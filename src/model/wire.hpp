@@ -1,7 +1,8 @@
 // Encodes structs in the Protocol Buffers wire format.
 //
-// A struct takes part through `fields(T&)`, which ties its members. A member's tag is its place in that list, so lists
-// only ever grow at the end. Zeros are not written, so every member's default must be zero or empty.
+// A struct takes part through `fields(T&, f)`, which calls `f` with the number of each member and the member. The
+// numbers are part of the file format: one is never changed or used again. Zeros are not written, so every member's
+// default must be zero or empty.
 #pragma once
 
 #include <layermem/report.hpp>
@@ -15,7 +16,6 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <tuple>
 #include <type_traits>
 #include <vector>
 
@@ -35,13 +35,13 @@ template <template <class...> class Template, class... Arguments>
 inline constexpr bool is_a<Template<Arguments...>, Template> = true;
 
 template <class A, class B>
-auto fields(std::pair<A, B>& pair) {
-  return std::tie(pair.first, pair.second);
+void fields(std::pair<A, B>& pair, auto&& f) {
+  f(1, pair.first), f(2, pair.second);
 }
 
 template <class Key, class Value, std::size_t Size>
-auto fields(EnumArray<Key, Value, Size>& array) {
-  return std::apply([](auto&... values) { return std::tie(values...); }, array.values);
+void fields(EnumArray<Key, Value, Size>& array, auto&& f) {
+  for (std::uint32_t i = 0; i < Size; ++i) f(i + 1, array.values[i]);
 }
 
 template <class T>
@@ -66,7 +66,7 @@ T from_varint(std::uint64_t value) {
 
 /// `needed`: write it even if it is zero, because its presence means something.
 template <class T>
-void put(protozero::pbf_writer& writer, std::uint32_t tag, const T& value, bool needed) {
+[[gnu::noinline]] void put(protozero::pbf_writer& writer, std::uint32_t tag, const T& value, bool needed) {
   if constexpr (Scalar<T>) {
     if (needed || value != T{}) writer.add_uint64(tag, to_varint(value));
   } else if constexpr (std::is_same_v<T, double>) {
@@ -140,9 +140,8 @@ void get(protozero::pbf_reader& reader, T& value) {
 template <class T>
 void encode_onto(std::string& bytes, const T& message) {
   protozero::pbf_writer writer(bytes);
-  std::uint32_t tag = 0;
   // One list of fields serves reading and writing; nothing is changed here.
-  std::apply([&](const auto&... field) { (put(writer, ++tag, field, false), ...); }, fields(const_cast<T&>(message)));
+  fields(const_cast<T&>(message), [&](std::uint32_t tag, const auto& field) { put(writer, tag, field, false); });
 }
 
 template <class T>
@@ -156,9 +155,12 @@ std::string encode(const T& message) {
 template <class T>
 void decode_field(protozero::pbf_reader& reader, T& message) {
   const std::uint32_t wanted = reader.tag();
-  std::uint32_t tag = 0;
-  const bool known = std::apply(
-      [&](auto&... field) { return ((++tag == wanted && (get(reader, field), true)) || ...); }, fields(message));
+  bool known = false;
+  fields(message, [&](std::uint32_t tag, auto& field) {
+    if (tag != wanted) return;
+    known = true;
+    get(reader, field);
+  });
   if (!known) reader.skip();
 }
 

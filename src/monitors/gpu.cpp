@@ -4,6 +4,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_split.h>
 #include <unistd.h>
+#include "model/space.hpp"
 
 #include <algorithm>
 #include <array>
@@ -82,7 +83,9 @@ Meter meter_of(const Gpu& gpu) {
   return {device, integrate, true};
 }
 
-std::string cuda_name(std::size_t ordinal) { return "cuda:" + std::to_string(ordinal); }
+std::string cuda_name(std::size_t ordinal) {
+  return model::Space::of(static_cast<SpaceId>(LAYERMEM_CUDA(ordinal))).name();
+}
 
 Gpu gpu_with_uuid(std::uint32_t ordinal, const std::string& uuid) {
   Gpu gpu{cuda_name(ordinal), "GPU-" + uuid, nullptr, nvml::load()};

@@ -28,13 +28,13 @@ struct Group {
 /// A block, or a part of one, for as long as it has one owner and role.
 struct Block {
   Bytes bytes = 0;
-  ledger::LayerId layer = 0;
+  LayerId layer{};
   std::size_t born = 0, freed = SIZE_MAX;  // events; it may be freed in parts, and this is the last
   bool outlives_step = true;
 };
 
 struct Event {
-  ledger::Change change;  // `use`, `enter`, `exit`, or `stop` for the end of a step; its space is 0
+  ledger::Change change;  // `use`, `enter`, `exit`, or `stop` for the end of a step; its space is the host
   std::size_t block = 0;
 };
 

@@ -3,6 +3,7 @@
 
 #include "ledger/tally.hpp"
 #include "model/layer_names.hpp"
+#include "model/space.hpp"
 
 #include <absl/container/flat_hash_map.h>
 
@@ -37,11 +38,11 @@ std::vector<Change> resized(const SpaceModel& model, const Features& features) {
 
 SpaceFigures tallied(const SpaceFigures& base, std::span<const Change> changes) {
   ledger::Tally tally;
-  absl::flat_hash_map<std::string_view, ledger::LayerId> ids;
-  for (ledger::LayerId id = 1; id < base.layers.size(); ++id) {
+  absl::flat_hash_map<std::string_view, LayerId> ids;
+  for (LayerId id{1}; id < base.layers.size(); ++id) {
     const LayerFigures& layer = base.layers[id];
     const auto parent = ids.find(parent_of(layer.name));
-    tally.define({id, parent == ids.end() ? 0 : parent->second, layer.name, layer.type});
+    tally.define({id, parent == ids.end() ? outside : parent->second, layer.name, layer.type});
     if (!layer.name.empty()) ids[layer.name] = id;
   }
   for (Quality quality; !changes.empty();) {
@@ -106,8 +107,8 @@ std::vector<Doubt> doubts_in(const SpaceModel& model, std::span<const Change> ch
     if (change.kind != Change::use) continue;
     const char* reason = model.rules[model.base.events[i].block].doubt_with(of_features);
     if (reason == nullptr) continue;
-    Doubt& doubt = doubt_of(model.figures->layers[change.layer].name, reason);
-    doubt.max_bytes = std::max(doubt.max_bytes, held[change.layer] += change.bytes);
+    Doubt& doubt = doubt_of(model.figures->layers[change.layer()].name, reason);
+    doubt.max_bytes = std::max(doubt.max_bytes, held[change.layer()] += change.bytes);
     if (i < peak) doubt.at_peak_bytes += change.bytes;
   }
   for (const auto& [layer, bytes] : model.lacking) {
@@ -123,7 +124,7 @@ std::vector<Doubt> doubts_in(const SpaceModel& model, std::span<const Change> ch
 }  // namespace
 
 bool is_above(const Need& one, const Need& other) {
-  const auto rating = [](const Need& need) { return std::pair(need.space.starts_with("cuda"), need.bytes()); };
+  const auto rating = [](const Need& need) { return std::pair(model::is_device(need.space), need.bytes()); };
   return other.space.empty() || rating(one) > rating(other);
 }
 

@@ -1,5 +1,6 @@
 #include "plan/model.hpp"
 
+#include "model/space.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/container/flat_hash_map.h>
@@ -209,7 +210,7 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
   const bool by_peak = have_like_peaks(space, ranks);
   for (const Rank* rank : ranks) {
     const SpaceFigures* its = counterpart(model.base->figures, space, rank->figures);
-    if (its == nullptr ? space.name == "host" || space.name.starts_with("cuda")
+    if (its == nullptr ? model::is_host(space.name) || model::is_device(space.name)
                        : sources_of(its) != sources_of(&space)) {
       throw Error(absl::StrFormat("%s and %s were recorded differently: %s has %s, and %s. Give both the same options",
                                   model.base->run->name, rank->run->name, space.name, sources_of(&space),

@@ -1,5 +1,6 @@
 #include "plan/runs.hpp"
 
+#include "model/space.hpp"
 #include "profile/outcome.hpp"
 #include "support/sizes.hpp"
 
@@ -49,9 +50,9 @@ std::string why_no_step(const RankFigures& rank) {
 std::vector<const SpaceFigures*> used_devices(const RankFigures& rank) {
   std::vector<const SpaceFigures*> devices;
   for (const SpaceFigures& space : rank.spaces) {
-    if (space.name.starts_with("cuda:") && space.peak_at) devices.push_back(&space);
+    if (model::is_device(space.name) && space.peak_at) devices.push_back(&space);
   }
-  std::ranges::sort(devices, {}, [](const SpaceFigures* space) { return std::pair(space->name.size(), space->name); });
+  std::ranges::sort(devices, {}, [](const SpaceFigures* space) { return model::Space::of(space->name).index; });
   return devices;
 }
 
@@ -149,7 +150,7 @@ std::pair<std::optional<Bytes>, std::optional<Bytes>> overhead_of(const SpaceFig
   }
   // At the end of a step, the host's untracked memory includes what malloc has kept of the peak.
   const Bytes beyond = space.most_charged_bytes.value_or(0) - space.peak_bytes - cached.value_or(0);
-  if (space.name == "host" && beyond > 0) untracked = beyond;
+  if (model::is_host(space.name) && beyond > 0) untracked = beyond;
   return {cached, untracked};
 }
 

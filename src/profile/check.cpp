@@ -12,6 +12,10 @@ constexpr Bytes most_bytes = Bytes{1} << 57U;
 /// Whether every signed number in `value` is at most `most_bytes` from zero.
 template <class T>
 bool is_bounded(const T& value) {
+  [[maybe_unused]] bool all = true;
+  [[maybe_unused]] const auto take = [&](std::uint32_t /*number*/, const auto& field) {
+    all = all && is_bounded(field);
+  };
   if constexpr (std::is_same_v<T, Bytes>) {
     return -most_bytes <= value && value <= most_bytes;
   } else if constexpr (std::is_same_v<T, double>) {
@@ -29,15 +33,16 @@ bool is_bounded(const T& value) {
   } else if constexpr (std::is_same_v<T, Failure>) {
     Failure rest = value;
     rest.bytes = 0;  // anything may be asked for
-    return value.bytes >= 0 &&
-           std::apply([](const auto&... field) { return (is_bounded(field) && ...); }, fields(rest));
+    fields(rest, take);
+    return value.bytes >= 0 && all;
   } else if constexpr (wire::is_a<T, std::optional>) {
     return !value || is_bounded(*value);
   } else if constexpr (std::ranges::range<T>) {
     return std::ranges::all_of(value, [](const auto& item) { return is_bounded(item); });
   } else {
     using wire::fields;
-    return std::apply([](const auto&... field) { return (is_bounded(field) && ...); }, fields(const_cast<T&>(value)));
+    fields(const_cast<T&>(value), take);
+    return all;
   }
 }
 

@@ -8,7 +8,7 @@ namespace {
 
 using protozero::pbf_reader;
 
-// Places in the lists of model/figure_fields.hpp.
+// Numbers from model/figure_fields.hpp.
 constexpr std::uint32_t state_figures = 1, rank_spaces = 12, rank_windows = 17, window_latest = 3;
 constexpr std::uint32_t space_layers = 9, space_series = 10, space_marks = 11;
 constexpr std::uint32_t layer_name = 1, layer_max_bytes = 6, layer_phases = 9, layer_tensors = 10;

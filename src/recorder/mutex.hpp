@@ -12,10 +12,12 @@ bool try_lock(layermem_mutex& mutex) noexcept;
 void unlock(layermem_mutex& mutex) noexcept;
 
 /// Unlike layermem::Lock, it counts no lost event if it fails.
-class Guard {
+class LAYERMEM_LOCK_RULE(scoped_lockable) Guard {
  public:
-  explicit Guard(layermem_mutex& mutex, bool (*take)(layermem_mutex&) = lock) : held_(take(mutex) ? &mutex : nullptr) {}
-  ~Guard() {
+  explicit Guard(layermem_mutex& mutex, bool (*take)(layermem_mutex&) = lock)
+      LAYERMEM_LOCK_RULE(acquire_capability(mutex))
+      : held_(take(mutex) ? &mutex : nullptr) {}
+  ~Guard() LAYERMEM_LOCK_RULE(release_capability()) {
     if (held_ != nullptr) unlock(*held_);
   }
   Guard(const Guard&) = delete;

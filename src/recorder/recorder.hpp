@@ -68,25 +68,26 @@ class Recorder {
 
   /// Runs `work` on the session if there is one, and gives up if that throws. False if the lock cannot be had.
   template <class Work>
-  bool with_session(Work&& work);
-  void give_up_locked(const char* cause) noexcept;
+  bool with_session(Work&& work) LAYERMEM_LOCK_RULE(locks_excluded(settling_));
+  void give_up_locked(const char* cause) noexcept LAYERMEM_REQUIRES(settling_);
   void before_fork();
   void after_fork_in_parent();
-  void after_fork_in_child();
-  std::string run_directory(const std::string& directory, const std::optional<Launcher>& launcher);
+  void after_fork_in_child() LAYERMEM_LOCK_RULE(no_thread_safety_analysis);  // it has one thread
+  std::string run_directory(const std::string& directory, const std::optional<Launcher>& launcher)
+      LAYERMEM_REQUIRES(control_);
 
-  // Take control_ before settling_. A thread that waits for room takes only settling_.
-  layermem_mutex control_{};
-  Registry registry_;
-  std::optional<std::pair<int, int>> rank_;
-  std::map<std::string, int> uses_of_directory_;
+  // A thread that waits for room takes only settling_.
+  layermem_mutex control_ LAYERMEM_LOCK_RULE(acquired_before(settling_)){};
+  Registry registry_ LAYERMEM_GUARDED_BY(control_);
+  std::optional<std::pair<int, int>> rank_ LAYERMEM_GUARDED_BY(control_);
+  std::map<std::string, int> uses_of_directory_ LAYERMEM_GUARDED_BY(control_);
 
   layermem_mutex settling_{};
-  std::unique_ptr<Session> session_;
-  std::uint64_t next_position_ = 1;
-  std::optional<ledger::SavedState> last_summary_;
-  std::string last_path_;
-  bool gave_up_ = false;
+  std::unique_ptr<Session> session_ LAYERMEM_GUARDED_BY(settling_);
+  std::uint64_t next_position_ LAYERMEM_GUARDED_BY(settling_) = 1;
+  std::optional<ledger::SavedState> last_summary_ LAYERMEM_GUARDED_BY(settling_);
+  std::string last_path_ LAYERMEM_GUARDED_BY(settling_);
+  bool gave_up_ LAYERMEM_GUARDED_BY(settling_) = false;
 };
 
 /// Its arguments fit in registers, so a hook that ends with it needs no stack.

@@ -25,21 +25,21 @@ std::string bounded(const char* text) {
   return std::string(whole.substr(0, most_text_bytes - hash_bytes)) + absl::StrFormat("~%016x", profile::hash(whole));
 }
 
-std::uint32_t Registry::layer(const std::string& name, const std::string& type, const Append& append) {
-  if (name == outside_layer) return 0;
+LayerId Registry::layer(const std::string& name, const std::string& type, const Append& append) {
+  if (name == outside_layer) return {};
   if (const auto known = ids_.find(name); known != ids_.end()) {
     if (layers_[known->second - 1].type.empty()) set_type(known->second, type, append);
     return known->second;
   }
 
   const std::string parent_name(parent_of(name));
-  const std::uint32_t parent = parent_name.empty() ? 0 : layer(parent_name, "", append);
+  const LayerId parent = parent_name.empty() ? outside : layer(parent_name, "", append);
   if (layers_.size() == most_layers) {
     if (notice(too_many_layers, append)) warn(too_many_layers);
-    return 0;
+    return {};
   }
   if (name.size() == most_text_bytes && name[most_text_bytes - hash_bytes] == '~') notice(too_long_a_name, append);
-  const auto id = static_cast<std::uint32_t>(layers_.size() + 1);
+  const auto id = static_cast<LayerId>(layers_.size() + 1);
   layers_.push_back({id, parent, name, type});
   write_metadata(layers_.back(), append);
   ids_[name] = id;
@@ -52,8 +52,8 @@ bool Registry::notice(const char* text, const Append& append) {
   return is_new;
 }
 
-void Registry::set_type(std::uint32_t layer, const std::string& type, const Append& append) {
-  if (layer == 0 || layer > layers_.size() || layers_[layer - 1].type == type) return;
+void Registry::set_type(LayerId layer, const std::string& type, const Append& append) {
+  if (layer == outside || layer > layers_.size() || layers_[layer - 1].type == type) return;
   layers_[layer - 1].type = type;
   write_metadata(layers_[layer - 1], append);
 }
@@ -72,29 +72,28 @@ void Registry::fact(const journal::FactMetadata& fact, const Append& append) {
   write_metadata(facts_[{fact.fact, fact.key}] = fact, append);
 }
 
-std::uint32_t Registry::window(const std::string& name, const Append& append) {
+WindowId Registry::window(const std::string& name, const Append& append) {
   if (const auto known = windows_.find(name); known != windows_.end()) return known->second;
-  const auto id = static_cast<std::uint32_t>(windows_.size() + own_windows.size());
+  const auto id = static_cast<WindowId>(windows_.size() + own_windows.size());
   const bool is_own = std::ranges::count(own_windows, name) != 0;
   if (is_own || id == most_windows) {
     if (const char* text = is_own ? own_window : too_many_windows; notice(text, append)) warn(text);
-    return 0;
+    return {};
   }
   write_metadata(journal::WindowMetadata{id, name}, append);
   return windows_[name] = id;
 }
 
-std::uint32_t Registry::metric(MetricFigures metric, const Append& append) {
+MetricId Registry::metric(MetricFigures metric, const Append& append) {
   const std::array key{metric.name, metric.layer, metric.device_id.empty() ? metric.device : metric.device_id};
   auto known = metrics_.find(key);
   if (known == metrics_.end()) {
     if (metrics_.size() == most_metrics) {
       if (notice(too_many_metrics, append)) warn(too_many_metrics);
-      return 0;
+      return {};
     }
     known =
-        metrics_
-            .emplace(key, journal::MetricMetadata{static_cast<std::uint32_t>(metrics_.size() + 1), std::move(metric)})
+        metrics_.emplace(key, journal::MetricMetadata{static_cast<MetricId>(metrics_.size() + 1), std::move(metric)})
             .first;
   } else {
     MetricFigures& first = known->second.metric;
@@ -105,8 +104,8 @@ std::uint32_t Registry::metric(MetricFigures metric, const Append& append) {
   return known->second.id;
 }
 
-std::string_view Registry::name_of(std::uint32_t layer) const {
-  if (layer == 0) return outside_layer;
+std::string_view Registry::name_of(LayerId layer) const {
+  if (layer == outside) return outside_layer;
   return layer <= layers_.size() ? std::string_view(layers_[layer - 1].name) : std::string_view();
 }
 

@@ -21,18 +21,18 @@ class Registry {
  public:
   using Append = std::function<void(const journal::Event&)>;
 
-  /// Also adds the layer's ancestors. Returns 0, which is `(outside)`, if there are too many layers.
-  std::uint32_t layer(const std::string& name, const std::string& type, const Append& append);
-  void set_type(std::uint32_t layer, const std::string& type, const Append& append);
+  /// Also adds the layer's ancestors. Returns `outside` if there are too many layers.
+  LayerId layer(const std::string& name, const std::string& type, const Append& append);
+  void set_type(LayerId layer, const std::string& type, const Append& append);
   void tag(const std::string& key, const std::string& value, const Append& append);
   void source(const journal::SourceMetadata& source, const Append& append);
   void fact(const journal::FactMetadata& fact, const Append& append);
   /// These return 0 if there are too many. So does `window` for layermem's own.
-  std::uint32_t window(const std::string& name, const Append& append);
-  std::uint32_t metric(MetricFigures metric, const Append& append);
+  WindowId window(const std::string& name, const Append& append);
+  MetricId metric(MetricFigures metric, const Append& append);
 
   /// Empty if there is no such layer.
-  [[nodiscard]] std::string_view name_of(std::uint32_t layer) const;
+  [[nodiscard]] std::string_view name_of(LayerId layer) const;
   void replay(const Append& append) const;
 
  private:
@@ -40,11 +40,11 @@ class Registry {
   bool notice(const char* text, const Append& append);
 
   std::vector<journal::LayerMetadata> layers_;  // from id 1
-  absl::flat_hash_map<std::string, std::uint32_t> ids_;
+  absl::flat_hash_map<std::string, LayerId> ids_;
   std::map<std::string, std::string> tags_;
-  std::map<std::pair<std::uint8_t, std::string>, journal::SourceMetadata> sources_;
+  std::map<std::pair<SpaceId, std::string>, journal::SourceMetadata> sources_;
   std::map<std::pair<journal::Fact, std::string>, journal::FactMetadata> facts_;
-  std::map<std::string, std::uint32_t> windows_;
+  std::map<std::string, WindowId> windows_;
   std::map<std::array<std::string, 3>, journal::MetricMetadata> metrics_;  // by name, layer and device
   std::set<std::string_view> notices_;
 };

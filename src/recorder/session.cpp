@@ -1,7 +1,7 @@
 #include "recorder/session.hpp"
 
-#include "analysis/findings.hpp"
-#include "model/limits.hpp"
+#include "ledger/memory_metrics.hpp"
+#include "model/alarms.hpp"
 #include "profile/outcome.hpp"
 #include "support/proc.hpp"
 #include "support/text.hpp"
@@ -16,16 +16,9 @@ using Cut = ledger::Ledger::Cut;
 /// A cache that is filling looks like a leak, so a warning waits this many steps, unless memory would not last as many.
 constexpr std::uint64_t patience = 32;
 
-bool has_leak(const ledger::SpaceTally& space, std::uint64_t steps, bool at_once) {
-  const std::vector<Leak> leaks = space.progress().trends.leaks(steps, space.figures());
-  Bytes rate = 0;
-  for (const Leak& leak : leaks) {
-    if (at_once || steps - leak.first_step + 1 >= patience) return true;
-    rate += leak.bytes_per_step;
-  }
-  return rate != 0 && std::ranges::any_of(space.figures().limits, [&](const Limit& limit) {
-           return limit.spare_bytes && *limit.spare_bytes / rate < static_cast<Bytes>(patience);
-         });
+bool is_urgent(const std::vector<Leak>& leaks, const std::optional<model::Outlook>& outlook, std::uint64_t steps) {
+  return (outlook && outlook->steps < patience) ||
+         std::ranges::any_of(leaks, [&](const Leak& leak) { return steps - leak.first_step + 1 >= patience; });
 }
 
 }  // namespace
@@ -123,27 +116,38 @@ void Session::save(bool publish) {
 }
 
 void Session::warn_of_leaks(bool at_stop) {
+  if (warned_of_leak_) return;
   const ledger::Tally& tally = ledger().tally();
-  const auto leaks = [&](const ledger::SpaceTally& space) { return has_leak(space, tally.steps(), at_stop); };
-  if (warned_of_leak_ || std::ranges::none_of(tally.spaces(), leaks)) return;
-  warned_of_leak_ = true;
-  const RankFigures figures = identified(ledger().figures());
-  const std::vector<Finding> found = analysis::find_leaks(analysis::merged_from(figures, {}));
-  warn("a possible leak" + (figures.world_size > 1 ? " on rank " + std::to_string(figures.rank) : "") + ", in " +
-       found.front().space + " memory: " + found.front().message +
-       (found.size() > 1 ? " The report has " + std::to_string(found.size() - 1) + " more." : ""));
+  std::size_t count = 0;
+  Bytes fastest = 0;
+  std::string words;
+  for (const ledger::SpaceTally& space : tally.spaces()) {
+    const std::vector<Leak> leaks = space.progress().trends.leaks(tally.steps(), space.figures());
+    if (leaks.empty()) continue;
+    const auto outlook =
+        model::outlook_of(space.figures().limits, [&](const Limit& /*any*/) { return model::bytes_per_step(leaks); });
+    warned_of_leak_ |= at_stop || is_urgent(leaks, outlook, tally.steps());
+    count += leaks.size();
+    if (leaks.front().bytes_per_step <= fastest) continue;
+    fastest = leaks.front().bytes_per_step;
+    words = space.figures().name + " memory: " + model::describe_leak(leaks.front(), outlook);
+  }
+  if (!warned_of_leak_) return;
+  const profile::Identity& identity = file_.identity();
+  warn("a possible leak" + (identity.world_size > 1 ? " on rank " + std::to_string(identity.rank) : "") + ", in " +
+       words + (count > 1 ? " The report has " + std::to_string(count - 1) + " more." : ""));
 }
 
 void Session::warn_of_pressure() {
+  if (warned_of_pressure_) return;
   const ledger::Tally& tally = ledger().tally();
-  const auto is_pressed = [&](const ledger::SpaceTally& space) {
-    return tally.total(space, MemoryMetric::retries) + tally.total(space, MemoryMetric::failures) > 0;
-  };
-  if (warned_of_pressure_ || std::ranges::none_of(tally.spaces(), is_pressed)) return;
-  warned_of_pressure_ = true;
-  const RankFigures figures = identified(ledger().figures());
-  for (const Finding& finding : analysis::find_pressure(analysis::merged_from(figures, {}))) {
-    warn(finding.space + " memory ran short by step " + std::to_string(figures.steps) + ". " + finding.message);
+  for (const ledger::SpaceTally& space : tally.spaces()) {
+    const double retries = count_of(tally.windows(), space, MemoryMetric::retries),
+                 failures = count_of(tally.windows(), space, MemoryMetric::failures);
+    if (retries + failures <= 0) continue;
+    warned_of_pressure_ = true;
+    warn(space.figures().name + " memory ran short by step " + std::to_string(tally.steps()) + ". Rank " +
+         std::to_string(file_.identity().rank) + " had " + model::describe_pressure(retries, failures) + ".");
   }
 }
 

@@ -3,30 +3,39 @@
 #include <absl/strings/ascii.h>
 
 namespace layermem::render {
+
+using Writer = void(const Summary&, const Output&);
+Writer write_text, write_json, write_csv, write_markdown, write_html, write_trace, write_lbann, write_notebook,
+    write_death;
+
 namespace {
 
 constexpr std::array formats{
-    Format{.name = "text", .render = as_text, .brief = true, .labels_predictions = true},
-    Format{.name = "json", .render = as_json, .labels_predictions = true},
-    Format{.name = "csv", .render = as_csv, .labels_predictions = true},
-    Format{.name = "markdown", .render = as_markdown, .brief = true, .labels_predictions = true},
-    Format{.name = "html", .render = as_html, .brief = true, .pictures = true},
-    Format{.name = "trace", .render = as_trace, .pictures = true},
-    Format{.name = "lbann", .render = as_lbann},
-    Format{.name = "notebook", .render = as_notebook, .brief = true, .labels_predictions = true},
-    Format{.name = "death", .render = as_death, .brief = true},
+    Format{.name = "text", .write = write_text, .brief = true, .labels_predictions = true},
+    Format{.name = "json", .write = write_json, .labels_predictions = true},
+    Format{.name = "csv", .write = write_csv, .labels_predictions = true, .is_only_figures = true},
+    Format{.name = "markdown", .write = write_markdown, .brief = true, .labels_predictions = true},
+    Format{.name = "html", .write = write_html, .brief = true, .pictures = true},
+    Format{.name = "trace", .write = write_trace, .pictures = true},
+    Format{.name = "lbann", .write = write_lbann},
+    Format{.name = "notebook", .write = write_notebook, .brief = true, .labels_predictions = true},
+    Format{.name = "death", .write = write_death, .brief = true},
 };
 
 }  // namespace
 
+std::string format_names() {
+  std::string names;
+  for (const Format& format : formats) names += (names.empty() ? "" : ", ") + std::string(format.name);
+  return names;
+}
+
 const Format& format_named(std::string_view name) {
   const std::string wanted = absl::AsciiStrToLower(absl::StripAsciiWhitespace(std::string(name)));
-  std::string names;
   for (const Format& format : formats) {
     if (format.name == wanted) return format;
-    names += (names.empty() ? "" : ", ") + std::string(format.name);
   }
-  throw Error("--format: there is no format '" + std::string(name) + "'; use one of " + names);
+  throw Error("--format: there is no format '" + std::string(name) + "'; use one of " + format_names());
 }
 
 void require_plan_format(const Format& format) {
@@ -34,7 +43,8 @@ void require_plan_format(const Format& format) {
   throw Error("--format: a plan has no format '" + std::string(format.name) + "'; use text, json, csv or markdown");
 }
 
-std::string render(const analysis::Merged& merged, std::string_view format) {
+void write(const Summary& summary, std::string_view format, const Output& out) {
+  const analysis::Merged& merged = summary.merged;
   const Format& chosen = format_named(format);
   if (merged.ranks.empty()) {
     throw Error("nothing has been recorded for this report; call layermem_start, or use layermem run");
@@ -43,7 +53,13 @@ std::string render(const analysis::Merged& merged, std::string_view format) {
   if (merged.options.brief && !chosen.brief) throw Error("a brief report cannot be rendered as " + std::string(format));
   if (chosen.pictures && !merged.options.pictures)
     throw Error("a report without pictures cannot be rendered as " + std::string(format));
-  return chosen.render(merged);
+  chosen.write(summary, out);
+}
+
+std::string render(const analysis::Merged& merged, std::string_view format) {
+  std::string text;
+  write(Summary(merged), format, [&](std::string_view part) { text += part; });
+  return text;
 }
 
 }  // namespace layermem::render

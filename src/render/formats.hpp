@@ -1,32 +1,33 @@
-// The output formats. Each has a file of its own and a line in formats.cpp.
+// The output formats. They only lay out a Summary.
 #pragma once
 
-#include "analysis/merged.hpp"
+#include "analysis/summary.hpp"
 
 namespace layermem::render {
 
-std::string as_text(const analysis::Merged& merged);
-std::string as_death(const analysis::Merged& merged);
-std::string as_markdown(const analysis::Merged& merged);
-std::string as_notebook(const analysis::Merged& merged);
-std::string as_html(const analysis::Merged& merged);
-std::string as_trace(const analysis::Merged& merged);
-std::string as_json(const analysis::Merged& merged);
-std::string as_csv(const analysis::Merged& merged);
-std::string as_lbann(const analysis::Merged& merged);
+using analysis::Summary;
+
+/// It gets a report in parts, as they are made.
+using Output = std::function<void(std::string_view)>;
 
 struct Format {
   std::string_view name;
-  std::string (*render)(const analysis::Merged&);
-  bool brief = false;  // needs no rank's spaces, only what is merged across ranks
+  void (*write)(const Summary&, const Output&);
+  bool brief = false;  // needs no rank's layers, only what is merged across ranks
   bool pictures = false;
   bool labels_predictions = false;
+  bool is_only_figures = false;  // it has no place for findings and warnings
 };
 
-/// Both throw Error if there is no such format.
+/// `text, json, csv, ...`
+std::string format_names();
+
+// These throw Error if there is no such format, or the report cannot have it.
+
 const Format& format_named(std::string_view name);
-std::string render(const analysis::Merged& merged, std::string_view format);
-/// Throws Error if it could pass a prediction off as a measurement.
+/// A plan has no format that could pass a prediction off as a measurement.
 void require_plan_format(const Format& format);
+void write(const Summary& summary, std::string_view format, const Output& out);
+std::string render(const analysis::Merged& merged, std::string_view format);
 
 }  // namespace layermem::render

@@ -8,6 +8,7 @@
 namespace layermem {
 
 inline constexpr const char* cuda_source_name = "liblayermem_cuda.so.0";
+inline constexpr const char* report_library_name = "liblayermem_report.so.0";
 
 /// The file `name` in the directory of the library that holds `address`, wherever that was installed or moved.
 inline std::filesystem::path beside(const void* address, const char* name) {

@@ -1,5 +1,5 @@
-#include "analysis/findings.hpp"
 #include "analysis/shards.hpp"
+#include "analysis/summary.hpp"
 #include "model/wire.hpp"
 #include "ranks.hpp"
 #include "render/formats.hpp"
@@ -8,6 +8,8 @@
 
 namespace layermem::test {
 namespace {
+
+std::vector<Finding> findings_in(const analysis::Merged& all) { return analysis::Summary(all).findings; }
 
 using analysis::Merged;
 
@@ -72,7 +74,7 @@ TEST(Merge, AnyOrderAndATripOverTheWireGiveTheSameReport) {
 }
 
 TEST(Findings, ImbalanceNamesTheRankAndTheLayer) {
-  const std::vector<Finding> found = analysis::findings(merged(pipeline()));
+  const std::vector<Finding> found = findings_in(merged(pipeline()));
   ASSERT_EQ(found.size(), 1);
   EXPECT_EQ(std::tuple(found[0].kind, found[0].rank, found[0].layer, found[0].bytes),
             std::tuple("imbalance", 1, "stage1", 15 * MiB));
@@ -83,8 +85,7 @@ TEST(Findings, EachRuleHasItsThreshold) {
     RankFigures rank = rank_holding(0, {{"conv", Role::workspace, workspace}, {"fc", Role::weight, 1100 - workspace}});
     rank.spaces[0].layers[0].tensors.push_back({.name = "in", .bytes = 100, .halo_bytes = halo, .measured = true});
     std::vector<std::string> result;
-    for (const Finding& finding :
-         analysis::findings(merged({rank, rank_holding(1, {{"fc", Role::weight, other_peak}})})))
+    for (const Finding& finding : findings_in(merged({rank, rank_holding(1, {{"fc", Role::weight, other_peak}})})))
       result.push_back(finding.kind);
     return result;
   };

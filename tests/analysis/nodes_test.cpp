@@ -1,7 +1,7 @@
 #include "analysis/nodes.hpp"
 
 #include "analysis/deaths.hpp"
-#include "analysis/findings.hpp"
+#include "analysis/summary.hpp"
 #include "ranks.hpp"
 
 #include <csignal>

@@ -1,4 +1,5 @@
 #include "analysis/timeline.hpp"
+#include "analysis/merged.hpp"
 #include "ledger/random_script.hpp"
 
 namespace layermem::test {
@@ -9,6 +10,7 @@ using Holders = std::map<std::pair<std::string, Role>, Bytes>;
 
 struct Step {
   std::vector<std::string> layers;
+  analysis::StepTrace trace;
   std::vector<Frame> frames;
 
   Step(Script script, std::uint64_t number, std::size_t most_shifts = 1'000'000) {
@@ -16,7 +18,9 @@ struct Step {
     const analysis::Detail detail = analysis::merged_from(state.figures, {}, state.steps).details.at(0);
     layers = detail.layers;
     for (const ledger::KeptStep& kept : detail.steps) {
-      if (kept.number == number) frames = frames_of(replay_of(detail, kept), "host", most_shifts);
+      if (kept.number != number) continue;
+      trace = analysis::trace_of(kept, layers.size());
+      frames = frames_of(trace, "host", most_shifts);
     }
   }
 
@@ -56,8 +60,8 @@ TEST(Timeline, ThePeakAndTheDeathHaveTheNaiveModelsHolders) {
     const Step step(script_of(program, seed % 2 == 0), at.step), last(script_of(program, false), expected.steps + 1);
     ASSERT_FALSE(step.frames.empty());
     EXPECT_EQ(step.holders_at(step.peak()), holders_of(host, &LayerFigures::at_peak));
-    EXPECT_EQ(std::pair(step.layers[step.peak().instant.layer], step.peak().instant.phase),
-              std::pair(at.layer, at.phase));
+    const analysis::StepTrace::Call& call = step.trace.calls[step.peak().instant.call];
+    EXPECT_EQ(std::pair(step.layers[call.layer], call.phase), std::pair(at.layer, at.phase));
     if (program.back().kind == Action::end_step || last.frames.empty()) continue;
     EXPECT_EQ(last.holders_at(last.frames.back()), holders_of(host, &LayerFigures::live));
   }

@@ -1,4 +1,4 @@
-#include "analysis/energy.hpp"
+#include "model/energy.hpp"
 
 #include <gmock/gmock.h>
 
@@ -28,7 +28,7 @@ TEST(Energy, ADeviceThatRanksShareCountsOnceFromTheRankThatSawMostOfIt) {
   const std::vector ranks{rank_with(0, "a", 9, {{package, 90}, {meter("gpu", "GPU-0"), 900}, {tokens, 10}}),
                           rank_with(1, "a", 10, {{package, 100}, {meter("gpu", "GPU-1"), 2000}, {tokens, 10}}),
                           rank_with(2, "b", 10, {{package, 30}, {tokens, 10}})};
-  const WindowEnergy run = energy_of(ranks).at(0);
+  const model::WindowEnergy run = model::energy_of(ranks).at(0);
   EXPECT_EQ(std::tuple(run.total.devices, run.total.joules, run.total.watts), std::tuple(4, 3030, 10 + 100 + 200 + 3));
   EXPECT_EQ(run.joules_per_token, 101);
   EXPECT_EQ(run.joules_per_sample, std::nullopt);
@@ -36,8 +36,8 @@ TEST(Energy, ADeviceThatRanksShareCountsOnceFromTheRankThatSawMostOfIt) {
 
 TEST(Energy, ACounterThatNeverMovedIsUnknown) {
   const std::vector ranks{rank_with(0, "a", 1, {{meter("gpu", "GPU-0"), 0}, {tokens, 10}})};
-  EXPECT_FALSE(energy_of(ranks).at(0).total.is_known());
-  EXPECT_EQ(energy_of(ranks).at(0).joules_per_token, std::nullopt);
+  EXPECT_FALSE(model::energy_of(ranks).at(0).total.is_known());
+  EXPECT_EQ(model::energy_of(ranks).at(0).joules_per_token, std::nullopt);
 }
 
 TEST(WindowsAcross, TheWorstRankStandsBesideTheMeanWhicheverGpuItHas) {

@@ -16,7 +16,7 @@ class History : public testing::Test, public Script {
 
   SpaceFigures replay(const ledger::KeptStep& kept) {
     ledger::Tally tally;
-    tally.define({1, 0, "conv", ""});
+    tally.define({LayerId{1}, LayerId{0}, "conv", ""});
     Quality quality;
     tally.apply(ledger::unpack(kept.start), {}, quality);
     tally.apply(ledger::unpack(kept.changes), {}, quality);

@@ -17,11 +17,11 @@ class Script {
   bool openmp_worker = false;
   std::uint8_t space = LAYERMEM_HOST;
 
-  ledger::LayerId layer(const std::string& name) {
+  LayerId layer(const std::string& name) {
     if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
     const std::string parent_name(parent_of(name));
-    const ledger::LayerId parent = parent_name.empty() ? 0 : layer(parent_name);
-    const auto id = static_cast<ledger::LayerId>(ids_.size() + 1);
+    const LayerId parent = parent_name.empty() ? outside : layer(parent_name);
+    const auto id = static_cast<LayerId>(ids_.size() + 1);
     describe(journal::LayerMetadata{id, parent, name, ""});
     return ids_[name] = id;
   }
@@ -74,7 +74,7 @@ class Script {
 
   ledger::Ledger ledger_;
   std::vector<journal::Event> events_;
-  std::map<std::string, ledger::LayerId> ids_;
+  std::map<std::string, LayerId> ids_;
   std::uint64_t calls_ = 0;
 };
 

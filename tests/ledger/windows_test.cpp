@@ -14,11 +14,12 @@ struct Timed : Script {
   std::uint64_t now = 100;
 
   Timed() {
-    describe(journal::MetricMetadata{gauge, {"gauge", "m", MetricKind::gauge}});
-    describe(journal::MetricMetadata{counter, {.name = "counter", .kind = MetricKind::counter, .update_seconds = 3}});
-    describe(journal::MetricMetadata{peak, {"peak", "m", MetricKind::peak}});
-    describe(journal::SourceMetadata{LAYERMEM_HOST, "api"});
-    for (std::uint32_t id = 2; id < windows; ++id) describe(journal::WindowMetadata{id, name_of(id)});
+    describe(journal::MetricMetadata{MetricId{gauge}, {"gauge", "m", MetricKind::gauge}});
+    describe(journal::MetricMetadata{MetricId{counter},
+                                     {.name = "counter", .kind = MetricKind::counter, .update_seconds = 3}});
+    describe(journal::MetricMetadata{MetricId{peak}, {"peak", "m", MetricKind::peak}});
+    describe(journal::SourceMetadata{host_space, "api"});
+    for (std::uint32_t id = 2; id < windows; ++id) describe(journal::WindowMetadata{WindowId{id}, name_of(id)});
     for (const std::uint32_t id : {run_window, step_window}) edge(Kind::begin_window, id);
   }
 
@@ -143,7 +144,7 @@ TEST(Windows, ACounterIsZeroWhileItCanBeReadAndUnknownWhileItCannot) {
   script.measure(counter, 6);
   script.edge(Kind::end_step);
   script.edge(Kind::end_step);
-  script.describe(journal::UnavailableMetadata{counter, "it broke"});
+  script.describe(journal::UnavailableMetadata{MetricId{counter}, "it broke"});
   script.edge(Kind::end_step);
   const RankFigures rank = script.figures();
   const std::size_t place = place_of(rank, "counter");
@@ -180,7 +181,7 @@ TEST(Windows, ADiscardedMetricLeavesTheOthersTheirValues) {
   script.measure(counter, 20);
   script.edge(Kind::end_step);
   script.measure(counter, 300);
-  script.describe(journal::UnavailableMetadata{gauge, ""});
+  script.describe(journal::UnavailableMetadata{MetricId{gauge}, ""});
   script.cut();
   script.edge(Kind::end_step);
   const RankFigures rank = script.figures();

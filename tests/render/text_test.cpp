@@ -24,6 +24,8 @@ std::vector<Holding> random_holdings(unsigned seed, int layers, const std::strin
   return holdings;
 }
 
+std::string rendered(const char* format, const analysis::Merged& all) { return render::render(all, format); }
+
 long tenths_in(const std::string& cell) { return cell == render::nothing ? 0 : std::lround(std::stod(cell) * 10); }
 
 TEST(Text, ThePrintedPeakTableAddsUpAndEachCellIsWithinATenth) {
@@ -52,7 +54,7 @@ TEST(Text, ThePrintedPeakTableAddsUpAndEachCellIsWithinATenth) {
 TEST(Text, AThousandLayersWithLongNamesFitOnAFewScreensOf120Columns) {
   const std::vector<Holding> holdings = random_holdings(30, 1000, std::string(200, 'n') + ".blocks.");
   const std::vector<std::string> lines =
-      absl::StrSplit(render::as_text(merged({rank_holding(0, holdings), rank_holding(1, holdings)})), '\n');
+      absl::StrSplit(rendered("text", merged({rank_holding(0, holdings), rank_holding(1, holdings)})), '\n');
   EXPECT_LT(lines.size(), 70);
   for (const std::string& line : lines) {
     EXPECT_LE(std::ranges::count_if(line, [](char c) { return (c & 0xc0) != 0x80; }), 120) << line;
@@ -65,14 +67,14 @@ TEST(Text, TheRestOfADeepModelIsSummedByFamily) {
     holdings.push_back({"h." + std::to_string(block) + ".fc1", Role::weight, 3 * MiB});
     holdings.push_back({"h." + std::to_string(block) + ".fc2", Role::weight, MiB});
   }
-  const std::string text = render::as_text(merged({rank_holding(0, holdings)}));
+  const std::string text = rendered("text", merged({rank_holding(0, holdings)}));
   EXPECT_THAT(text, testing::ContainsRegex("488 more h\\.\\*\\.fc1 +Type +1464\\.0"));
   EXPECT_THAT(text, testing::ContainsRegex("500 more h\\.\\*\\.fc2 +Type +500\\.0"));
 }
 
 TEST(Text, WideCharactersKeepColumnsAligned) {
   const std::string text =
-      render::as_text(merged({rank_holding(0, {{"卷积", Role::weight, 2 * MiB}, {"conv", Role::weight, 2 * MiB}})}));
+      rendered("text", merged({rank_holding(0, {{"卷积", Role::weight, 2 * MiB}, {"conv", Role::weight, 2 * MiB}})}));
   const auto rest_of_row = [&](const std::string& name) {
     return text.substr(text.find("\n" + name) + 1 + name.size(), 30);
   };
@@ -86,25 +88,25 @@ TEST(Formats, NamesStayText) {
   for (const char* format : {"text", "json", "csv", "markdown", "notebook", "lbann"}) {
     EXPECT_EQ(render::render(all, format).find_first_of("\x1b\xff\x9b"), std::string::npos) << format;
   }
-  EXPECT_THAT(render::as_csv(all), HasSubstr(R"(0,host,"'=A1,""x""|<b>\x1b[2J\x0a\xff",Type,)"));
-  EXPECT_THAT(render::as_markdown(all), HasSubstr(R"(| =A1,"x"\|&lt;b\>)"));
-  EXPECT_THAT(render::as_markdown(all), Not(HasSubstr("<")));
-  EXPECT_THAT(render::as_notebook(all), HasSubstr(R"(>=A1,&quot;x&quot;|&lt;b&gt;\x1b[2J\x0a\xff</td>)"));
+  EXPECT_THAT(rendered("csv", all), HasSubstr(R"(0,host,"'=A1,""x""|<b>\x1b[2J\x0a\xff",Type,)"));
+  EXPECT_THAT(rendered("markdown", all), HasSubstr(R"(| =A1,"x"\|&lt;b\>)"));
+  EXPECT_THAT(rendered("markdown", all), Not(HasSubstr("<")));
+  EXPECT_THAT(rendered("notebook", all), HasSubstr(R"(>=A1,&quot;x&quot;|&lt;b&gt;\x1b[2J\x0a\xff</td>)"));
 }
 
 TEST(Text, WhatNothingWatchedIsNotShownAsZero) {
   RankFigures rank = rank_holding(0, {});
   rank.spaces[0].sources.clear();
-  EXPECT_THAT(render::as_text(merged({rank})), HasSubstr("Peak n/a: no source watched"));
+  EXPECT_THAT(rendered("text", merged({rank})), HasSubstr("Peak n/a: no source watched"));
 }
 
 TEST(Text, MallocIsAdvisedOnlyForTheHost) {
   RankFigures rank = rank_holding(0, {});
   rank.spaces[0].sources.clear();
-  EXPECT_THAT(render::as_text(merged({rank})), HasSubstr("--malloc"));
+  EXPECT_THAT(rendered("text", merged({rank})), HasSubstr("--malloc"));
   rank.spaces[0].name = "cuda:0";
   rank.spaces[0].pools.emplace();
-  EXPECT_THAT(render::as_text(merged({rank})), HasSubstr("this memory. Report allocations through the API."));
+  EXPECT_THAT(rendered("text", merged({rank})), HasSubstr("this memory. Report allocations through the API."));
 }
 
 }  // namespace

@@ -1,4 +1,4 @@
-#include "analysis/findings.hpp"
+#include "analysis/merged.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>

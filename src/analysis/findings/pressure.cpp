@@ -1,10 +1,13 @@
-#include "analysis/findings.hpp"
-#include "analysis/windows.hpp"
+#include "analysis/merged.hpp"
+#include "model/alarms.hpp"
+#include "model/space.hpp"
+#include "model/statistics.hpp"
 
 #include <absl/strings/str_format.h>
 
 namespace layermem::analysis {
 
+/// One for each kind of space in which requests were tried again or failed, on the rank that had the most.
 std::vector<Finding> find_pressure(const Merged& merged) {
   struct Counts {
     double retries = 0, failures = 0;
@@ -28,7 +31,7 @@ std::vector<Finding> find_pressure(const Merged& merged) {
       (metric == MemoryMetric::retries ? counts.retries : counts.failures) = count;
     }
     for (const auto& [space, counts] : by_space) {
-      Worst& worst = by_kind[kind_of_device(space)];
+      Worst& worst = by_kind[std::string(model::Space::of(space).vendor)];
       ++worst.ranks;
       if (counts.all() > worst.counts.all()) worst = {counts, rank.rank, space, worst.ranks};
     }
@@ -38,8 +41,7 @@ std::vector<Finding> find_pressure(const Merged& merged) {
     const auto [retries, failures] = worst.counts;
     found.push_back(
         {"pressure", worst.rank, worst.space, "", 0,
-         absl::StrFormat("Rank %d had %.0f allocation %s and %.0f out-of-memory error%s%s.", worst.rank, retries,
-                         retries == 1 ? "retry" : "retries", failures, failures == 1 ? "" : "s",
+         absl::StrFormat("Rank %d had %s%s.", worst.rank, model::describe_pressure(retries, failures),
                          worst.ranks > 1 ? absl::StrFormat(", the most of %d that had any", worst.ranks) : "")});
   }
   return found;

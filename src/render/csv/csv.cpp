@@ -5,6 +5,8 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_replace.h>
 
+#include <utility>
+
 namespace layermem::render {
 namespace {
 
@@ -21,7 +23,8 @@ std::string field(const std::string& raw) {
 
 }  // namespace
 
-std::string as_csv(const analysis::Merged& merged) {
+void write_csv(const Summary& summary, const Output& out) {
+  const analysis::Merged& merged = summary.merged;
   std::string text = "rank,space,layer,type";
   for (const char* figure : {"at_peak", "max", "live"}) {
     absl::StrAppend(&text, ",", figure, "_bytes");
@@ -33,7 +36,8 @@ std::string as_csv(const analysis::Merged& merged) {
     absl::StrAppend(&text, ",", all);
     for (const Role role : roles) absl::StrAppend(&text, ",", bytes[role]);
   };
-  for (const RankFigures& rank : merged.ranks) {
+  for_each_rank(merged, [&](const analysis::WholeRank& whole) {
+    const RankFigures& rank = whole.figures;
     for (const SpaceFigures& space : rank.spaces) {
       for (const LayerFigures& layer : space.layers) {
         absl::StrAppend(&text, rank.rank, ",", space.name, ",", field(layer.name), ",", field(layer.type));
@@ -43,8 +47,8 @@ std::string as_csv(const analysis::Merged& merged) {
         text += merged.prediction ? ",true\n" : "\n";
       }
     }
-  }
-  return text;
+    out(std::exchange(text, {}));
+  });
 }
 
 }  // namespace layermem::render

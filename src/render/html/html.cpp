@@ -1,8 +1,6 @@
 // One page that needs no other file.
 #include "render/html/html.hpp"
 
-#include "analysis/findings.hpp"
-#include "render/formats.hpp"
 #include "render/text/tables.hpp"
 #include "support/text.hpp"
 
@@ -25,16 +23,18 @@ constexpr std::size_t most_shifts = 120'000, most_cells = 256'000;
 const SpaceFigures* space_in_focus(const Merged& merged, const SpaceAcross& space) {
   if (!merged.focus || merged.focus->rank == space.worst_rank) return nullptr;
   const auto found = std::ranges::find_if(
-      merged.focus->spaces, [&](const SpaceFigures& own) { return is_in({.space = own.name}, space.worst.name); });
+      merged.focus->spaces, [&](const SpaceFigures& own) { return analysis::is_picked(own.name, space.worst.name); });
   return found == merged.focus->spaces.end() || !found->peak_at ? nullptr : &*found;
 }
 
-Json data_of_space(const Merged& merged, const SpaceAcross& space, std::size_t spaces) {
-  const std::vector<Line> head = heading_lines(merged, space, false);
+Json data_of_space(const Summary& summary, const SpaceAcross& space) {
+  const Merged& merged = summary.merged;
+  const std::size_t spaces = summary.spaces.size();
+  const std::vector<Line> head = heading_lines(summary, space, false);
   const std::size_t shifts = most_shifts / spaces / (merged.focus ? 8 : 3);
-  Json views = {data_of_view(merged, space.worst_rank, space.worst, shifts)};
+  Json views = {data_of_view(summary, space.worst_rank, space.worst, shifts)};
   if (const SpaceFigures* own = space_in_focus(merged, space); own != nullptr && merged.focus)
-    views.push_back(data_of_view(merged, merged.focus->rank, *own, shifts));
+    views.push_back(data_of_view(summary, merged.focus->rank, *own, shifts));
   Json json = {{"name", printable(space.worst.name)},
                {"title", printable(head[0].text)},
                {"verdict", printable(head[1].text)},
@@ -43,37 +43,35 @@ Json data_of_space(const Merged& merged, const SpaceAcross& space, std::size_t s
   return json;
 }
 
-std::string tables_of(const Merged& merged, const std::vector<const SpaceAcross*>& spaces) {
+std::string tables_of(const Summary& summary) {
   Document document;
-  for (const SpaceAcross* space : spaces) {
-    Table shards = shard_table(*space, merged.options);
-    if (spaces.size() > 1) shards.columns.front().heading += ", " + space->worst.name;
+  for (const SpaceAcross* space : summary.spaces) {
+    Table shards = shard_table(*space, summary.merged.options);
+    if (summary.spaces.size() > 1) shards.columns.front().heading += ", " + space->worst.name;
     if (!shards.rows.empty()) document.emplace_back(std::move(shards));
   }
-  std::ranges::move(run_tables(merged), std::back_inserter(document));
-  if (List notes{"Notes", notes_of(merged)}; !notes.items.empty()) document.emplace_back(std::move(notes));
+  std::ranges::move(run_tables(summary), std::back_inserter(document));
+  if (List notes{"Notes", summary.notes}; !notes.items.empty()) document.emplace_back(std::move(notes));
   return lay_out_html(document);
 }
 
 }  // namespace
 
-std::string as_html(const Merged& merged) {
-  if (const std::optional<Merged> as_one = analysis::with_devices_as_one(merged)) return as_html(*as_one);
-  const std::vector<const SpaceAcross*> spaces = shown_spaces(merged);
-  const auto data_of_finding = [](const auto& item) { return Json::array({item.first, printable(item.second)}); };
-  const Json data = {{"roles", list_of(roles, [](Role role) { return name_of(role); })},
-                     {"phases", list_of(phases, [](Phase phase) { return name_of(phase); })},
-                     {"warnings", list_of(warnings_of(merged), printable)},
-                     {"findings", list_of(finding_list(merged, analysis::findings(merged)).items, data_of_finding)},
-                     {"spaces", list_of(spaces, [&](const SpaceAcross* each) {
-                        return data_of_space(merged, *each, spaces.size());
-                      })}};
+void write_html(const Summary& summary, const Output& out) {
+  const auto data_of_finding = [](const auto& item) { return Json::array({item.label, printable(item.sentence)}); };
+  const Json data = {
+      {"roles", list_of(roles, [](Role role) { return name_of(role); })},
+      {"headings", list_of(roles, analysis::heading_of)},
+      {"phases", list_of(phases, [](Phase phase) { return name_of(phase); })},
+      {"warnings", list_of(summary.warnings, printable)},
+      {"findings", list_of(finding_list(summary).items, data_of_finding)},
+      {"spaces", list_of(summary.spaces, [&](const SpaceAcross* each) { return data_of_space(summary, *each); })}};
   // One pass, so that nothing in a user's text is replaced.
-  return absl::StrReplaceAll(html_files::page, {{"/*style*/", html_files::style},
-                                                {"/*script*/", absl::StrJoin(html_files::scripts, "\n")},
-                                                {"/*data*/", absl::StrReplaceAll(dump(data), {{"<", "\\u003c"}})},
-                                                {"<!--death-->", lay_out_html(death_of(merged))},
-                                                {"<!--tables-->", tables_of(merged, spaces)}});
+  out(absl::StrReplaceAll(html_files::page, {{"/*style*/", html_files::style},
+                                             {"/*script*/", absl::StrJoin(html_files::scripts, "\n")},
+                                             {"/*data*/", absl::StrReplaceAll(dump(data), {{"<", "\\u003c"}})},
+                                             {"<!--death-->", lay_out_html(death_of(summary))},
+                                             {"<!--tables-->", tables_of(summary)}}));
 }
 
 }  // namespace layermem::render

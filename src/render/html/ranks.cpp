@@ -55,7 +55,7 @@ Json data_of_ranks(const analysis::Merged& merged, const analysis::SpaceAcross& 
   std::vector<const Standing*> standings;
   std::vector<int> ranks;
   for (const Standing& standing : merged.standings) {
-    if (!is_in(standing, space.worst.name)) continue;
+    if (!analysis::is_picked(standing.space, space.worst.name)) continue;
     standings.push_back(&standing);
     ranks.push_back(standing.rank);
   }

@@ -41,11 +41,13 @@ class Layers {
 };
 
 /// A frame is its ordinal, layer, phase or -1, and reserved bytes; and then a layer, a role and bytes for each shift.
-Json data_of_frames(const std::vector<analysis::Frame>& frames, const analysis::Detail& detail, Layers& layers) {
+Json data_of_frames(const analysis::StepTrace& trace, const std::vector<analysis::Frame>& frames,
+                    const analysis::Detail& detail, Layers& layers) {
   return list_of(frames, [&](const analysis::Frame& frame) {
-    const std::optional<Phase> phase = frame.instant.phase;
-    Json json = {frame.ordinal, layers.place_of(detail.layers.at(frame.instant.layer)),
-                 phase ? static_cast<int>(*phase) : -1, frame.reserved};
+    const analysis::StepTrace::Call& call = trace.calls[frame.instant.call];
+    const std::optional<Phase> phase = call.phase;
+    Json json = {frame.ordinal, layers.place_of(detail.layers.at(call.layer)), phase ? static_cast<int>(*phase) : -1,
+                 frame.reserved};
     for (const auto& [layer, role, bytes] : frame.shifts) {
       json.insert(json.end(), {layers.place_of(detail.layers[layer]), static_cast<int>(role), bytes});
     }
@@ -87,25 +89,28 @@ Json data_of_metrics(const analysis::Detail& detail, const std::string& space) {
 
 }  // namespace
 
-Json data_of_view(const analysis::Merged& merged, int rank, const SpaceFigures& space, std::size_t most_shifts) {
+Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, std::size_t most_shifts) {
+  const analysis::Merged& merged = summary.merged;
   const RankFigures& figures = *std::ranges::lower_bound(merged.ranks, rank, {}, &RankFigures::rank);
   const analysis::Detail& detail = *std::ranges::lower_bound(merged.details, rank, {}, &analysis::Detail::rank);
-  const std::string& own_name = std::ranges::find_if(merged.standings, [&](const analysis::Standing& standing) {
-                                  return standing.rank == rank && is_in(standing, space.name);
-                                })->space;
+  const std::string& own_name = analysis::own_name(merged, rank, space.name);
   Layers layers(space);
   const auto data_of_step = [&](const ledger::KeptStep& step) -> Json {
-    const auto frames = analysis::frames_of(analysis::replay_of(detail, step), own_name, most_shifts);
+    const analysis::StepTrace trace = analysis::trace_of(step, detail.layers.size());
+    const auto frames = analysis::frames_of(trace, own_name, most_shifts);
     const auto failure = std::ranges::find_if(frames, &analysis::Frame::is_last_failure);
     return {{"number", step.number},
             {"failure", failure == frames.end() ? -1 : failure - frames.begin()},
-            {"frames", data_of_frames(frames, detail, layers)}};
+            {"frames", data_of_frames(trace, frames, detail, layers)}};
   };
   const auto data_of_moment = [](const Moment& moment) {
     return json_of_moment({moment.step, printable(moment.layer), moment.phase});
   };
   const auto data_of_entry = [](const StepFigures& steps) {
     return Json::array({steps.first, steps.count, steps.peak_bytes, steps.live_bytes});
+  };
+  const auto data_of_advice = [](const analysis::Advice& advice) {
+    return Json::array({advice.role ? name_of(*advice.role) : "", advice.label, printable(advice.message)});
   };
   Json subtrees = Json::array(), limit, failure;
   if (const Failure* fatal = analysis::fatal_failure(figures)) {
@@ -129,7 +134,8 @@ Json data_of_view(const analysis::Merged& merged, int rank, const SpaceFigures& 
       {"live", space.live_bytes},
       {"limit", limit},
       {"failure", failure},
-      {"levels", list_of(readings_of(space), printable)},
+      {"advice", list_of(analysis::advice_on(space, summary.findings), data_of_advice)},
+      {"readings", list_of(readings_of(space), printable)},
       {"subtrees", subtrees},
       {"steps", list_of(detail.steps, data_of_step)},
       {"series", list_of(space.series, data_of_entry)},

@@ -1,7 +1,7 @@
 // What the files that write JSON share.
 #pragma once
 
-#include "analysis/prediction.hpp"
+#include "render/formats.hpp"
 
 #include <nlohmann/json.hpp>
 
@@ -31,15 +31,16 @@ inline std::string dump(const Json& json) { return json.dump(-1, ' ', true, Json
 
 Json json_of_moment(const Moment& moment);
 Json json_of_roles(const ByRole& bytes);
+Json json_of_finding(const Finding& finding);
 
 Json json_of_plan(const analysis::Prediction& plan);
 
-// json_windows.cpp
+// windows.cpp
 
 /// The keys `windows`, `metrics`, `energy` and `energy_unavailable` of a rank.
 Json json_of_monitors(const RankFigures& rank);
-Json json_of_windows_across(std::span<const RankFigures> ranks);
+Json json_of_windows(std::span<const analysis::WindowAcross> windows);
 /// Null if nothing was read.
-Json json_of_energy(std::span<const RankFigures> ranks);
+Json json_of_energy(std::span<const model::WindowEnergy> windows);
 
 }  // namespace layermem::render

@@ -1,9 +1,11 @@
 // Schema 1; docs/command-line.md describes it. Keys may be added, but never changed or removed.
 #include "analysis/deaths.hpp"
-#include "analysis/findings.hpp"
 #include "analysis/nodes.hpp"
+#include "analysis/summary.hpp"
 #include "render/formats.hpp"
 #include "render/json/json.hpp"
+
+#include <utility>
 
 namespace layermem::render {
 namespace {
@@ -177,9 +179,14 @@ Json json_of_spread(const std::vector<Bytes>& values, int rank_of_max) {
           {"mean_bytes", spread.mean}, {"max_bytes", spread.max}, {"rank_of_max", rank_of_max}};
 }
 
-Json json_across_ranks(const analysis::Merged& merged) {
+Json json_across_ranks(const Summary& summary) {
+  std::map<std::string, const analysis::SpaceAcross*> all;
+  for (const analysis::Spaces* some : {&summary.merged.spaces, &summary.joined}) {
+    for (const auto& [name, space] : *some) all.emplace(name, &space);
+  }
   Json spaces = Json::object();
-  for (const auto& [name, space] : merged.spaces) {
+  for (const auto& [name, across] : all) {
+    const analysis::SpaceAcross& space = *across;
     if (space.worst.is_unwatched_device()) continue;
     const auto json_of_spread_layer = [](const analysis::LayerAcross* layer) {
       Json json = {{"name", layer->figures.name}};
@@ -190,17 +197,6 @@ Json json_across_ranks(const analysis::Merged& merged) {
                     {"layers", list_of(space.in_model_order(), json_of_spread_layer)}};
   }
   return spaces;
-}
-
-Json json_of_finding(const Finding& finding) {
-  Json json = {{"kind", finding.kind},   {"rank", finding.rank},
-               {"space", finding.space}, {"layer", or_null(finding.layer)},
-               {"bytes", finding.bytes}, {"message", finding.message}};
-  if (finding.leak) {
-    json.update(json_of_leak(*finding.leak));
-    json["steps_left"] = or_null(finding.steps_left);
-  }
-  return json;
 }
 
 }  // namespace
@@ -219,28 +215,43 @@ Json json_of_roles(const ByRole& bytes) {
   return json;
 }
 
-std::string as_json(const analysis::Merged& merged) {
+Json json_of_finding(const Finding& finding) {
+  Json json = {{"kind", finding.kind},   {"rank", finding.rank},
+               {"space", finding.space}, {"layer", or_null(finding.layer)},
+               {"bytes", finding.bytes}, {"message", finding.message}};
+  if (finding.leak) {
+    json.update(json_of_leak(*finding.leak));
+    json["steps_left"] = or_null(finding.steps_left);
+  }
+  return json;
+}
+
+void write_json(const Summary& summary, const Output& out) {
+  const analysis::Merged& merged = summary.merged;
   const RankFigures& first = merged.ranks.front();
-  Json run = {
-      {"program", first.program},
-      {"world_size", first.world_size},
-      {"missing_ranks", merged.missing_ranks},
-      {"dead_ranks", list_of(analysis::deaths_in_order(merged), [](const RankFigures* rank) { return rank->rank; })},
-      {"target", or_null(first.target)},
-      {"tags", first.tags},
-      {"notices", analysis::notices_of(merged)}};
+  Json run = {{"program", first.program},
+              {"world_size", first.world_size},
+              {"missing_ranks", merged.missing_ranks},
+              {"dead_ranks", list_of(summary.deaths, [](const RankFigures* rank) { return rank->rank; })},
+              {"target", or_null(first.target)},
+              {"tags", first.tags},
+              {"notices", analysis::notices_of(merged)}};
   if (merged.prediction) run["predicted"] = true;
-  // One rank at a time, because a tree of thousands would not fit.
-  std::string text = "{\"schema\":1,\n\"run\":" + dump(run);
-  if (const auto& prediction = merged.prediction) text += ",\n\"plan\":" + dump(json_of_plan(*prediction));
-  text += ",\n\"ranks\":[";
-  for (const RankFigures& rank : merged.ranks) text += (&rank == &first ? "\n" : ",\n") + dump(json_of_rank(rank));
-  text += "],\n\"across_ranks\":" + dump(json_across_ranks(merged));
-  text += ",\n\"windows\":" + dump(json_of_windows_across(merged.ranks));
-  text += ",\n\"energy\":" + dump(json_of_energy(merged.ranks));
-  text += ",\n\"nodes\":" + dump(list_of(analysis::nodes_of(merged), json_of_node));
-  text += ",\n\"findings\":" + dump(list_of(analysis::findings(merged), json_of_finding)) + "}\n";
-  return text;
+  out("{\"schema\":1,\n\"run\":" + dump(run));
+  const auto add = [&](const std::string& key, const Json& value) { out(",\n\"" + key + "\":" + dump(value)); };
+  if (const auto& prediction = merged.prediction) add("plan", json_of_plan(*prediction));
+  const char* before = ",\n\"ranks\":[\n";
+  for_each_rank(merged, [&](const analysis::WholeRank& rank) {
+    out(std::exchange(before, ",\n") + dump(json_of_rank(rank.figures)));
+  });
+  out("]");
+  add("across_ranks", json_across_ranks(summary));
+  add("windows", json_of_windows(summary.windows));
+  add("energy", json_of_energy(summary.energy));
+  add("nodes", list_of(summary.nodes, json_of_node));
+  add("warnings", summary.warnings);
+  add("findings", list_of(summary.findings, json_of_finding));
+  out("}\n");
 }
 
 }  // namespace layermem::render

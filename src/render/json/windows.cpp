@@ -1,5 +1,4 @@
 // The JSON of windows, metrics and energy; docs/monitors.md describes it.
-#include "analysis/energy.hpp"
 #include "render/json/json.hpp"
 
 #include <absl/strings/str_join.h>
@@ -59,7 +58,7 @@ Json json_of_metric(const RankFigures& rank, const MetricFigures& metric) {
           {"windows", windows}};
 }
 
-Json json_of_sum(const analysis::Energy& energy) {
+Json json_of_sum(const model::Energy& energy) {
   return {{"joules", number_if(energy.is_known(), energy.joules)},
           {"watts", number_if(energy.is_known(), energy.watts)},
           {"joules_each", number_if(energy.is_known(), energy.joules_each)},
@@ -67,10 +66,10 @@ Json json_of_sum(const analysis::Energy& energy) {
           {"integrated", energy.integrated}};
 }
 
-Json json_of_device(const analysis::Sample& device) {
-  analysis::Energy energy;
+Json json_of_device(const model::Sample& device) {
+  model::Energy energy;
   energy.add(device);
-  Json json = {{"kind", analysis::kind_of_energy(*device.metric)},
+  Json json = {{"kind", model::kind_of_energy(*device.metric)},
                {"device", device.metric->device},
                {"device_id", device.metric->device_id},
                {"host", device.rank->host},
@@ -97,9 +96,9 @@ Json json_of_figure(const analysis::MeanAndWorst& figure) {
 
 }  // namespace
 
-Json json_of_energy(std::span<const RankFigures> ranks) {
+Json json_of_energy(std::span<const model::WindowEnergy> windows) {
   Json json;
-  for (const analysis::WindowEnergy& window : analysis::energy_of(ranks)) {
+  for (const model::WindowEnergy& window : windows) {
     Json& one = json[window.name] = json_of_sum(window.total);
     one.update({{"count", window.count},
                 {"joules_per_sample", or_null(window.joules_per_sample)},
@@ -114,11 +113,11 @@ Json json_of_monitors(const RankFigures& rank) {
   for (const WindowFigures& window : rank.windows) windows[window.name] = json_of_window(window);
   return {{"windows", windows},
           {"metrics", list_of(rank.metrics, [&](const MetricFigures& metric) { return json_of_metric(rank, metric); })},
-          {"energy", json_of_energy({&rank, 1})},
+          {"energy", json_of_energy(model::energy_of({&rank, 1}))},
           {"energy_unavailable", why_no_energy(rank)}};
 }
 
-Json json_of_windows_across(std::span<const RankFigures> ranks) {
+Json json_of_windows(std::span<const analysis::WindowAcross> windows) {
   const auto json_of_all = [](const analysis::MetricAcross& all) {
     Json json = {{"name", all.metric->name},
                  {"unit", all.metric->unit},
@@ -129,7 +128,7 @@ Json json_of_windows_across(std::span<const RankFigures> ranks) {
     return json;
   };
   Json json = Json::object();
-  for (const analysis::WindowAcross& window : analysis::windows_across(ranks)) {
+  for (const analysis::WindowAcross& window : windows) {
     json[window.name] = {{"count", window.count},
                          {"seconds", json_of_figure(window.seconds)},
                          {"metrics", list_of(window.metrics, json_of_all)}};

@@ -136,7 +136,7 @@ List layer_list(const SpaceDiff& space, const ReportOptions& options) {
     const std::size_t count = names.size();
     names.resize(shown_rows(count, options));
     if (names.size() < count) names.push_back(StrFormat("and %d more", count - names.size()));
-    if (count != 0) list.items.emplace_back(status, absl::StrJoin(names, ", "));
+    if (count != 0) list.items.push_back({status, absl::StrJoin(names, ", ")});
   }
   return list;
 }

@@ -1,5 +1,4 @@
 // The lines and layout of LBANN's memory profiler, for people and scripts that search logs for them.
-#include "render/formats.hpp"
 #include "render/text/document.hpp"
 #include "support/text.hpp"
 
@@ -135,10 +134,11 @@ void add_peak(std::string& text, const SpaceFigures& space) {
 
 }  // namespace
 
-std::string as_lbann(const analysis::Merged& merged) {
+void write_lbann(const Summary& summary, const Output& out) {
   std::string text;
   std::map<std::pair<std::string, std::uint64_t>, std::vector<Bytes>> epochs;
-  for (const RankFigures& rank : merged.ranks) {
+  for_each_rank(summary.merged, [&](const analysis::WholeRank& whole) {
+    const RankFigures& rank = whole.figures;
     for (const SpaceFigures& space : rank.spaces) {
       StrAppendFormat(&text, "MEM: Rank %d of %d, %s memory%s.\n", rank.rank, rank.world_size, space.name,
                       space.sources.empty() ? ": n/a, no source watched it" : "");
@@ -151,17 +151,21 @@ std::string as_lbann(const analysis::Merged& merged) {
         if (mark.name == "epoch_end") epochs[{space.name, mark.ordinal}].push_back(mark.live_bytes);
       }
     }
-  }
+    out(std::exchange(text, {}));
+  });
   for (const auto& [key, used] : epochs) {
     const analysis::Spread spread = analysis::spread_of(used);
     StrAppendFormat(&text, "MEM: Epoch %d %s memory usage statistics : %s mean, %s median, %s max, %s min\n",
                     key.second, key.first, mib(spread.mean), mib(spread.median), mib(spread.max), mib(spread.min));
   }
-  for (const std::string& warning : warnings_of(merged)) text += "MEM: Warning: " + printable(warning) + "\n";
-  for (const auto& [label, sentence] : notes_of(merged)) {
+  for (const std::string& warning : summary.warnings) text += "MEM: Warning: " + printable(warning) + "\n";
+  for (const auto& [kind, sentence] : finding_list(summary).items) {
+    text += "MEM: Finding (" + kind + "): " + printable(sentence) + "\n";
+  }
+  for (const auto& [label, sentence] : summary.notes) {
     text += "MEM: Note (" + label + "): " + printable(sentence) + "\n";
   }
-  return text;
+  out(text);
 }
 
 }  // namespace layermem::render

@@ -1,5 +1,4 @@
 // Lays a document out as GitHub-flavoured Markdown.
-#include "render/formats.hpp"
 #include "render/text/document.hpp"
 #include "support/text.hpp"
 
@@ -56,6 +55,6 @@ std::string lay_out_markdown(const Document& document) {
   return text;
 }
 
-std::string as_markdown(const analysis::Merged& merged) { return lay_out_markdown(document_of(merged)); }
+void write_markdown(const Summary& summary, const Output& out) { out(lay_out_markdown(document_of(summary))); }
 
 }  // namespace layermem::render

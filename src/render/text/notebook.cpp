@@ -1,5 +1,4 @@
 // Lays a document out as a fragment of HTML, which takes its look from the notebook or document around it.
-#include "render/formats.hpp"
 #include "render/text/document.hpp"
 #include "support/text.hpp"
 
@@ -58,9 +57,9 @@ std::string lay_out_html(const Document& document) {
   return text;
 }
 
-std::string as_notebook(const analysis::Merged& merged) {
+void write_notebook(const Summary& summary, const Output& out) {
   // The classes keep MathJax from taking the dollar signs in a name for mathematics.
-  return "<div class=\"tex2jax_ignore mathjax_ignore\">\n" + lay_out_html(document_of(merged)) + "</div>\n";
+  out("<div class=\"tex2jax_ignore mathjax_ignore\">\n" + lay_out_html(document_of(summary)) + "</div>\n");
 }
 
 }  // namespace layermem::render

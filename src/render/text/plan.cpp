@@ -1,4 +1,5 @@
 // What a predicted report has that a measured one has not.
+#include "model/space.hpp"
 #include "render/text/tables.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
@@ -46,7 +47,7 @@ std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one
            absl::StrJoin(plan.from, ", "), format_size(need.fixed_bytes), plan.tag,
            doubtful == 0 ? "nothing" : format_size(doubtful) + " (" + format_share(doubtful, need.peak_bytes) + ")")}};
   for (std::string& warning : warnings) lines.push_back({Line::warning, std::move(warning)});
-  if (need.cached_bytes || (need.untracked_bytes && need.space == "host")) {
+  if (need.cached_bytes || (need.untracked_bytes && model::is_host(need.space))) {
     lines.push_back({Line::plain,
                      "Cached and untracked memory are rough: an allocator may keep more than small runs show. A larger "
                      "run helps."});
@@ -119,9 +120,10 @@ std::string predicted(std::string words) {
   return "Predicted " + words;
 }
 
-Document with_prediction(Document report, const analysis::Merged& merged, const Prediction& plan) {
+Document with_prediction(Document report, const Summary& summary, const Prediction& plan) {
+  const analysis::Merged& merged = summary.merged;
   Document document{
-      answer_lines(plan, merged.ranks.front().world_size, merged.options.rank.has_value(), warnings_of(merged))};
+      answer_lines(plan, merged.ranks.front().world_size, merged.options.rank.has_value(), summary.warnings)};
   if (plan.enough && !plan.grids.empty()) add_grids(document, plan, *plan.enough, merged.options);
   std::ranges::move(report, std::back_inserter(document));
   for (auto& part : document) {

@@ -1,6 +1,6 @@
 #include "render/text/document.hpp"
 
-#include "analysis/findings.hpp"
+#include "model/space.hpp"
 #include "render/text/tables.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
@@ -45,15 +45,16 @@ std::string peak_line(const SpaceAcross& space, const Moment& moment) {
   return line;
 }
 
-void add_space(Document& document, const Merged& merged, const SpaceAcross& space) {
+void add_space(Document& document, const Summary& summary, const SpaceAcross& space) {
+  const Merged& merged = summary.merged;
   const bool is_first = document.empty();
-  std::vector<Line> head = heading_lines(merged, space, is_first);
+  std::vector<Line> head = heading_lines(summary, space, is_first);
   const std::optional<Moment>& peak_at = space.worst.peak_at;
-  if (!peak_at && (space.worst.pools || (space.worst.reading && space.worst.name != "host"))) {
+  if (!peak_at && (space.worst.pools || (space.worst.reading && !model::is_host(space.worst.name)))) {
     for (std::string& line : readings_of(space.worst)) head.push_back({Line::plain, std::move(line)});
   }
   document.emplace_back(std::move(head));
-  if (is_first) std::ranges::move(death_of(merged), std::back_inserter(document));
+  if (is_first) std::ranges::move(death_of(summary), std::back_inserter(document));
 
   if (peak_at) {
     Table at_peak = peak_table(space, merged.options);
@@ -71,31 +72,28 @@ void add_list(Document& document, List list) {
 
 }  // namespace
 
-std::vector<Line> heading_lines(const Merged& merged, const SpaceAcross& space, bool is_first) {
+std::vector<Line> heading_lines(const Summary& summary, const SpaceAcross& space, bool is_first) {
+  const Merged& merged = summary.merged;
   std::vector<Line> head{{Line::title, title_of(merged, space.worst.name)}};
   const std::optional<Moment>& peak_at = space.worst.peak_at;
   if (peak_at) {
     const std::string line = peak_line(space, *peak_at);
     head.push_back({Line::strong, merged.prediction ? predicted(line) : line});
-  } else if (!merged.ranks.front().notices.empty()) {
-    head.push_back({Line::warning, "Peak n/a: the record is incomplete."});
-  } else if (space.worst.is_unwatched_device()) {
-    head.push_back({Line::warning, "Peak n/a: no source watched this device's blocks. The notes say why."});
-  } else if (space.worst.sources.empty()) {
-    const std::string remedy = space.worst.name == "host" ? "Use layermem run --malloc, or report" : "Report";
-    head.push_back(
-        {Line::warning, "Peak n/a: no source watched this memory. " + remedy + " allocations through the API."});
+  } else if (const std::string why = why_no_peak(merged, space.worst); !why.empty()) {
+    head.push_back({Line::warning, "Peak n/a: " + why});
   } else {
     head.push_back({Line::strong, "Peak 0 B: no block was recorded."});
   }
   if (is_first && !merged.prediction) {  // a plan has them with its answer
-    for (std::string& warning : warnings_of(merged)) head.push_back({Line::warning, std::move(warning)});
+    for (const std::string& warning : summary.warnings) head.push_back({Line::warning, warning});
   }
   return head;
 }
 
 /// A graph that is kept alive leaks in every layer, so only the first few leaks get a line each.
-List finding_list(const Merged& merged, const std::vector<Finding>& findings) {
+List finding_list(const Summary& summary) {
+  const Merged& merged = summary.merged;
+  const std::vector<Finding>& findings = summary.findings;
   const std::size_t most_leaks = merged.options.top == 0 ? findings.size() : 5;
   List list{merged.prediction ? "Predicted findings" : "Findings", {}};
   std::size_t leaks = 0;
@@ -104,13 +102,13 @@ List finding_list(const Merged& merged, const std::vector<Finding>& findings) {
     if (finding.leak && ++leaks > most_leaks) {
       rest += finding.leak->bytes_per_step;
     } else {
-      list.items.emplace_back(finding.kind, (merged.spaces.size() > 1 ? finding.space + ": " : "") + finding.message);
+      list.items.push_back({finding.kind, (merged.spaces.size() > 1 ? finding.space + ": " : "") + finding.message});
     }
   }
   if (leaks > most_leaks) {
-    list.items.emplace(
-        list.items.begin() + static_cast<std::ptrdiff_t>(most_leaks), "leak",
-        absl::StrFormat("%d more, of %s a step together; --top 0 lists them.", leaks - most_leaks, format_size(rest)));
+    list.items.insert(list.items.begin() + static_cast<std::ptrdiff_t>(most_leaks),
+                      {"leak", absl::StrFormat("%d more, of %s a step together; --top 0 lists them.",
+                                               leaks - most_leaks, format_size(rest))});
   }
   return list;
 }
@@ -122,46 +120,34 @@ std::vector<std::string> labels_of(const RankFigures& rank) {
   return labels;
 }
 
-std::vector<const SpaceAcross*> shown_spaces(const Merged& merged) {
-  std::vector<const SpaceAcross*> shown;
-  for (const SpaceAcross* space : merged.spaces_by_peak()) {
-    // The host is in every profile, whether or not anything watched it.
-    const SpaceFigures& worst = space->worst;
-    if (shown.empty() || !worst.sources.empty() || worst.pools || worst.is_unwatched_device()) shown.push_back(space);
-  }
-  return shown;
-}
-
-std::vector<Table> run_tables(const Merged& merged) {
-  std::vector<Table> tables = window_tables(merged);
-  if (merged.ranks.size() > 1 && merged.spaces.contains("host")) tables.insert(tables.begin(), node_table(merged));
+std::vector<Table> run_tables(const Summary& summary) {
+  std::vector<Table> tables = window_tables(summary);
+  if (summary.merged.ranks.size() > 1 && !summary.nodes.empty()) tables.insert(tables.begin(), node_table(summary));
   return tables;
 }
 
-std::string describe(const Moment& moment) {
-  if (!moment.phase) return absl::StrFormat("step %d, outside any layer", moment.step);
-  return absl::StrFormat("step %d, %s of %s", moment.step, name_of(*moment.phase), moment.layer);
-}
-
-Document document_of(const Merged& merged) {
-  if (const std::optional<Merged> as_one = analysis::with_devices_as_one(merged)) return document_of(*as_one);
+Document document_of(const Summary& summary) {
   Document document;
-  for (const SpaceAcross* space : shown_spaces(merged)) add_space(document, merged, *space);
-  if (const auto& prediction = merged.prediction) {
-    document = with_prediction(std::move(document), merged, *prediction);
+  for (const SpaceAcross* space : summary.spaces) add_space(document, summary, *space);
+  if (const auto& prediction = summary.merged.prediction) {
+    document = with_prediction(std::move(document), summary, *prediction);
   } else {
-    std::ranges::move(run_tables(merged), std::back_inserter(document));
+    std::ranges::move(run_tables(summary), std::back_inserter(document));
   }
-  add_list(document, finding_list(merged, analysis::findings(merged)));
-  add_list(document, {"Notes", notes_of(merged)});
+  add_list(document, finding_list(summary));
+  List advice{"What to do", {}};
+  for (const analysis::Advice& each : summary.advice) advice.items.push_back({each.label, each.message});
+  add_list(document, std::move(advice));
+  add_list(document, {"Notes", summary.notes});
   return document;
 }
 
-Document death_document_of(const Merged& merged) {
-  Document document = death_of(merged);
-  if (document.empty() || !merged.focus || merged.focus->state == State::running || merged.spaces.empty()) return {};
-  document.emplace(document.begin(), heading_lines(merged, *merged.spaces_by_peak().front(), true));
-  add_list(document, finding_list(merged, analysis::find_leaks(merged)));
+Document death_document_of(const Summary& summary) {
+  Document document = death_of(summary);
+  const std::optional<RankFigures>& focus = summary.merged.focus;
+  if (document.empty() || !focus || focus->state == State::running || summary.spaces.empty()) return {};
+  document.emplace(document.begin(), heading_lines(summary, *summary.spaces.front(), true));
+  add_list(document, finding_list(summary));
   return document;
 }
 

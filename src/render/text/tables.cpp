@@ -1,7 +1,6 @@
 #include "render/text/tables.hpp"
 
 #include "analysis/layers.hpp"
-#include "analysis/nodes.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>
@@ -50,10 +49,6 @@ std::string Unit::show_tenths(Bytes tenths) const {
   return bytes == 1 ? std::to_string(tenths / 10) : absl::StrFormat("%d.%d", tenths / 10, tenths % 10);
 }
 
-std::size_t shown_rows(std::size_t count, const ReportOptions& options) {
-  return options.top == 0 ? count : std::min(count, static_cast<std::size_t>(options.top));
-}
-
 Table max_table(const analysis::SpaceAcross& space, const ReportOptions& options) {
   const Unit unit = Unit::for_peak(space.worst.peak_bytes);
   const auto [layers, left_out] = largest_layers(space, options);
@@ -96,8 +91,8 @@ Table ranks_table(const analysis::SpaceAcross& space, const ReportOptions& optio
   return table;
 }
 
-Table node_table(const analysis::Merged& merged) {
-  std::vector<analysis::Node> nodes = analysis::nodes_of(merged);
+Table node_table(const Summary& summary) {
+  std::vector<analysis::Node> nodes = summary.nodes;
   std::ranges::stable_sort(nodes, std::greater(), [](const analysis::Node& node) {
     return node.limit ? static_cast<double>(node.limit->most_used_bytes) / static_cast<double>(node.limit->bytes) : 0;
   });
@@ -110,7 +105,7 @@ Table node_table(const analysis::Merged& merged) {
                {"most in use"},
                {""}},
               {}};
-  for (const analysis::Node& node : std::span(nodes).first(shown_rows(nodes.size(), merged.options))) {
+  for (const analysis::Node& node : std::span(nodes).first(shown_rows(nodes.size(), summary.merged.options))) {
     Row& row = table.rows.emplace_back(Row{node.host, std::to_string(node.ranks.size()), format_size(node.peak_bytes),
                                            node.most_charged_bytes ? format_size(*node.most_charged_bytes) : "n/a"});
     if (const std::optional<Limit>& limit = node.limit) {

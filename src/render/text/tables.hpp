@@ -1,6 +1,7 @@
 // The tables of the report for people.
 #pragma once
 
+#include "analysis/layers.hpp"
 #include "render/text/document.hpp"
 
 namespace layermem::render {
@@ -16,8 +17,7 @@ struct Unit {
   [[nodiscard]] std::string show(Bytes amount) const { return amount == 0 ? nothing : show_tenths(tenths(amount)); }
 };
 
-/// How many of `count` rows to show.
-std::size_t shown_rows(std::size_t count, const ReportOptions& options);
+using analysis::shown_rows;
 
 /// A row that says how many are not shown, if any.
 void add_left_out(Table& table, std::size_t count);
@@ -28,7 +28,7 @@ Table peak_table(const analysis::SpaceAcross& space, const ReportOptions& option
 Table live_table(const std::string& title, const SpaceFigures& space, const ReportOptions& options);
 Table failure_table(int rank, const Failure& failure, const ReportOptions& options);
 /// The sums of each node's ranks, the fullest node first.
-Table node_table(const analysis::Merged& merged);
+Table node_table(const Summary& summary);
 /// The most that each layer held, on the rank where that was highest.
 Table max_table(const analysis::SpaceAcross& space, const ReportOptions& options);
 /// The same layers' least, median, mean and most over the ranks.
@@ -36,6 +36,6 @@ Table ranks_table(const analysis::SpaceAcross& space, const ReportOptions& optio
 /// Sharded tensors and border copies. It has no rows if there are none.
 Table shard_table(const analysis::SpaceAcross& space, const ReportOptions& options);
 /// Those of windows, their metrics and their energy that have any rows.
-std::vector<Table> window_tables(const analysis::Merged& merged);
+std::vector<Table> window_tables(const Summary& summary);
 
 }  // namespace layermem::render

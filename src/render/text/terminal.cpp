@@ -1,5 +1,4 @@
 // Lays a document out in 120 columns.
-#include "render/formats.hpp"
 #include "render/text/document.hpp"
 #include "support/text.hpp"
 
@@ -143,9 +142,12 @@ std::string lay_out_text(const Document& document, bool color) {
   return layout.take();
 }
 
-std::string as_text(const analysis::Merged& merged) { return lay_out_text(document_of(merged), merged.options.color); }
-std::string as_death(const analysis::Merged& merged) {
-  return lay_out_text(death_document_of(merged), merged.options.color);
+void write_text(const Summary& summary, const Output& out) {
+  out(lay_out_text(document_of(summary), summary.merged.options.color));
+}
+
+void write_death(const Summary& summary, const Output& out) {
+  out(lay_out_text(death_document_of(summary), summary.merged.options.color));
 }
 
 }  // namespace layermem::render

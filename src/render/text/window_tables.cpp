@@ -1,5 +1,5 @@
 // The tables of windows, of their metrics and of their energy.
-#include "analysis/energy.hpp"
+#include "model/space.hpp"
 #include "render/text/tables.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
@@ -65,10 +65,17 @@ void add_peak(Row& row, const MetricAcross* peak, bool many) {
 
 Table window_table(const analysis::Merged& merged, const std::vector<WindowAcross>& windows) {
   const bool many = merged.ranks.size() > 1;
-  std::string space = "host";
-  for (const char* other : {"managed", "pinned", "host", "cuda"}) {
-    if (find(windows.front(), MemoryMetric::active, other) != nullptr) space = other;
+  // A GPU if there is one, or else the host.
+  model::Space shown;
+  const auto rating = [](const model::Space& each) {
+    return std::pair(each.kind == model::Space::device, each.kind == model::Space::host);
+  };
+  for (const MetricAcross& all : windows.front().metrics) {
+    const model::Space other = model::Space::of(all.device);
+    if (memory_metric(*all.metric) == MemoryMetric::active && (shown.vendor.empty() || rating(other) > rating(shown)))
+      shown = other;
   }
+  const std::string space = shown.vendor.empty() ? model::host_name : shown.name();
   Table table{{{"Windows, " + space, Column::words}}, {}};
   for (const char* heading : {"time", "max active", "max reserved"}) {
     table.columns.push_back({heading});
@@ -88,7 +95,7 @@ Table window_table(const analysis::Merged& merged, const std::vector<WindowAcros
   add_left_out(table, windows.size() - table.rows.size());
   std::string caption = many ? "Means over the ranks, and the worst. " : "";
   caption += "Step 1 includes set-up. Shares are of capacity.";
-  if (space == "host") caption += " Reserved is resident.";
+  if (model::is_host(space)) caption += " Reserved is resident.";
   for (const MetricFigures& metric : merged.ranks.front().metrics) {
     const std::optional<MemoryMetric> which = memory_metric(metric);
     if (which && which <= MemoryMetric::reserved && analysis::kind_of_device(metric.device) == space &&
@@ -146,30 +153,29 @@ Table metric_table(const analysis::Merged& merged, const std::vector<WindowAcros
 }
 
 /// Each device by itself while they are few, else by kind.
-std::map<std::string, analysis::Energy> parts_of(const analysis::WindowEnergy& window) {
-  const auto is_elsewhere = [&](const analysis::Sample& device) {
+std::map<std::string, model::Energy> parts_of(const model::WindowEnergy& window) {
+  const auto is_elsewhere = [&](const model::Sample& device) {
     return device.rank->host != window.devices.front().rank->host;
   };
   const bool is_few = window.devices.size() <= 8 && std::ranges::none_of(window.devices, is_elsewhere);
-  std::map<std::string, analysis::Energy> parts;
-  for (const analysis::Sample& device : window.devices) {
-    parts[is_few ? device.metric->device : analysis::kind_of_energy(*device.metric)].add(device);
+  std::map<std::string, model::Energy> parts;
+  for (const model::Sample& device : window.devices) {
+    parts[is_few ? device.metric->device : model::kind_of_energy(*device.metric)].add(device);
   }
   return parts;
 }
 
-Table energy_table(const analysis::Merged& merged) {
-  const std::vector<analysis::WindowEnergy> windows = analysis::energy_of(merged.ranks);
+Table energy_table(const analysis::Merged& merged, const std::vector<model::WindowEnergy>& windows) {
   Table table{{{"Energy", Column::words}, {"in all"}, {"mean power"}, {"each"}}, {}};
-  std::vector<std::optional<double> analysis::WindowEnergy::*> ratios;
-  for (const auto& [heading, ratio] : {std::pair("per sample", &analysis::WindowEnergy::joules_per_sample),
-                                       std::pair("per token", &analysis::WindowEnergy::joules_per_token)}) {
+  std::vector<std::optional<double> model::WindowEnergy::*> ratios;
+  for (const auto& [heading, ratio] : {std::pair("per sample", &model::WindowEnergy::joules_per_sample),
+                                       std::pair("per token", &model::WindowEnergy::joules_per_token)}) {
     if (std::ranges::none_of(windows, &std::optional<double>::has_value, ratio)) continue;
     table.columns.push_back({heading});
     ratios.push_back(ratio);
   }
   table.columns.push_back({"", Column::words});
-  const auto add_row = [&](const std::string& label, const analysis::Energy& energy, bool is_marked) -> Row& {
+  const auto add_row = [&](const std::string& label, const model::Energy& energy, bool is_marked) -> Row& {
     Row& row = table.rows.emplace_back(Row{label, "n/a", "n/a", "n/a"});
     if (energy.is_known())
       row = {label, show(energy.joules, "J"), show(energy.watts, "W"), show(energy.joules_each, "J")};
@@ -183,7 +189,7 @@ Table energy_table(const analysis::Merged& merged) {
     return row;
   };
   const std::size_t shown = shown_rows(windows.size(), merged.options);
-  for (const analysis::WindowEnergy& window : std::span(windows).first(shown)) {
+  for (const model::WindowEnergy& window : std::span(windows).first(shown)) {
     Row& row = add_row(label_of(window.name, window.count), window.total, false);
     for (std::size_t i = 0; i < ratios.size(); ++i) {
       const std::optional<double>& joules = window.*ratios[i];
@@ -200,10 +206,12 @@ Table energy_table(const analysis::Merged& merged) {
 
 }  // namespace
 
-std::vector<Table> window_tables(const analysis::Merged& merged) {
-  const std::vector<WindowAcross> windows = analysis::windows_across(merged.ranks);
+std::vector<Table> window_tables(const Summary& summary) {
+  const analysis::Merged& merged = summary.merged;
+  const std::vector<WindowAcross>& windows = summary.windows;
   if (windows.empty()) return {};
-  std::vector<Table> tables{window_table(merged, windows), metric_table(merged, windows), energy_table(merged)};
+  std::vector<Table> tables{window_table(merged, windows), metric_table(merged, windows),
+                            energy_table(merged, summary.energy)};
   std::erase_if(tables, [](const Table& table) { return table.rows.empty(); });
   return tables;
 }

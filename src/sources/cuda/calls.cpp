@@ -21,6 +21,7 @@ Key key(Handle handle) {
 }
 
 struct Site {
+  Seen& seen;
   const CUpti_CallbackData& data;
   bool per_thread;  // whether stream 0 is the thread's own
 
@@ -84,53 +85,53 @@ void pitched(const Site& at, const auto& call) {
 
 void free_device(const Site& at, const auto& call) {
   at.frees([&] {
-    return seen.graphs.free_node(call.dptr) ? Allocations::Undo() : seen.allocations.free(call.dptr, at.device());
+    return at.seen.graphs.free_node(call.dptr) ? Allocations::Undo() : at.seen.allocations.free(call.dptr, at.device());
   });
 }
 
 void free_host(const Site& at, const auto& call) {
-  at.frees([&] { return seen.allocations.free(key(call.p), LAYERMEM_PINNED); });
+  at.frees([&] { return at.seen.allocations.free(key(call.p), LAYERMEM_PINNED); });
 }
 
 // Stream order and pools
 
 void in_stream_order(const Site& at, const auto& call, const layermem_space* pool) {
   if (at.entering()) return;
-  const auto stream = seen.streams.find(call.hStream);
-  const layermem_space space = pool != nullptr ? *pool : stream != seen.streams.end() ? stream->second : at.device();
-  if (seen.graphs.is_captured(at.stream(call.hStream))) {
-    if (at.succeeded()) seen.graphs.add_node(*call.dptr, call.bytesize, space);
+  const auto stream = at.seen.streams.find(call.hStream);
+  const layermem_space space = pool != nullptr ? *pool : stream != at.seen.streams.end() ? stream->second : at.device();
+  if (at.seen.graphs.is_captured(at.stream(call.hStream))) {
+    if (at.succeeded()) at.seen.graphs.add_node(*call.dptr, call.bytesize, space);
     return;
   }
   at.allocates(call.dptr, call.bytesize, space, false);
-  seen.spaces_with_stream_order.insert(space);
+  at.seen.spaces_with_stream_order.insert(space);
 }
 
 void from_own_pool(const Site& at, const auto& call) { in_stream_order(at, call, nullptr); }
 
 void from_pool(const Site& at, const auto& call) {
-  const auto pool = seen.pools.find(call.pool);
-  in_stream_order(at, call, pool == seen.pools.end() ? nullptr : &pool->second);
+  const auto pool = at.seen.pools.find(call.pool);
+  in_stream_order(at, call, pool == at.seen.pools.end() ? nullptr : &pool->second);
 }
 
 void free_in_stream_order(const Site& at, const auto& call) {
-  if (!seen.graphs.is_captured(at.stream(call.hStream))) return free_device(at, call);
-  if (at.succeeded()) seen.graphs.free_node(call.dptr);
+  if (!at.seen.graphs.is_captured(at.stream(call.hStream))) return free_device(at, call);
+  if (at.succeeded()) at.seen.graphs.free_node(call.dptr);
 }
 
 void create_pool(const Site& at, const auto& call) {
-  if (at.succeeded()) seen.pools[*call.pool] = space_at(call.poolProps->location, call.poolProps->allocType);
+  if (at.succeeded()) at.seen.pools[*call.pool] = space_at(call.poolProps->location, call.poolProps->allocType);
 }
 
 void default_pool(const Site& at, const auto& call) {
-  if (at.succeeded()) seen.pools[*call.pool_out] = LAYERMEM_CUDA(call.dev);
+  if (at.succeeded()) at.seen.pools[*call.pool_out] = LAYERMEM_CUDA(call.dev);
 }
 
 void destroy_pool(const Site& at, const auto& call) {
   at.frees([&]() -> Allocations::Undo {
-    const auto node = seen.pools.extract(call.pool);
+    const auto node = at.seen.pools.extract(call.pool);
     if (node.empty()) return {};
-    return [handle = call.pool, space = node.mapped()] { seen.pools[handle] = space; };
+    return [&pools = at.seen.pools, handle = call.pool, space = node.mapped()] { pools[handle] = space; };
   });
 }
 
@@ -139,23 +140,23 @@ void destroy_pool(const Site& at, const auto& call) {
 void create(const Site& at, const auto& call) {
   if (at.entering() || call.prop == nullptr) return;
   const layermem_space space = space_at(call.prop->location);
-  if (at.got(space, call.size)) seen.allocations.create(*call.handle, call.size, space);
+  if (at.got(space, call.size)) at.seen.allocations.create(*call.handle, call.size, space);
 }
 
 void retain(const Site& at, const auto& call) {
-  if (at.succeeded()) seen.allocations.retain(*call.handle, key(call.addr));
+  if (at.succeeded()) at.seen.allocations.retain(*call.handle, key(call.addr));
 }
 
 void release(const Site& at, const auto& call) {
-  at.frees([&] { return seen.allocations.release(call.handle); });
+  at.frees([&] { return at.seen.allocations.release(call.handle); });
 }
 
 void map(const Site& at, const auto& call) {
-  if (at.succeeded()) seen.allocations.map(call.ptr, call.size, call.handle);
+  if (at.succeeded()) at.seen.allocations.map(call.ptr, call.size, call.handle);
 }
 
 void unmap(const Site& at, const auto& call) {
-  at.frees([&] { return seen.allocations.unmap(call.ptr, call.size); });
+  at.frees([&] { return at.seen.allocations.unmap(call.ptr, call.size); });
 }
 
 // Arrays
@@ -164,7 +165,7 @@ void add_array(const Site& at, const auto* handle, const CUDA_ARRAY3D_DESCRIPTOR
   const std::size_t bytes = estimated_bytes(shape, levels);
   if (!at.got(at.device(), bytes)) return;
   layermem_notice("the sizes of CUDA arrays are estimated from their shapes, and compressed ones are left out");
-  seen.allocations.add_by_handle(key(*handle), bytes, at.device(), at.data.context);
+  at.seen.allocations.add_by_handle(key(*handle), bytes, at.device(), at.data.context);
 }
 
 void array(const Site& at, const auto& call) {
@@ -182,59 +183,59 @@ void mipmap(const Site& at, const auto& call) {
 }
 
 void destroy_array(const Site& at, const auto& call) {
-  at.frees([&] { return seen.allocations.free(key(call.hArray), at.device()); });
+  at.frees([&] { return at.seen.allocations.free(key(call.hArray), at.device()); });
 }
 
 void destroy_mipmap(const Site& at, const auto& call) {
-  at.frees([&] { return seen.allocations.free(key(call.hMipmappedArray), at.device()); });
+  at.frees([&] { return at.seen.allocations.free(key(call.hMipmappedArray), at.device()); });
 }
 
 // Graphs
 
 void begin_capture(const Site& at, const auto& call) {
-  if (at.succeeded()) seen.graphs.begin_capture(at.stream(call.hStream));
+  if (at.succeeded()) at.seen.graphs.begin_capture(at.stream(call.hStream));
 }
 
 /// A capture that has been invalidated ends with an error.
 void end_capture(const Site& at, const auto& call) {
   if (!at.entering() && !at.ended_with(CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD)) {
-    seen.graphs.end_capture(at.stream(call.hStream));
+    at.seen.graphs.end_capture(at.stream(call.hStream));
   }
 }
 
 void record_event(const Site& at, const auto& call) {
-  if (at.succeeded()) seen.graphs.record(key(call.hEvent), at.stream(call.hStream));
+  if (at.succeeded()) at.seen.graphs.record(key(call.hEvent), at.stream(call.hStream));
 }
 
 void wait_for_event(const Site& at, const auto& call) {
-  if (at.succeeded()) seen.graphs.wait(at.stream(call.hStream), key(call.hEvent));
+  if (at.succeeded()) at.seen.graphs.wait(at.stream(call.hStream), key(call.hEvent));
 }
 
-void add_graph_memory(const auto& node) {
-  seen.graphs.add_node(node.dptr, node.bytesize, space_at(node.poolProps.location));
+void add_graph_memory(const Site& at, const auto& node) {
+  at.seen.graphs.add_node(node.dptr, node.bytesize, space_at(node.poolProps.location));
 }
 
 void alloc_node(const Site& at, const auto& call) {
-  if (at.succeeded()) add_graph_memory(*call.nodeParams);
+  if (at.succeeded()) add_graph_memory(at, *call.nodeParams);
 }
 
 void free_node(const Site& at, const auto& call) {
-  if (at.succeeded()) seen.graphs.free_node(call.dptr);
+  if (at.succeeded()) at.seen.graphs.free_node(call.dptr);
 }
 
 void any_node(const Site& at, const auto& call) {
   if (!at.succeeded()) return;
-  if (call.nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) add_graph_memory(call.nodeParams->alloc);
-  if (call.nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_FREE) seen.graphs.free_node(call.nodeParams->free.dptr);
+  if (call.nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_ALLOC) add_graph_memory(at, call.nodeParams->alloc);
+  if (call.nodeParams->type == CU_GRAPH_NODE_TYPE_MEM_FREE) at.seen.graphs.free_node(call.nodeParams->free.dptr);
 }
 
 // Pasting keeps cuda.h's macros from turning a name into that of a later version.
-#define CALL(name, meaning)                                                     \
-  DriverCall {                                                                  \
-    CUPTI_DRIVER_TRACE_CBID_##name, #name, [](const CUpti_CallbackData& data) { \
-      meaning({data, std::string_view(#name).ends_with("_ptsz")},               \
-              *static_cast<const name##_params*>(data.functionParams));         \
-    }                                                                           \
+#define CALL(name, meaning)                                                                 \
+  DriverCall {                                                                              \
+    CUPTI_DRIVER_TRACE_CBID_##name, #name, [](Seen& seen, const CUpti_CallbackData& data) { \
+      meaning({seen, data, std::string_view(#name).ends_with("_ptsz")},                     \
+              *static_cast<const name##_params*>(data.functionParams));                     \
+    }                                                                                       \
   }
 
 const std::array calls{
@@ -290,7 +291,7 @@ const std::array calls{
 std::span<const DriverCall> driver_calls() { return calls; }
 
 /// A primary context ends only at its last release, so the calls that may end one do not say whether they did.
-void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource) {
+void on_resource(Seen& seen, CUpti_CallbackId id, const CUpti_ResourceData& resource) {
   if (id == CUPTI_CBID_RESOURCE_STREAM_CREATED)
     seen.streams[resource.resourceHandle.stream] = space_of(resource.context);
   if (id == CUPTI_CBID_RESOURCE_STREAM_DESTROY_STARTING) seen.streams.erase(resource.resourceHandle.stream);

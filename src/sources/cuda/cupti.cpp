@@ -55,12 +55,12 @@ const Cupti& cupti() {
 
 void CUPTIAPI on_callback(void* /*unused*/, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) try {
   const Pause pause;
-  const Lock lock(seen_mutex);
-  if (!lock) return;
-  if (domain == CUPTI_CB_DOMAIN_RESOURCE) on_resource(id, *static_cast<const CUpti_ResourceData*>(data));
+  const LockedSeen seen;
+  if (!seen) return;
+  if (domain == CUPTI_CB_DOMAIN_RESOURCE) on_resource(*seen, id, *static_cast<const CUpti_ResourceData*>(data));
   if (domain != CUPTI_CB_DOMAIN_DRIVER_API) return;
   const auto call = std::ranges::find(driver_calls(), id, &DriverCall::id);
-  if (call != driver_calls().end()) call->handle(*static_cast<const CUpti_CallbackData*>(data));
+  if (call != driver_calls().end()) call->handle(*seen, *static_cast<const CUpti_CallbackData*>(data));
 } catch (const std::exception&) {
   layermem_notice("the host had no memory left to follow some of CUDA's calls");
 }

@@ -86,9 +86,9 @@ std::optional<Memory> read_memory_in_primary_context(CUdevice device) {
 std::optional<std::size_t> cached_in_pools(CUdevice device) {
   std::set<CUmemoryPool> pools;
   {
-    const Lock lock(seen_mutex);
-    if (!lock || !seen.spaces_with_stream_order.contains(LAYERMEM_CUDA(device))) return std::nullopt;
-    for (const auto& [pool, space] : seen.pools) {
+    const LockedSeen seen;
+    if (!seen || !seen->spaces_with_stream_order.contains(LAYERMEM_CUDA(device))) return std::nullopt;
+    for (const auto& [pool, space] : seen->pools) {
       if (space == LAYERMEM_CUDA(device)) pools.insert(pool);
     }
   }

@@ -28,7 +28,7 @@ void on_start() try {
   const Pause pause;
   problem_was_said = false;
   if (problem_is_urgent) say_problem();
-  if (const Lock lock(seen_mutex); lock) seen.allocations.report_all();
+  if (const LockedSeen seen; seen) seen->allocations.report_all();
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): their frees are counted as unknown
 }
 
@@ -38,10 +38,10 @@ void on_boundary() try {
     say_problem();
     introduce(device);
     {
-      const Lock lock(seen_mutex);
-      if (!lock) return;
-      if (has_cupti) seen.allocations.watch(LAYERMEM_CUDA(device));
-      if (seen.graphs.any_capture()) return;
+      const LockedSeen seen;
+      if (!seen) return;
+      if (has_cupti) seen->allocations.watch(LAYERMEM_CUDA(device));
+      if (seen->graphs.any_capture()) return;
     }
     if (!read_device(device)) layermem_notice("some readings of a GPU's own figure failed");
   }
@@ -88,11 +88,7 @@ void attach(bool inside_driver) {
     return;
   }
   if (!has_driver && !problem_is_urgent) return;
-  // A forked child has none of its parent's GPU memory. Another thread may have been changing the tables.
-  pthread_atfork(nullptr, nullptr, [] {
-    std::construct_at(&seen);
-    seen_mutex = {};
-  });
+  pthread_atfork(nullptr, nullptr, LockedSeen::forget);
   const layermem_observer observer{sizeof observer, on_start, has_driver ? on_boundary : nullptr};
   layermem_add_observer(&observer);
 }

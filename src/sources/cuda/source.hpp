@@ -22,18 +22,34 @@ struct Seen {
   std::map<CUstream, layermem_space> streams;
   std::set<layermem_space> spaces_with_stream_order;
 };
-inline layermem_mutex seen_mutex{};
-inline Seen& seen = *new Seen;
+
+/// The only way to it. It is false if a thread has stalled with the lock.
+class LockedSeen {
+ public:
+  explicit operator bool() const { return static_cast<bool>(lock_); }
+  Seen& operator*() const { return *seen; }
+  Seen* operator->() const { return seen; }
+  /// For a forked child, which has none of its parent's GPU memory. Another thread may have been changing the tables.
+  static void forget() {
+    std::construct_at(seen);
+    mutex = {};
+  }
+
+ private:
+  static inline layermem_mutex mutex{};
+  static inline Seen* const seen = new Seen;
+  Lock lock_{mutex};
+};
 
 // calls.cpp
 
 struct DriverCall {
   CUpti_CallbackId id;
   const char* name;
-  void (*handle)(const CUpti_CallbackData&);
+  void (*handle)(Seen&, const CUpti_CallbackData&);
 };
 std::span<const DriverCall> driver_calls();
-void on_resource(CUpti_CallbackId id, const CUpti_ResourceData& resource);
+void on_resource(Seen& seen, CUpti_CallbackId id, const CUpti_ResourceData& resource);
 
 // arrays.cpp
 

@@ -2,21 +2,10 @@
 const $ = (selector) => document.querySelector(selector);
 const data = JSON.parse($('#data').textContent);
 
-const roleNames = {
-  weight: 'weights',
-  gradient: 'gradients',
-  optimizer_state: 'optimizer',
-  activation: 'activations',
-  activation_gradient: 'act. grads',
-  workspace: 'workspace',
-  communication: 'comm',
-  other: 'other',
-  undecided: 'undecided',
-};
 // What lasts comes first, so that what comes and goes lies on top of it.
 const roles =
     'other weight optimizer_state gradient communication activation activation_gradient workspace undecided'.split(' ')
-        .map((id) => ({id, index: data.roles.indexOf(id), name: roleNames[id]}));
+        .map((id) => ({id, index: data.roles.indexOf(id), name: data.headings[data.roles.indexOf(id)]}));
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
 const highest = (values) => values.reduce((a, b) => Math.max(a, b ?? a), 0);

@@ -1,7 +1,8 @@
 // The sentences that say how far a report can be trusted.
 #include "analysis/deaths.hpp"
+#include "analysis/summary.hpp"
+#include "analysis/verdicts.hpp"
 #include "model/statistics.hpp"
-#include "render/text/document.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
 
@@ -11,7 +12,7 @@
 #include <algorithm>
 #include <set>
 
-namespace layermem::render {
+namespace layermem::analysis {
 namespace {
 
 constexpr std::size_t most_lines_of_a_kind = 5;
@@ -82,9 +83,9 @@ constexpr std::array counts{
 };
 
 /// A sentence for each weight that a layer uses and another is charged for, the largest first.
-std::vector<std::string> shared_weights(const analysis::SpaceAcross& space) {
+std::vector<std::string> shared_weights(const SpaceAcross& space) {
   std::vector<std::pair<Bytes, std::string>> shared;
-  for (const analysis::LayerAcross* layer : space.in_model_order()) {
+  for (const LayerAcross* layer : space.in_model_order()) {
     for (const TensorFigures& tensor : layer->figures.tensors) {
       if (tensor.role != Role::weight || tensor.owner.empty()) continue;
       shared.emplace_back(tensor.bytes, absl::StrFormat("%s %s, %s, is counted once, under %s.", layer->figures.name,
@@ -109,12 +110,12 @@ void add_unavailable(Grouped& lines, const RankFigures& rank) {
 
 }  // namespace
 
-std::vector<std::string> warnings_of(const analysis::Merged& merged) {
+std::vector<std::string> warnings_of(const Merged& merged) {
   Grouped unfinished;
-  std::vector<const RankFigures*> ranks = analysis::deaths_in_order(merged);
+  std::vector<const RankFigures*> ranks = deaths_in_order(merged);
   const bool has_deaths = !ranks.empty();
   for (const RankFigures& rank : merged.ranks) {
-    if (!analysis::is_known_dead(rank) && !(analysis::exited_with_error(rank) && has_deaths) &&
+    if (!is_known_dead(rank) && !(exited_with_error(rank) && has_deaths) &&
         (rank.state != State::finished || !rank.notices.empty()))
       ranks.push_back(&rank);
   }
@@ -131,24 +132,24 @@ std::vector<std::string> warnings_of(const analysis::Merged& merged) {
   if (!merged.missing_ranks.empty()) {
     warnings.push_back("No readable profile of " + ranks_named(merged.missing_ranks) + ".");
   }
-  std::ranges::move(analysis::notices_of(merged), std::back_inserter(warnings));
+  std::ranges::move(notices_of(merged), std::back_inserter(warnings));
   return warnings;
 }
 
-std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged& merged) {
-  std::vector<std::pair<std::string, std::string>> notes;
+std::vector<Note> notes_of(const Merged& merged, std::span<const SpaceAcross* const> spaces) {
+  std::vector<Note> notes;
+  const auto add = [&](const char* label, std::string sentence) { notes.push_back({label, std::move(sentence)}); };
   if (const auto& prediction = merged.prediction) {
-    for (const std::string& assumption : prediction->assumptions) notes.emplace_back("assumed", assumption);
+    for (const std::string& assumption : prediction->assumptions) add("assumed", assumption);
   }
-  for (const analysis::SpaceAcross* space : merged.spaces_by_peak()) {
+  for (const SpaceAcross* space : spaces) {
     const SpaceFigures& figures = space->worst;
     if (figures.sources.empty()) continue;
     const Bytes least = figures.min_block_bytes;
-    notes.emplace_back(
-        "sources",
+    add("sources",
         absl::StrFormat("%s: %s%s.", figures.name, absl::StrJoin(figures.sources, ", "),
                         least <= 1 ? "" : "; system blocks under " + format_size(least) + " are not followed"));
-    for (const std::string& line : shared_weights(*space)) notes.emplace_back("shared", line);
+    for (const std::string& line : shared_weights(*space)) add("shared", line);
   }
   for (const auto& [count, noun, meaning] : counts) {
     std::uint64_t sum = 0;
@@ -158,7 +159,7 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
       if (rank.quality.*count != 0) ranks.push_back(rank.rank);
     }
     if (sum != 0) {
-      notes.emplace_back("quality", absl::StrFormat("%s on %s: %s.", counted(sum, noun), ranks_named(ranks), meaning));
+      add("quality", absl::StrFormat("%s on %s: %s.", counted(sum, noun), ranks_named(ranks), meaning));
     }
   }
 
@@ -167,18 +168,18 @@ std::vector<std::pair<std::string, std::string>> notes_of(const analysis::Merged
     for (const std::string& notice : rank.adapter_notices) notices.add(notice, rank.rank);
     add_unavailable(unavailable, rank);
     if (!rank.target.empty()) targets.add(rank.target, rank.rank);
-    const bool leads = merged.focus && merged.focus->rank == rank.rank;  // then its last is on the page already
+    const bool leads = merged.focus && merged.focus->rank == rank.rank;  // then its last is in the account of its death
     for (auto failure = rank.failures.rbegin(); failure != rank.failures.rend(); ++failure) {
       if (!leads || failure != rank.failures.rbegin()) failures.add(describe(*failure), rank.rank);
     }
   }
   if (const std::vector<std::string> lines = targets.lines(); lines.size() > 1) {
-    notes.emplace_back("targets", absl::StrJoin(lines, " "));
+    add("targets", absl::StrJoin(lines, " "));
   }
-  for (const std::string& line : unavailable.lines()) notes.emplace_back("n/a", line);
-  for (const std::string& line : notices.lines()) notes.emplace_back("notice", line);
-  for (const std::string& line : failures.lines()) notes.emplace_back("failure", line);
+  for (const std::string& line : unavailable.lines()) add("n/a", line);
+  for (const std::string& line : notices.lines()) add("notice", line);
+  for (const std::string& line : failures.lines()) add("failure", line);
   return notes;
 }
 
-}  // namespace layermem::render
+}  // namespace layermem::analysis

@@ -1,6 +1,6 @@
-#include "analysis/energy.hpp"
+#include "model/energy.hpp"
 
-namespace layermem::analysis {
+namespace layermem::model {
 namespace {
 
 std::optional<double> joules_per(const WindowSamples& window, const Energy& energy, std::string_view counter) {
@@ -44,4 +44,4 @@ std::vector<WindowEnergy> energy_of(std::span<const RankFigures> ranks) {
   return result;
 }
 
-}  // namespace layermem::analysis
+}  // namespace layermem::model

@@ -1,9 +1,9 @@
 // The energy of windows, for one rank or many.
 #pragma once
 
-#include "analysis/windows.hpp"
+#include "model/samples.hpp"
 
-namespace layermem::analysis {
+namespace layermem::model {
 
 /// Of one device or several, over all windows of one name. Its figures are known only if a counter has moved.
 struct Energy {
@@ -31,4 +31,4 @@ std::vector<WindowEnergy> energy_of(std::span<const RankFigures> ranks);
 /// `gpu`, `cpu` or `dram`.
 inline std::string kind_of_energy(const MetricFigures& metric) { return metric.name.substr(energy_prefix.size()); }
 
-}  // namespace layermem::analysis
+}  // namespace layermem::model

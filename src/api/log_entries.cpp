@@ -1,20 +1,19 @@
-#include "render/keys.hpp"
+#include "api/log_entries.hpp"
 
-#include "analysis/energy.hpp"
-#include "render/json/json.hpp"
-#include "support/proc.hpp"
+#include "model/energy.hpp"
+#include "model/space.hpp"
 
 #include <set>
 
-namespace layermem::render {
+namespace layermem::api {
 namespace {
 
 /// The fullest GPU, or without one the host.
 std::string leading_space(const std::vector<MetricFigures>& metrics, const Windows& windows) {
-  std::pair<double, std::string> fullest{-1, "host"};
+  std::pair<double, std::string> fullest{-1, model::host_name};
   for (std::size_t i = 0; i < metrics.size(); ++i) {
     const Statistic statistic = windows.of(i);
-    if (memory_metric(metrics[i]) == MemoryMetric::active && metrics[i].device.starts_with("cuda") &&
+    if (memory_metric(metrics[i]) == MemoryMetric::active && model::is_device(metrics[i].device) &&
         statistic.samples != 0 && statistic.value > fullest.first) {
       fullest = {statistic.value, metrics[i].device};
     }
@@ -35,17 +34,17 @@ void add_memory(Entries& entries, const MetricFigures& metric, double value) {
 void add_energy(Entries& entries, const std::vector<MetricFigures>& metrics, const Windows& windows, int world_size) {
   if (std::ranges::none_of(metrics, is_energy)) return;
   const std::array ranks{RankFigures{.world_size = world_size, .metrics = metrics, .windows = {{"", windows}}}};
-  const auto add = [&](const std::string& prefix, const analysis::Energy& energy) {
+  const auto add = [&](const std::string& prefix, const model::Energy& energy) {
     if (energy.is_known())
       entries.insert(entries.end(), {{prefix + "joules", energy.joules_each}, {prefix + "watts", energy.watts}});
   };
-  for (const analysis::WindowEnergy& window : analysis::energy_of(ranks)) {
+  for (const model::WindowEnergy& window : model::energy_of(ranks)) {
     add("energy/", window.total);
     if (window.joules_per_sample) entries.emplace_back("energy/joules_per_sample", *window.joules_per_sample);
     if (window.joules_per_token) entries.emplace_back("energy/joules_per_token", *window.joules_per_token);
     bool is_short = false;
-    for (const analysis::Sample& device : window.devices) {
-      analysis::Energy one;
+    for (const model::Sample& device : window.devices) {
+      model::Energy one;
       one.add(device);
       add("energy/" + device.metric->device + "/", one);
       is_short |= !one.is_known() || device.statistic.seconds < device.metric->update_seconds;
@@ -79,14 +78,4 @@ Entries entries_of(const std::vector<MetricFigures>& metrics, const Windows& win
   return entries;
 }
 
-std::string as_json_line(const layermem_record& record) {
-  Json line = {{"window", record.window}, {"ordinal", record.ordinal}, {"count", record.count},
-               {"step", record.step},     {"rank", record.rank},       {"time", static_cast<double>(now_ns()) / 1e9}};
-  const Json own = line;
-  for (std::size_t i = 0; i < record.entries; ++i) {
-    line[(own.contains(record.keys[i]) ? "metric/" : "") + std::string(record.keys[i])] = record.values[i];
-  }
-  return dump(line) + "\n";
-}
-
-}  // namespace layermem::render
+}  // namespace layermem::api

@@ -1,13 +1,13 @@
-// The lines under the peak's table.
+#include "analysis/verdicts.hpp"
 #include "model/limits.hpp"
-#include "render/text/document.hpp"
+#include "model/space.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/str_replace.h>
 
-namespace layermem::render {
+namespace layermem::analysis {
 namespace {
 
 std::string cached_in(const SpaceFigures& space, const Reading& reading) {
@@ -70,7 +70,7 @@ void add_limits(std::vector<std::string>& lines, std::vector<Limit> limits, bool
 std::vector<std::string> latest_readings_of(const SpaceFigures& space) {
   std::vector<std::string> lines;
   if (space.pools) lines.push_back("Cached by pools: " + format_size(space.pools->cached_bytes));
-  if (space.name == "host" && space.last_charged_bytes && space.most_charged_bytes) {
+  if (model::is_host(space.name) && space.last_charged_bytes && space.most_charged_bytes) {
     lines.push_back(absl::StrFormat("Resident %s at the last reading, and %s at the most",
                                     format_size(*space.last_charged_bytes), format_size(*space.most_charged_bytes)));
   }
@@ -86,15 +86,16 @@ std::vector<std::string> readings_of(const SpaceFigures& space) {
                                     format_size(pools->reserved_peak_bytes)));
   }
   if (!space.allocator.empty()) lines.push_back(allocator_figures(space));
-  if (space.name == "host") {
+  if (model::is_host(space.name)) {
     lines.push_back(space.reading ? host_reading(space, *space.reading)
                                   : "Untracked: n/a (the process's own figure is read when a step ends)");
   } else if (space.reading) {
     for (std::string& line : device_reading(space, *space.reading)) lines.push_back(std::move(line));
-  } else if (space.name.starts_with("cuda")) {
+  } else if (model::is_device(space.name)) {
     lines.emplace_back("Untracked: n/a (no source read what the driver charges)");
   }
-  if (space.name == "host" && space.reading && space.most_charged_bytes > space.reading->charged_bytes * 21 / 20) {
+  if (model::is_host(space.name) && space.reading &&
+      space.most_charged_bytes > space.reading->charged_bytes * 21 / 20) {
     lines.push_back("Between those readings, up to " + format_size(space.most_charged_bytes.value_or(0)) +
                     " was resident");
   }
@@ -102,4 +103,4 @@ std::vector<std::string> readings_of(const SpaceFigures& space) {
   return lines;
 }
 
-}  // namespace layermem::render
+}  // namespace layermem::analysis

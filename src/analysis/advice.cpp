@@ -1,0 +1,77 @@
+// For the roles that make most of a peak: where their bytes are, and the usual remedy.
+#include "analysis/layers.hpp"
+#include "analysis/summary.hpp"
+#include "model/layer_names.hpp"
+#include "support/sizes.hpp"
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+namespace layermem::analysis {
+namespace {
+
+constexpr EnumArray<Role, const char*, roles.size()> remedies{{
+    "Shard them over the ranks, or keep them in a narrower type.",
+    "Shard them over the ranks, or apply and free each as backward makes it.",
+    "Shard it over the ranks, or use an optimizer with less state.",
+    "Checkpoint those layers, lower the batch, or split each sample over more ranks.",
+    "They shrink with the batch, and with each rank's part of the sample.",
+    "Cap the library's workspace, or choose an algorithm that needs less.",
+    "Use smaller buckets, prefetch less, or split more coarsely.",
+    "It has no role. Put a call or region around the code that allocates it, or declare it.",
+    "Its call was still open, so it may be scratch or a result.",
+}};
+
+using Subtree = std::pair<std::string_view, Bytes>;
+
+/// The one or two subtrees that say best where a role's bytes are.
+std::vector<Subtree> main_holders(const SpaceFigures& space, Role role, Bytes whole) {
+  Subtree parent;
+  for (int depth = 0;; ++depth) {
+    std::map<std::string_view, Bytes> sums;
+    for (const LayerFigures& layer : space.layers) {
+      if (layer.at_peak[role] == 0 || (depth != 0 && ancestor_at(layer.name, depth) != parent.first)) continue;
+      sums[ancestor_at(layer.name, depth + 1)] += layer.at_peak[role];
+    }
+    std::vector<Subtree> children(sums.begin(), sums.end());
+    std::ranges::stable_sort(children, std::greater(), &Subtree::second);
+    const Subtree largest = children.front();
+    if (largest.second * 10 >= whole * 7) {
+      if (depth != 0 && largest.first == parent.first) return {largest};
+      parent = largest;
+    } else if (depth >= 2 && largest.second * 4 < whole) {
+      return {parent};
+    } else {
+      children.resize(std::min<std::size_t>(children.size(), 2));
+      return children;
+    }
+  }
+}
+
+}  // namespace
+
+std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding> findings) {
+  if (std::ranges::count(findings, "leak", &Finding::kind) != 0) {
+    return {{{}, "leak", "Mend that first: look for a list, a log or a graph that keeps something of each step."}};
+  }
+  ByRole held;
+  for (const LayerFigures& layer : space.layers) {
+    for (const Role role : roles) held[role] += layer.at_peak[role];
+  }
+  std::array by_size = roles;
+  std::ranges::stable_sort(by_size, std::greater(), [&](Role role) { return held[role]; });
+  std::vector<Advice> advice;
+  for (const Role role : std::span(by_size).first(findings.empty() ? 3 : 2)) {
+    if (held[role] == 0 || (!advice.empty() && held[role] * 20 < space.peak_bytes * 3)) break;
+    const std::string where =
+        absl::StrJoin(main_holders(space, role, held[role]), " and ", [](std::string* text, const Subtree& each) {
+          *text += format_size(each.second) + " in " + std::string(each.first);
+        });
+    advice.push_back({role, heading_of(role),
+                      absl::StrFormat("%s of the peak, with %s. %s", format_share(held[role], space.peak_bytes), where,
+                                      remedies[role])});
+  }
+  return advice;
+}
+
+}  // namespace layermem::analysis

@@ -1,0 +1,124 @@
+#include "analysis/step_trace.hpp"
+
+#include "model/figure_fields.hpp"
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/inlined_vector.h>
+
+#include <algorithm>
+
+namespace layermem::analysis {
+namespace {
+
+using ledger::Change;
+
+void check_changes(const std::vector<Change>& changes, std::size_t layers) {
+  Bytes room = Bytes{1} << 62U;  // so that no sum overflows
+  for (const Change& change : changes) {
+    const bool is_amount = change.kind <= Change::pool;
+    const bool is_phase = 0 <= change.bytes && change.bytes < std::ssize(phases);
+    if (change.layer() >= layers || !is_known(change.role) || (change.kind == Change::enter && !is_phase) ||
+        (is_amount && (change.bytes > room || change.bytes < -room))) {
+      throw Error("a profile has a kept step that makes no sense; a report in text or JSON does not need it");
+    }
+    if (is_amount) room -= std::abs(change.bytes);
+  }
+}
+
+class StepDecoder {
+ public:
+  StepTrace trace;
+
+  /// Adds the change's events. Returns the call in which it happens: a free belongs to none, so that is the latest.
+  std::size_t add(const Change& change) {
+    if (change.kind == Change::enter && change.call != no_call && call_in(change.call) == 0) {
+      trace.calls.push_back({change.layer(), change.phase(), call_in(change.parent()), change.call});
+      open_.push_back(by_slot_[change.call] = trace.calls.size() - 1);
+      trace.events.push_back({.kind = Change::enter, .call = open_.back()});
+    }
+    const std::size_t call = call_in(change.call);
+    if (change.kind == Change::use) {
+      change.bytes > 0 ? gain(change, call) : lose(change, call);
+    } else if (change.kind == Change::exit && call != 0) {
+      trace.events.push_back({.kind = Change::exit, .call = call});
+      by_slot_.erase(change.call);
+      open_.erase(std::prev(std::ranges::find(open_.rbegin(), open_.rend(), call).base()));
+    } else if (change.kind == Change::reserve || change.kind == Change::pool || change.kind == Change::failure) {
+      trace.events.push_back({change.kind, change.space, change.bytes, call});
+    }
+    const bool is_own = change.kind == Change::use ? change.bytes > 0 : change.kind > Change::pool;
+    return is_own || open_.empty() ? call : open_.back();
+  }
+
+ private:
+  [[nodiscard]] std::size_t call_in(CallSlot slot) const {
+    const auto found = by_slot_.find(slot);
+    return found == by_slot_.end() ? 0 : found->second;
+  }
+
+  void gain(const Change& change, std::size_t call) {
+    live_[{change.birth(), change.space, change.layer(), change.role}].push_back(trace.blocks.size());
+    trace.events.push_back({Change::use, change.space, change.bytes, call, trace.blocks.size()});
+    trace.blocks.push_back({change.bytes, change.layer(), change.role});
+    held_.push_back(change.bytes);
+  }
+
+  /// A step with very many blocks starts from each layer's sums, whose birth is 0.
+  void lose(const Change& change, std::size_t call) {
+    Bytes rest = -change.bytes;
+    for (const ledger::Position birth : {change.birth(), ledger::Position{0}}) {
+      const auto account = rest == 0 ? live_.end() : live_.find({birth, change.space, change.layer(), change.role});
+      if (account == live_.end()) continue;
+      for (auto& blocks = account->second; rest > 0 && !blocks.empty();) {
+        const std::size_t block = blocks.back();
+        const Bytes bytes = std::min(rest, held_[block]);
+        trace.events.push_back({Change::use, change.space, -bytes, call, block});
+        rest -= bytes;
+        held_[block] -= bytes;
+        if (held_[block] != 0) continue;
+        trace.blocks[block].outlives_step = false;
+        blocks.pop_back();
+      }
+      if (account->second.empty()) live_.erase(account);
+    }
+  }
+
+  absl::flat_hash_map<CallSlot, std::size_t> by_slot_;
+  std::vector<std::size_t> open_;  // the oldest first
+  std::vector<Bytes> held_;        // by block
+  absl::flat_hash_map<std::tuple<ledger::Position, SpaceId, LayerId, Role>, absl::InlinedVector<std::size_t, 1>> live_;
+};
+
+}  // namespace
+
+StepTrace trace_of(const ledger::KeptStep& step, std::size_t layers) {
+  std::vector<Change> changes = ledger::unpack(step.start);
+  const std::size_t start = changes.size();
+  std::ranges::copy(ledger::unpack(step.changes), std::back_inserter(changes));
+  check_changes(changes, layers);
+
+  StepDecoder decoder;
+  std::vector<StepTrace::Instant>& instants = decoder.trace.instants;
+  for (const Change& change : std::span(changes).first(start)) decoder.add(change);
+  instants.push_back({decoder.trace.events.size()});
+  // A block that changes hands is lost and then gained. The dip between the two never was.
+  absl::flat_hash_map<ledger::Position, std::size_t> lost_at;
+  for (std::size_t i = start; i < changes.size(); ++i) {
+    const Change& change = changes[i];
+    const bool is_use = change.kind == Change::use, is_gain = is_use && change.bytes > 0;
+    if (is_gain && lost_at.contains(change.birth())) {
+      instants.resize(std::min(lost_at[change.birth()], instants.size() - 1));
+    } else if (is_use && i > start && changes[i - 1].kind == Change::use && changes[i - 1].birth() == change.birth() &&
+               (changes[i - 1].bytes > 0) == is_gain) {
+      instants.pop_back();  // another part of the same block
+    } else if ((is_gain || change.kind > Change::pool) && !lost_at.empty()) {
+      lost_at.clear();
+    }
+    if (is_use && !is_gain) lost_at[change.birth()] = instants.size();
+    const std::size_t call = decoder.add(change);
+    instants.push_back({decoder.trace.events.size(), call});
+  }
+  return std::move(decoder.trace);
+}
+
+}  // namespace layermem::analysis

@@ -1,0 +1,54 @@
+// A kept step, decoded into calls, blocks and events. The timeline, the trace and the planner all start from it.
+#pragma once
+
+#include "ledger/kept_step.hpp"
+
+namespace layermem::analysis {
+
+/// Calls, blocks and events name each other by their places in these lists.
+struct StepTrace {
+  using Kind = ledger::Change::Kind;
+
+  struct Call {
+    LayerId layer{};
+    std::optional<Phase> phase{};
+    std::size_t parent = 0;
+    CallSlot slot{};  // for a replay through a tally
+  };
+
+  /// A block, or a part of one, for as long as it has one owner and role.
+  struct Block {
+    Bytes bytes = 0;
+    LayerId layer{};
+    Role role{};
+    bool outlives_step = true;
+  };
+
+  struct Event {
+    Kind kind{};  // use, reserve, pool, enter, exit or failure
+    SpaceId space{};
+    Bytes bytes = 0;        // below 0 for a free, which may be of a part of its block
+    std::size_t call = 0;   // for a use, the call that made the block, while that is open
+    std::size_t block = 0;  // only for a use
+  };
+
+  /// What happens at once: one allocation, free or change of owner, or one edge of a call.
+  struct Instant {
+    std::size_t end = 0;   // of its events
+    std::size_t call = 0;  // in which it happens
+  };
+
+  std::vector<Call> calls{Call{}};  // the first stands for no call
+  std::vector<Block> blocks{};
+  std::vector<Event> events{};
+  std::vector<Instant> instants{};  // the first builds the state at the start of the step
+
+  [[nodiscard]] std::span<const Event> events_of(std::size_t instant) const {
+    return std::span(events).first(instants[instant].end).subspan(instant == 0 ? 0 : instants[instant - 1].end);
+  }
+};
+
+/// `layers` is how many the rank has. Throws Error if the step makes no sense.
+StepTrace trace_of(const ledger::KeptStep& step, std::size_t layers);
+
+}  // namespace layermem::analysis

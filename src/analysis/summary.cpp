@@ -1,0 +1,30 @@
+#include "analysis/summary.hpp"
+
+#include "analysis/deaths.hpp"
+
+#include <algorithm>
+
+namespace layermem::analysis {
+
+Summary::Summary(const Merged& ranks)
+    : merged(ranks),
+      joined(has_one_device_each(merged) ? with_devices_as_one(merged.spaces) : Spaces()),
+      warnings(warnings_of(merged)),
+      deaths(deaths_in_order(merged)),
+      nodes(nodes_of(merged)),
+      windows(windows_across(merged.ranks)),
+      energy(model::energy_of(merged.ranks)) {
+  for (const auto& [name, space] : joined.empty() ? merged.spaces : joined) spaces.push_back(&space);
+  std::ranges::stable_sort(spaces, std::greater(), [](const SpaceAcross* space) { return space->worst.peak_bytes; });
+  findings = findings_of(merged, spaces);
+  notes = notes_of(merged, spaces);
+  if (spaces.empty()) return;
+  if (!merged.prediction) advice = advice_on(spaces.front()->worst, findings);
+  // The host is in every profile, whether or not anything watched it.
+  std::erase_if(spaces, [first = spaces.front()](const SpaceAcross* space) {
+    const SpaceFigures& worst = space->worst;
+    return space != first && worst.sources.empty() && !worst.pools && !worst.is_unwatched_device();
+  });
+}
+
+}  // namespace layermem::analysis

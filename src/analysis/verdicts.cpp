@@ -1,0 +1,109 @@
+#include "analysis/verdicts.hpp"
+
+#include "analysis/deaths.hpp"
+#include "model/limits.hpp"
+#include "model/space.hpp"
+
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include <csignal>
+
+namespace layermem::analysis {
+namespace {
+
+using absl::StrFormat;
+
+std::string name_of_signal(int signal) {
+  const std::map<int, const char*> names{{SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"},
+                                         {SIGILL, "SIGILL"},   {SIGABRT, "SIGABRT"}, {SIGBUS, "SIGBUS"},
+                                         {SIGFPE, "SIGFPE"},   {SIGKILL, "SIGKILL"}, {SIGSEGV, "SIGSEGV"},
+                                         {SIGPIPE, "SIGPIPE"}, {SIGTERM, "SIGTERM"}, {SIGXCPU, "SIGXCPU"}};
+  return names.contains(signal) ? names.at(signal) : "signal " + std::to_string(signal);
+}
+
+std::string verdict_on_pools(const Failure& failure, Bytes cached) {
+  std::vector<std::string> pins;
+  pins.reserve(failure.pins.size());
+  for (const Pin& pin : failure.pins) {
+    pins.push_back(StrFormat("%s of %s (%s)", format_size(pin.bytes), pin.layer, name_of(pin.role)));
+  }
+  const std::string hole = format_size(failure.largest_hole_bytes);
+  if (failure.cause == Cause::fragmented) {
+    return StrFormat("Memory was fragmented: %s was free in pools, but the largest hole had %s%s%s.",
+                     format_size(cached), hole, pins.empty() ? "" : ", pinned by ", absl::StrJoin(pins, " and "));
+  }
+  if (failure.cause == Cause::unknown) {
+    return StrFormat("A pool had a hole of %s, but did not use it: it may be for another stream or size.", hole);
+  }
+  return StrFormat("Memory was full: %s was in use, and %s free in pools.", format_size(failure.live_bytes),
+                   format_size(cached));
+}
+
+}  // namespace
+
+std::string describe(const Moment& moment) {
+  if (!moment.phase) return absl::StrFormat("step %d, outside any layer", moment.step);
+  return absl::StrFormat("step %d, %s of %s", moment.step, name_of(*moment.phase), moment.layer);
+}
+
+std::string how_it_ended(const RankFigures& rank) {
+  const Ending ending = rank.ending.value_or(Ending{});
+  std::vector<std::string> parts;
+  if (fatal_failure(rank) != nullptr) parts.emplace_back("a request failed");
+  if (ending.killed_for_memory) {
+    parts.emplace_back("killed by the kernel for memory");
+  } else if (ending.signal) {
+    parts.push_back("ended by " + name_of_signal(*ending.signal));
+  } else if (ending.exit_status) {
+    parts.push_back(StrFormat("exited with status %d", *ending.exit_status));
+  }
+  return absl::StrJoin(parts, "; ");
+}
+
+std::string verdict_on(const Failure& failure) {
+  const std::optional<Limit>& limit = failure.limit;
+  if (limit && failure.bytes > limit->bytes) return StrFormat("The request alone is above %s.", describe(*limit));
+  const bool had_room = limit && has_room_for(*limit, failure.bytes);
+  std::string verdict;
+  if (failure.cached_bytes) {
+    verdict = verdict_on_pools(failure, *failure.cached_bytes);
+  } else if (failure.cause == Cause::full) {
+    verdict = StrFormat("%s was full, with %s in use.", had_room ? "Its allocator" : "Memory",
+                        format_size(failure.live_bytes));
+  }
+  if (!limit || (had_room && failure.cached_bytes)) return verdict;
+  verdict += StrFormat(" There was %s of room under %s", format_size(limit->room_bytes()), describe(*limit));
+  const Bytes untracked = limit->used_bytes - failure.live_bytes - failure.cached_bytes.value_or(0);
+  const bool matters = !had_room && untracked > limit->bytes / 10;
+  return verdict + (matters ? ", of which untracked memory took " + format_size(untracked) + "." : ".");
+}
+
+std::string where(const RankFigures& rank) { return describe(rank.open_call.value_or(Moment{rank.steps + 1, "", {}})); }
+
+const char* verb_of(State state) {
+  constexpr std::array verbs{"still running, in", "gave up in", "died in", "ran out of memory in"};
+  return verbs.at(static_cast<std::size_t>(state));
+}
+
+std::string describe(const Failure& failure) {
+  constexpr std::size_t most_named = 3;
+  std::vector<std::string> holders;
+  for (const Holding& holder : std::span(failure.holders).first(std::min(most_named, failure.holders.size()))) {
+    holders.push_back(holder.layer + " " + format_size(total(holder.bytes)));
+  }
+  std::string text = StrFormat("could not get %s of %s memory in %s%s. %s", format_size(failure.bytes), failure.space,
+                               describe(failure.at), failure.recovered ? ", and went on" : "", verdict_on(failure));
+  if (!holders.empty()) text += " The largest holders: " + absl::StrJoin(holders, ", ") + ".";
+  return text.substr(0, text.find_last_not_of(". ") + 1);
+}
+
+std::string why_no_peak(const Merged& merged, const SpaceFigures& space) {
+  if (!merged.ranks.front().notices.empty()) return "the record is incomplete.";
+  if (space.is_unwatched_device()) return "no source watched this device's blocks. The notes say why.";
+  if (!space.sources.empty()) return "";
+  return StrFormat("no source watched this memory. %s allocations through the API.",
+                   model::is_host(space.name) ? "Use layermem run --malloc, or report" : "Report");
+}
+
+}  // namespace layermem::analysis

@@ -1,0 +1,96 @@
+// The live blocks and segments of one space. Several allocators may report the same memory, which counts once.
+#pragma once
+
+#include "ledger/attribution.hpp"
+
+#include <map>
+#include <optional>
+
+namespace layermem::ledger {
+
+/// `system` is malloc, mmap or a driver; a `framework` allocator lies above it.
+enum class AllocatorKind : std::uint8_t { system, framework };
+
+struct SpaceTables {
+  EnumArray<AllocatorKind, BlockParts, 2> parts;
+  RangeSet segments;
+  RangeSet inner_segments;  // reported in memory that is reserved anyway, and that stays so when they are freed
+  std::map<Address, Address> absorbed;  // framework blocks that turned out to be segments, and what each reserves
+};
+
+/// The largest free stretch of a space's segments, and the blocks at its ends.
+struct Hole {
+  Bytes bytes = 0;
+  std::vector<BlockPart> pins;
+};
+
+/// It refers to the tables, and is cheap to copy.
+class SpaceBlocks {
+ public:
+  SpaceBlocks(SpaceId space, SpaceTables& tables, Attribution& owners)
+      : space_(space), tables_(tables), owners_(owners) {}
+
+  [[nodiscard]] BlockParts& parts(AllocatorKind allocator) const { return tables_.parts[allocator]; }
+
+  /// `range` does not start at 0.
+  void allocate(AllocatorKind allocator, Range range, CallSlot call);
+  void free(AllocatorKind allocator, Address address);
+  void unmap(Range range);
+  /// Returns false unless `from` starts a system block, and there is room for it at `to`.
+  bool move(Address from, Address to);
+  void add_segment(Range range);
+  void remove_segment(Range range);
+  void declare(Range range, LayerId layer, Role role);
+
+  /// The owner of the first byte of `range`, if every byte of it is counted.
+  std::optional<LayerId> owner_of(Range range);
+  /// The sum of the system blocks that are counted as themselves.
+  Bytes outside_framework();
+  Hole largest_hole();
+
+ private:
+  /// For the rare cases of `allocate` and `free`. With no pointer to the original, that stays in registers.
+  [[nodiscard]] SpaceBlocks copy() const { return *this; }
+  void add_to_segments(Change::Kind kind, Bytes bytes) {
+    owners_.changes.add(Change::of_segments(kind, space_, bytes));
+  }
+  void reserve(Address address, BlockPart& part);
+  void hide_within_segments(Range range);
+  void absorb_block_around(Range segment);
+  void release(Range range, bool stays_reserved);
+  bool end_stale(AllocatorKind allocator, BlockParts::Entry* stale, Range range);
+  [[nodiscard]] bool make_way(Range range);
+  void free_rare(AllocatorKind allocator, Address address, BlockParts::Entry* first);
+  void end_block(AllocatorKind allocator, BlockParts::Entry* first);
+  void end_part(Address address, BlockPart& part);
+
+  SpaceId space_;
+  SpaceTables& tables_;
+  Attribution& owners_;
+};
+
+// Nearly every event is one of these two, so they are inlined into the ledger's loop.
+
+[[gnu::always_inline]] inline void SpaceBlocks::allocate(AllocatorKind allocator, Range range, CallSlot call) {
+  auto [entry, is_new] = parts(allocator).insert(range.begin);
+  if (!is_new) [[unlikely]] {
+    if (!copy().end_stale(allocator, entry, range)) return;
+    entry = parts(allocator).insert(range.begin).first;
+  }
+  const bool pooled = allocator == AllocatorKind::framework && copy().make_way(range);
+  entry->value.flags = pooled ? BlockPart::pooled : BlockPart::Flag{};
+  owners_.begin_use(space_, entry->value, range.size(), call);
+  if (allocator == AllocatorKind::system && !tables_.segments.ends.empty()) copy().hide_within_segments(range);
+}
+
+[[gnu::always_inline]] inline void SpaceBlocks::free(AllocatorKind allocator, Address address) {
+  BlockParts::Entry* entry = parts(allocator).find(address);
+  if (entry == nullptr || entry->value.flags != 0) [[unlikely]] {
+    copy().free_rare(allocator, address, entry);
+    return;
+  }
+  owners_.end_use(space_, entry->value);
+  parts(allocator).erase(entry);
+}
+
+}  // namespace layermem::ledger

@@ -1,0 +1,93 @@
+// The one entry to liblayermem_report.
+#include "analysis/load.hpp"
+#include "analysis/shards.hpp"
+#include "api/report_library.hpp"
+#include "ledger/ledger.hpp"
+#include "plan/plan.hpp"
+#include "render/diff.hpp"
+#include "render/formats.hpp"
+
+#include <mutex>
+
+namespace layermem::api {
+namespace {
+
+using analysis::Merged, analysis::Summary;
+
+class MergedReport final : public ReportBody {
+ public:
+  explicit MergedReport(Merged merged) : merged_(std::move(merged)) {}
+
+  std::unique_ptr<ReportBody> copy() const override { return std::make_unique<MergedReport>(merged_); }
+
+  void merge(ReportBody& other) override {
+    Merged& theirs = static_cast<MergedReport&>(other).merged_;
+    if (merged_.prediction || theirs.prediction) throw Error("a predicted report cannot be merged");
+    analysis::merge(merged_, std::move(theirs));
+    analysis::sum_global_shapes(merged_);
+    whole_ranks_.clear();
+  }
+
+  const std::vector<RankFigures>& ranks() const override {
+    if (merged_.options.brief) return merged_.ranks;
+    const std::lock_guard lock(decoding_);
+    if (whole_ranks_.size() != merged_.ranks.size()) {
+      whole_ranks_.clear();
+      for_each_rank(merged_, [&](analysis::WholeRank& rank) { whole_ranks_.push_back(std::move(rank.figures)); });
+    }
+    return whole_ranks_;
+  }
+
+  std::string serialize() const override { return analysis::serialize(merged_); }
+  std::vector<Finding> findings() const override { return Summary(merged_).findings; }
+  bool fits() const override { return !merged_.prediction || merged_.prediction->fits(); }
+  std::vector<std::string> warnings() const override { return Summary(merged_).warnings; }
+  std::string render(std::string_view format) const override { return render::render(merged_, format); }
+
+  Diff diff(const ReportBody& after, const std::optional<std::string>& fail_above) const override {
+    const auto budget = fail_above ? std::optional(analysis::Budget::parse(*fail_above, "fail_above")) : std::nullopt;
+    const analysis::Diff found = analysis::diff(merged_, static_cast<const MergedReport&>(after).merged_, budget);
+    Diff result{!found.is_over_budget() && (!budget || found.gaps.empty()),
+                {},
+                found.gaps,
+                render::render(found, "text"),
+                render::render(found, "markdown"),
+                render::render(found, "json")};
+    std::ranges::copy(found.warnings, std::back_inserter(result.warnings));
+    for (const analysis::SpaceDiff& space : found.spaces) {
+      result.peaks.push_back({space.name, space.peak.before.bytes, space.peak.after.bytes, space.allowed});
+    }
+    return result;
+  }
+
+ private:
+  Merged merged_;
+  mutable std::mutex decoding_;
+  mutable std::vector<RankFigures> whole_ranks_;  // decoded only if they are asked for
+};
+
+ReportLibrary::Body body_of(Merged merged) { return std::make_unique<MergedReport>(std::move(merged)); }
+
+ReportLibrary::Body of_rank(int rank, std::string_view saved_state, const ReportOptions& options) {
+  if (saved_state.empty()) return body_of(analysis::merged_without(rank, options));
+  auto state = wire::decode<ledger::SavedState>(saved_state);
+  return body_of(analysis::merged_from(std::move(state.figures), options, std::move(state.steps)));
+}
+
+ReportOptions options_for(std::string_view name) {
+  const render::Format& format = render::format_named(name);
+  return {.brief = format.brief, .pictures = format.pictures};
+}
+
+}  // namespace
+
+extern "C" LAYERMEM_API const ReportLibrary layermem_report_library{
+    .build = LAYERMEM_BUILD,
+    .load = [](const auto& path, const auto& options) { return body_of(analysis::load(path, options)); },
+    .of_rank = of_rank,
+    .plan = [](const auto& runs, const auto& question,
+               const auto& options) { return body_of(planning::plan(runs, question, options)); },
+    .deserialize = [](std::string_view bytes) { return body_of(analysis::deserialize(bytes)); },
+    .options_for = options_for};
+
+}  // namespace layermem::api
