@@ -38,6 +38,11 @@ def main() -> None:
         print_row("Its memory", "512 MiB", f"{resident:.0f} MiB", resident < 512)
         print_row("Against 410 ranks", "12 times", f"{large / small:.1f} times", large <= 12 * small)
 
+        exported = record(1000, 3)[0].parent
+        for name in ("csv", "json", "trace"):
+            resident = command(binaries / "layermem", "report", "--format", name, exported)().most_resident / MIB
+            print_row(f"Memory of {name} for 1,000 such ranks", "150 MiB", f"{resident:.0f} MiB", resident < 150)
+
         sent = [int(line) for line in usage_of(binaries / "messages", many[0], 14).output.split()]
         measured = f"Over {len(sent)} rounds, messages grow from {sent[0] / 1e6:.2f} to {sent[-1] / 1e6:.0f} MB"
         print_row("Collective text report of 16,384", "", measured, None)

@@ -10,7 +10,7 @@ add_executable(unit_tests
   ledger/address_table_test.cpp ledger/failures_test.cpp ledger/history_test.cpp ledger/leaks_test.cpp
   ledger/random_test.cpp ledger/rules_test.cpp ledger/sources_test.cpp ledger/windows_test.cpp
   profile/reader_test.cpp profile/run_test.cpp
-  api/api_test.cpp recorder/kill_test.cpp api/limits_test.cpp api/monitor_test.cpp
+  api/api_test.cpp api/report_test.cpp recorder/kill_test.cpp api/limits_test.cpp api/monitor_test.cpp
   api/observers_test.cpp recorder/threads_test.cpp
   render/text_test.cpp
   support/cgroup_test.cpp support/sizes_test.cpp support/target_test.cpp)

@@ -5,11 +5,13 @@ import re
 from running import ROOT
 
 PIPELINE = ["support", "model", "journal", "ledger", "profile", "analysis", "plan", "render"]
+RECORDING = PIPELINE[: PIPELINE.index("analysis")]
 MAY_INCLUDE = {folder: PIPELINE[: place + 1] for place, folder in enumerate(PIPELINE)} | {
-    "recorder": ["recorder", *PIPELINE[:-1]],
-    "api": ["api", "monitors", "recorder", *PIPELINE],
+    "recorder": ["recorder", *RECORDING],
+    "api": ["api", "monitors", "recorder", *RECORDING],
+    "report": ["report", *PIPELINE, "api/report_library.hpp"],
     "cli": ["cli", *PIPELINE, "sources/cuda/library.hpp"],  # doctor loads the driver as the source does
-    **{folder: [folder, "support"] for folder in ("monitors", "mpi", "sources")},
+    **{folder: [folder, "support", "model/space.hpp"] for folder in ("monitors", "mpi", "sources")},
 }
 FOLDERS = {path.name for path in (ROOT / "src").iterdir() if path.is_dir()}
 
@@ -30,6 +32,21 @@ def test_includes_flow_one_way():
     for folder, allowed in MAY_INCLUDE.items():
         found = internal(f"src/{folder}")
         assert [each for each in found if each[1].split("/")[0] not in allowed and each[1] not in allowed] == []
+
+
+def test_only_the_table_of_spaces_spells_a_gpu_space():
+    folders = [folder for folder in FOLDERS if folder not in ("cli", "sources")]
+    paths = [path for folder in folders for path in (ROOT / "src" / folder).rglob("*") if path.is_file()]
+    assert [path.name for path in paths if re.search(r"[\"']cuda", path.read_text())] == ["space.cpp"]
+
+
+def test_a_class_is_defined_in_one_source_file():
+    files = {}
+    for path in (ROOT / "src").rglob("*.cpp"):
+        for name in re.findall(r"^(?:\S.* )?([A-Z]\w+)::~?\w+\(.*[{,]$", path.read_text(), re.MULTILINE):
+            files.setdefault((path.relative_to(ROOT).parts[1], name), set()).add(path.name)
+    assert files["ledger", "Ledger"] == {"ledger.cpp"}
+    assert {name: found for name, found in files.items() if len(found) > 1} == {}
 
 
 def test_adapters_and_examples_know_only_the_public_api():

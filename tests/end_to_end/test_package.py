@@ -1,3 +1,4 @@
+import re
 import shutil
 from pathlib import Path
 
@@ -54,9 +55,11 @@ def test_the_archive_runs_where_it_is_unpacked():
 
 def test_only_the_public_api_is_exported():
     symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", BUILD / "lib/liblayermem.so").stdout
+    symbols = re.sub(r"@@.*|(?m:^LAYERMEM.*\n)", "", symbols)  # the versions
     public = (
         "layermem_",
         "layermem::Report::",
+        "layermem::Diff::",
         "layermem::Error",
         "layermem::is_brief_format",
         "layermem::needs_pictures",

@@ -1,6 +1,9 @@
 import json
+import pickle
+import shutil
 
 import layermem
+import pytest
 import torch
 from profiles import run, train
 from torch import nn
@@ -41,3 +44,28 @@ def test_a_report_from_inside_the_job_has_the_same_pictures_as_its_file():
     report = recorded("plain", ()).report()
     for name in ("html", "trace"):
         assert report.render(name) == run("layermem", "report", "plain", "--format", name).stdout
+
+
+def test_python_compares_paths_and_reports_as_the_command_does():
+    plain = recorded("plain", ()).report()
+    recorded("lean", (1, 3))
+    by_command = json.loads(run("layermem", "diff", "lean", "plain", "--format=json").stdout)
+    growth = by_command["spaces"]["host"]["change_bytes"]
+    assert growth > 0
+    assert layermem.diff("lean", "plain").to_dict() == by_command
+    assert layermem.diff("lean", plain, fail_above=growth).passes
+    over = layermem.diff("lean", plain, fail_above=growth - 1)
+    assert not over.passes
+    assert "Over the budget" in str(over)
+    assert over.warnings == []
+    with pytest.raises(layermem.Error, match="no format 'csv'"):
+        over.render("csv")
+
+
+def test_a_report_outlives_its_files_and_can_be_pickled():
+    recorded("plain", ())
+    report = layermem.load("plain")
+    figures = report.to_dict()
+    shutil.rmtree("plain")
+    assert report.to_dict() == figures
+    assert pickle.loads(pickle.dumps(report)).to_dict() == figures

@@ -1,0 +1,62 @@
+#include "recording.hpp"
+
+#include <layermem/layermem.hpp>
+#include <layermem/report.hpp>
+
+namespace layermem::test {
+namespace {
+
+using testing::ElementsAre, testing::HasSubstr;
+
+class Reports : public WithDirectory {
+ protected:
+  /// Of one rank of two, whose layer makes `bytes` on the GPU of the same number.
+  Report holding(int rank, std::size_t bytes, const ReportOptions& options = {}) {
+    start();
+    set_rank(rank, 2);
+    const Call call(Layer("fc"), Phase::forward);
+    layermem_on_alloc(cuda(rank), &bytes, bytes);
+    end_step();
+    layermem_stop();
+    set_rank(0, 1);
+    return Report::load(profile_path(), options);
+  }
+
+  static std::string profile_path() {
+    std::array<char, 4096> path{};
+    layermem_profile_path(path.data(), path.size());
+    return path.data();
+  }
+};
+
+TEST_F(Reports, FindingsCompareRanksOnDifferentGpusAsTheFormatsDo) {
+  Report both = holding(0, 10 * MiB);
+  both.merge(Report::deserialize(holding(1, 100 * MiB).serialize()));
+  const std::vector<Finding> found = both.findings();
+  ASSERT_EQ(found.size(), 1U);
+  EXPECT_EQ(std::tuple(found[0].kind, found[0].space, found[0].bytes), std::tuple("imbalance", "cuda:1", 45 * MiB));
+  EXPECT_THAT(both.render("json"), HasSubstr(found[0].message));
+  EXPECT_EQ(named(both.ranks().at(1).spaces, "cuda:1").peak_bytes, 100 * MiB);
+}
+
+TEST_F(Reports, MergingABriefOneMakesItBrief) {
+  Report both = holding(0, MiB);
+  both.merge(holding(1, MiB, {.brief = true}));
+  EXPECT_THAT(both.render(), HasSubstr("2 ranks"));
+  EXPECT_THROW(std::ignore = both.render("csv"), Error);
+}
+
+TEST_F(Reports, ADiffPassesUpToItsBudget) {
+  const Report before = holding(0, 1000, {.rank = 0}), after = holding(0, 1050, {.rank = 0, .brief = true});
+  const Diff within = Diff::of(before, after, "5%");
+  EXPECT_TRUE(within.passes);
+  EXPECT_THAT(within.peaks, ElementsAre(testing::FieldsAre("cuda:0", 1000, 1050, 50)));
+  EXPECT_THAT(within.text, HasSubstr("grows by 50 B"));
+  EXPECT_THAT(within.json, HasSubstr(R"("change_bytes":50,)"));
+  EXPECT_FALSE(Diff::of(before, after, "49B").passes);
+  EXPECT_TRUE(Diff::of(before, after).passes);
+  EXPECT_THROW(Diff::of(before, after, "5"), Error);
+}
+
+}  // namespace
+}  // namespace layermem::test
