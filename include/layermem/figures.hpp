@@ -1,4 +1,4 @@
-// What a profile says, as plain values. docs/accounting.md defines each figure.
+// What a profile says, as plain values. docs/reference/accounting.md defines each figure.
 #pragma once
 
 #include <layermem/layermem.h>

@@ -1,4 +1,4 @@
-/* layermem's C API. docs/accounting.md defines the words used here.
+/* layermem's C API. docs/reference/accounting.md defines the words used here.
  *
  * Every function may be called from any thread, and is harmless before start and after stop. Addresses are never
  * dereferenced, and strings are copied. */

@@ -1,4 +1,5 @@
-/* Windows, metrics and loggers: what is watched beside memory. docs/monitors.md lists what layermem itself measures.
+/* Windows, metrics and loggers: what is watched beside memory.
+ * docs/reference/monitors.md lists what layermem itself measures.
  *
  * As in layermem.h, every function may be called from any thread, and is harmless while nothing is recorded. */
 #ifndef LAYERMEM_MONITOR_H

@@ -19,7 +19,7 @@ class LAYERMEM_API Error : public std::runtime_error {
   using std::runtime_error::runtime_error;
 };
 
-/// The options of `layermem report`; see docs/command-line.md.
+/// The options of `layermem report`; see docs/reference/command-line.md.
 struct ReportOptions {
   std::optional<int> rank;
   std::string space;  ///< Empty: all.
@@ -32,7 +32,7 @@ struct ReportOptions {
   bool pictures = true;  ///< Keep the steps in full, and the rest that only html and trace need.
 };
 
-/// The options of `layermem plan`, as they are typed there; see docs/planning.md.
+/// The options of `layermem plan`, as they are typed there; see docs/reference/command-line.md.
 struct PlanOptions {
   std::optional<std::string> set{};     ///< `batch=64`
   std::optional<std::string> vary{};    ///< `batch`

@@ -1,4 +1,5 @@
-// What a profile says about windows and metrics, as plain values. docs/monitors.md defines each figure.
+// What a profile says about windows and metrics, as plain values.
+// docs/reference/monitors.md defines each figure.
 #pragma once
 
 #include <array>

@@ -1,4 +1,4 @@
-"""Which layer holds what at the peak of a training run. See docs/pytorch.md."""
+"""Which layer holds what at the peak of a training run. See docs/reference/python.md."""
 
 from layermem import loggers
 from layermem._diff import Diff, diff

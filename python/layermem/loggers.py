@@ -1,4 +1,4 @@
-"""What `layermem.profile(log=...)` takes, beside any function of a Record. See docs/logging.md."""
+"""What `layermem.profile(log=...)` takes, beside any function of a Record. See docs/how-to/log.md."""
 
 from __future__ import annotations
 

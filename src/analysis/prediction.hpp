@@ -1,4 +1,4 @@
-// What a predicted report says beside its figures. docs/planning.md explains each.
+// What a predicted report says beside its figures. docs/reference/planning.md explains each.
 #pragma once
 
 #include <layermem/figures.hpp>

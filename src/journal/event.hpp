@@ -8,7 +8,7 @@ namespace layermem::journal {
 
 static_assert(std::endian::native == std::endian::little, "profiles are little-endian");
 
-/// Which fields an event uses is listed in docs/file-format.md.
+/// Which fields an event uses is listed in docs/reference/file-format.md.
 enum class Kind : std::uint8_t {
   nothing,  // a free that was taken back
   dropped,  // a call whose arguments made no sense

@@ -1,4 +1,5 @@
-// Who holds each live block, and in what role: the rules of docs/accounting.md. Events go in, and changes come out.
+// Who holds each live block, and in what role: the rules of docs/reference/accounting.md.
+// Events go in, and changes come out.
 #pragma once
 
 #include "ledger/space_blocks.hpp"

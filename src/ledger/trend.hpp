@@ -1,5 +1,5 @@
 // Tells steady growth from warm-up, a cache that levels off, and sizes that go up and down.
-// docs/memory-failures.md states the rules.
+// docs/reference/failures.md states the rules.
 #pragma once
 
 #include "model/figure_fields.hpp"

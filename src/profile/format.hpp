@@ -1,4 +1,4 @@
-// The profile file's header; docs/file-format.md has the whole layout.
+// The profile file's header; docs/reference/file-format.md has the whole layout.
 #pragma once
 
 #include "journal/event.hpp"

@@ -1,4 +1,4 @@
-// At and beyond the limits of docs/api.md.
+// At and beyond the limits of docs/reference/limits.md.
 #include "recording.hpp"
 
 namespace layermem::test {

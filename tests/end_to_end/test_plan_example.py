@@ -1,4 +1,4 @@
-"""Plans for the distconv example, against its real runs. docs/planning.md has the errors that these print."""
+"""Plans for the distconv example, against its real runs. docs/reference/planning.md has the errors."""
 
 import math
 

@@ -1,4 +1,4 @@
-// Random programs, and their figures worked out straight from the wording of docs/accounting.md: for every moment and
+// Random programs, and their figures worked out straight from docs/reference/accounting.md: for every moment and
 // every byte, from the whole history. It shares no code with the ledger.
 #pragma once
 

@@ -1,4 +1,4 @@
-"""Plans for real models, against their real runs. docs/planning.md has the errors that these print."""
+"""Plans for real models, against their real runs. docs/reference/planning.md has the errors that these print."""
 
 import gc
 import json

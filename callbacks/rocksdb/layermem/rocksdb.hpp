@@ -1,4 +1,5 @@
-// RocksDB's memory, and the time spent in it, as metrics of a layer under FBGEMM's names. See docs/monitors.md.
+// RocksDB's memory, and the time spent in it, as metrics of a layer under FBGEMM's names.
+// See docs/how-to/metrics.md.
 #pragma once
 
 #include <layermem/source.h>

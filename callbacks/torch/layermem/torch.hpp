@@ -1,6 +1,6 @@
 // layermem for LibTorch: every tensor's memory on every thread, and each backward node under the layer that made it.
 // It is compiled with the program, against the program's own LibTorch: link layermem::torch, or for GPU tensors too
-// layermem::torch_cuda. See docs/pytorch.md.
+// layermem::torch_cuda. See docs/how-to/cpp.md.
 #pragma once
 
 #include <layermem/layermem.hpp>

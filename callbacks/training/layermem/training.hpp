@@ -1,4 +1,5 @@
-// A callback with the hooks of LBANN's memory profiler; docs/callback.md shows how a framework adopts it.
+// A callback with the hooks of LBANN's memory profiler.
+// docs/how-to/training-callback.md shows how a framework adopts it.
 #pragma once
 
 #include <layermem/monitor.h>

@@ -1,4 +1,4 @@
-// docs/diff.md describes it. Keys may be added, but never changed or removed.
+// docs/reference/json.md describes it. Keys may be added, but never changed or removed.
 #include "render/diff.hpp"
 #include "render/json/json.hpp"
 

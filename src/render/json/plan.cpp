@@ -1,4 +1,4 @@
-// The key `plan`; docs/planning.md describes it.
+// The key `plan`; docs/reference/json.md describes it.
 #include "render/json/json.hpp"
 
 namespace layermem::render {

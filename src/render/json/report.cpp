@@ -1,4 +1,4 @@
-// Schema 1; docs/command-line.md describes it. Keys may be added, but never changed or removed.
+// Schema 1; docs/reference/json.md describes it. Keys may be added, but never changed or removed.
 #include "analysis/deaths.hpp"
 #include "analysis/nodes.hpp"
 #include "analysis/summary.hpp"

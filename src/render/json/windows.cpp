@@ -1,4 +1,4 @@
-// The JSON of windows, metrics and energy; docs/monitors.md describes it.
+// The JSON of windows, metrics and energy; docs/reference/json.md describes it.
 #include "render/json/json.hpp"
 
 #include <absl/strings/str_join.h>
