@@ -5,8 +5,9 @@ find_package(CLI11 2 REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 
-# -O3 makes the code a third larger and slower to build. The hot paths say for themselves what is inlined.
-add_compile_options($<$<CONFIG:Release>:-O2>)
+# Every job loads this code, so it is kept small. The hot paths say for themselves what is inlined.
+add_compile_options($<$<CONFIG:Release>:-O2> -ffunction-sections)
+set(rarely_run $<$<CONFIG:Release>:-Os>)
 
 set(public_headers include callbacks/pmr callbacks/rocksdb callbacks/training)
 list(TRANSFORM public_headers PREPEND ${PROJECT_SOURCE_DIR}/)
@@ -37,6 +38,7 @@ sources_in(support)
 add_library(layermem_support STATIC ${sources})
 target_include_directories(layermem_support PUBLIC . ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(layermem_support PUBLIC absl::strings absl::str_format)
+target_compile_options(layermem_support PRIVATE ${rarely_run})
 
 # What recording and reading share.
 sources_in(model journal ledger profile)
@@ -44,7 +46,6 @@ add_library(layermem_recording STATIC ${sources})
 target_include_directories(layermem_recording SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_recording
   PUBLIC layermem_support absl::btree absl::cleanup absl::flat_hash_map absl::inlined_vector Threads::Threads)
-target_compile_options(layermem_recording PRIVATE -ffunction-sections)  # so that a job loads no reader that it never calls
 
 # The reading half. The command and the tests link it too.
 sources_in(analysis plan render)
@@ -66,14 +67,19 @@ target_compile_definitions(layermem_report PRIVATE LAYERMEM_BUILD="${build}")
 target_link_libraries(layermem_report PRIVATE layermem_pipeline)
 
 # All that a job loads.
-sources_in(api monitors recorder)
+sources_in(monitors recorder)
+add_library(layermem_recorder OBJECT ${sources})
+target_compile_definitions(layermem_recorder PUBLIC LAYERMEM_VERSION="${PROJECT_VERSION}")
+target_compile_options(layermem_recorder PRIVATE ${rarely_run})
+target_link_libraries(layermem_recorder PUBLIC layermem_recording)
+sources_in(api)
 add_public_library(layermem layermem ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map ${sources} sources/malloc/exit.cpp)
 add_dependencies(layermem layermem_report)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
-target_compile_definitions(layermem PRIVATE LAYERMEM_VERSION="${PROJECT_VERSION}" LAYERMEM_BUILD="${build}")
+target_compile_definitions(layermem PRIVATE LAYERMEM_BUILD="${build}")
 target_compile_features(layermem INTERFACE cxx_std_17)
-target_link_libraries(layermem PRIVATE layermem_recording nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
+target_link_libraries(layermem PRIVATE layermem_recorder nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 
 add_public_library(layermem_malloc malloc ${CMAKE_CURRENT_SOURCE_DIR}/sources/malloc/exports.map
   sources/malloc/exit.cpp sources/malloc/malloc.cpp sources/malloc/mmap.cpp sources/malloc/new.cpp)
@@ -91,6 +97,7 @@ if(TARGET cuda_headers)
   sources_in(sources/cuda)
   add_public_library(layermem_cuda cuda ${CMAKE_CURRENT_SOURCE_DIR}/sources/cuda/exports.map ${sources})
   target_link_libraries(layermem_cuda PRIVATE layermem layermem_support cuda_headers ${CMAKE_DL_LIBS})
+  target_compile_options(layermem_cuda PRIVATE ${rarely_run})
 endif()
 
 if(TARGET MPI::MPI_CXX)
@@ -117,7 +124,7 @@ else()
   target_sources(layermem_cli PRIVATE cli/doctor_no_cuda.cpp)
 endif()
 
-foreach(target layermem_support layermem_recording layermem_pipeline layermem layermem_cuda layermem_cli)
+foreach(target layermem_support layermem_recording layermem_recorder layermem_pipeline layermem layermem_cuda layermem_cli)
   if(TARGET ${target})
     compile_by_folder(${target})
   endif()

@@ -41,13 +41,13 @@ TEST(Nodes, TheLeaksOfANodesRanksUseUpTheirSharedLimitTogether) {
   const auto leak = [&](int rank, Bytes rate) {
     ranks[rank].spaces[0].leaks = {{"conv", Role::activation, MiB, rate, 3}};
   };
-  const auto only = [&] { return analysis::find_leaks(merged(ranks)).at(0); };
+  const auto only = [&] { return analysis::findings_of(merged(ranks), {}).at(0); };
   leak(1, 2 * MiB);
   leak(2, MiB);
   EXPECT_EQ(std::tuple(only().rank, only().steps_left), std::tuple(1, 200 / 2));
   leak(0, MiB);
   EXPECT_EQ(std::tuple(only().rank, only().steps_left), std::tuple(1, 240 / 3));
-  EXPECT_EQ(analysis::find_leaks(merged(ranks)).size(), 1);
+  EXPECT_EQ(analysis::findings_of(merged(ranks), {}).size(), 1);
 }
 
 TEST(Deaths, AreInOrderOfTimeAndTheOneNearestItsLimitLeads) {

@@ -103,7 +103,7 @@ def test_no_exception_is_lost_at_a_random_moment_and_later_steps_are_counted(job
             step()
         except Preempted:
             caught += 1
-    torch.set_grad_enabled(True)  # PyTorch's own `finally` may have been cut short
+            torch.set_grad_enabled(True)  # PyTorch's own `finally` may have been cut short
     before = profile.report().to_dict()["ranks"][0]["steps"]
     step(), step()
     after = profile.report().to_dict()["ranks"][0]
