@@ -3,25 +3,26 @@ find_package(Threads REQUIRED)
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 include(GoogleTest)
 
-add_executable(unit_tests
-  analysis/merge_test.cpp analysis/nodes_test.cpp analysis/summary_reader_test.cpp analysis/timeline_test.cpp
-  analysis/windows_test.cpp
-  callbacks/pmr_test.cpp callbacks/training_test.cpp
-  ledger/address_table_test.cpp ledger/failures_test.cpp ledger/history_test.cpp ledger/leaks_test.cpp
-  ledger/random_test.cpp ledger/rules_test.cpp ledger/sources_test.cpp ledger/windows_test.cpp
-  profile/reader_test.cpp profile/run_test.cpp
-  api/api_test.cpp api/report_test.cpp recorder/kill_test.cpp api/limits_test.cpp api/monitor_test.cpp
-  api/observers_test.cpp recorder/threads_test.cpp
-  render/text_test.cpp
-  support/cgroup_test.cpp support/sizes_test.cpp support/target_test.cpp)
-target_include_directories(unit_tests PRIVATE .)
-target_link_libraries(unit_tests PRIVATE layermem layermem_pipeline GTest::gmock_main)
-if(TARGET rocksdb_library)
-  target_sources(unit_tests PRIVATE callbacks/rocksdb_test.cpp)
-  target_link_libraries(unit_tests PRIVATE rocksdb_library)
+file(GLOB_RECURSE tests RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} CONFIGURE_DEPENDS *_test.cpp)
+if(LAYERMEM_SANITIZE STREQUAL "thread")
+  list(FILTER tests INCLUDE REGEX "^(api|callbacks|recorder)/")  # the others have one thread
 endif()
+if(NOT TARGET rocksdb_library)
+  list(REMOVE_ITEM tests callbacks/rocksdb_test.cpp)
+endif()
+
+add_executable(unit_tests ${tests})
 compile_by_folder(unit_tests)
-target_sources(unit_tests PRIVATE ledger/naive_model.cpp)  # alone, so that it shares no name with the tests
+target_include_directories(unit_tests PRIVATE .)
+target_link_libraries(unit_tests PRIVATE
+  layermem layermem_pipeline GTest::gmock_main $<TARGET_NAME_IF_EXISTS:rocksdb_library>)
+# Optimizing the tests would take longer than running them.
+get_target_property(units unit_tests SOURCES)
+set_source_files_properties(${units} PROPERTIES COMPILE_OPTIONS -O0)
+if(NOT LAYERMEM_SANITIZE STREQUAL "thread")
+  # Alone, so that it shares no name with the tests; and first, so that the linker takes its optimized templates.
+  set_property(TARGET unit_tests PROPERTY SOURCES ledger/naive_model.cpp ${units})
+endif()
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
 # The programs that tests/end_to_end runs.
