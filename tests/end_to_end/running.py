@@ -8,7 +8,8 @@ import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("LAYERMEM_TEST_BUILD", ROOT / "build/release"))
-SANITIZERS = re.search(r"LAYERMEM_SANITIZE:STRING=(.*)", (BUILD / "CMakeCache.txt").read_text())[1]
+CMAKE_CACHE = dict(re.findall(r"^(\w+):\w+=(.*)", (BUILD / "CMakeCache.txt").read_text(), re.MULTILINE))
+SANITIZERS = CMAKE_CACHE["LAYERMEM_SANITIZE"]
 KIB, MIB = 1 << 10, 1 << 20
 
 

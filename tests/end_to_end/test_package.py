@@ -3,9 +3,10 @@ import shutil
 from pathlib import Path
 
 import pytest
-from running import BUILD, ROOT, SANITIZERS, host, layers, report, run, without_sanitizers
+from running import BUILD, CMAKE_CACHE, ROOT, SANITIZERS, host, layers, report, run, without_sanitizers
 
 FLAGS = f"-Wall -Wextra -Werror -pedantic {'-fsanitize=' + SANITIZERS if SANITIZERS else ''}"
+CXX, LDFLAGS = CMAKE_CACHE["CMAKE_CXX_COMPILER"], CMAKE_CACHE["CMAKE_EXE_LINKER_FLAGS"]  # for the same sanitizers
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ LANGUAGES = ["cpp", pytest.param("c", marks=without_sanitizers("the sanitizer's 
 
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_a_cmake_project_builds_against_the_package(prefix, language):
-    flags = {"CFLAGS": FLAGS, "CXXFLAGS": FLAGS}
+    flags = {"CFLAGS": FLAGS, "CXXFLAGS": FLAGS, "CXX": CXX, "LDFLAGS": LDFLAGS}
     run("cmake", "-G", "Ninja", "-S", f"projects/{language}", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", env=flags)
     run("cmake", "--build", "build")
     run("build/user")
@@ -30,9 +31,9 @@ def test_a_cmake_project_builds_against_the_package(prefix, language):
 
 @pytest.mark.parametrize("language", LANGUAGES)
 def test_pkg_config_builds_a_program(prefix, language):
-    compiler, package = ("cc -std=c99", "layermem-malloc") if language == "c" else ("c++ -std=c++17", "layermem")
+    compiler, package = ("cc -std=c99", "layermem-malloc") if language == "c" else (f"{CXX} -std=c++17", "layermem")
     path = {"PKG_CONFIG_PATH": str(next(prefix.rglob("pkgconfig")))}
-    flags = run("pkg-config", "--cflags", "--libs", package, env=path).stdout.split()
+    flags = run("pkg-config", "--cflags", "--libs", package, env=path).stdout.split() + LDFLAGS.split()
     run(*compiler.split(), *FLAGS.split(), f"projects/{language}/user.{language}", *flags, "-o", "user")
     run("./user")
     assert layers(report("out"))["fc"]["max"] == {"activation": 4096}
