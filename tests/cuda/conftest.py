@@ -45,6 +45,7 @@ def _scratch(tmp_path, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     monkeypatch.setenv("PATH", f"{BUILD / 'bin'}:{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
     monkeypatch.setenv("ASAN_OPTIONS", "verify_asan_link_order=0:detect_leaks=0")
+    monkeypatch.setenv("CCACHE_BASEDIR", str(tmp_path))  # so that a LibTorch program reuses an earlier run's objects
 
 
 @pytest.fixture

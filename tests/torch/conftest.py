@@ -11,6 +11,12 @@ from profiles import PROGRAMS, run
 torch.set_num_threads(1)
 
 
+def pytest_collection_finish():
+    """Spares each test's collection of garbage the objects of all the imported packages."""
+    gc.collect()
+    gc.freeze()
+
+
 @pytest.fixture(autouse=True)
 def _scratch(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.chdir(tmp_path)
@@ -20,6 +26,7 @@ def _scratch(tmp_path, tmp_path_factory, monkeypatch):
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("OMPI_MCA_orte_tmpdir_base", str(tmp_path_factory.getbasetemp()))  # apart from other workers'
+    monkeypatch.setenv("CCACHE_BASEDIR", str(tmp_path))  # so that a LibTorch program reuses an earlier run's objects
     torch.manual_seed(0)
     gc.collect()  # a profile counts the tensors that earlier tests left behind
 

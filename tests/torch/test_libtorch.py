@@ -1,3 +1,4 @@
+import shutil
 from pathlib import Path
 
 import torch
@@ -7,7 +8,8 @@ from profiles import ROOT, Rank, run
 def test_the_example_builds_against_the_installed_package_and_finds_each_owner():
     run("cmake", "--install", ROOT / "build/release", "--prefix", "installed")
     prefixes = f"{Path('installed').resolve()};{Path(torch.__file__).parent}"
-    run("cmake", "-S", ROOT / "examples/libtorch", "-B", "built", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefixes}")
+    shutil.copytree(ROOT / "examples/libtorch", "project")
+    run("cmake", "-S", "project", "-B", "built", "-G", "Ninja", f"-DCMAKE_PREFIX_PATH={prefixes}")
     run("cmake", "--build", "built", "-j2")
     assert "net.hidden" in run("built/train").stdout
     profile, hidden, head = Rank(), 513 * 2048 * 4, 2049 * 10 * 4
