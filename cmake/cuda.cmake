@@ -1,5 +1,5 @@
 # The target cuda_headers, from a toolkit or from NVIDIA's Python packages. No compiler or library of CUDA's is needed.
-set(cuda_places HINTS ${CUDAToolkit_ROOT} ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda)
+set(cuda_places HINTS ${CUDAToolkit_ROOT} ENV CUDAToolkit_ROOT ENV CUDA_HOME ENV CUDA_PATH PATHS /usr/local/cuda)
 set(cuda_includes include extras/CUPTI/include nvidia/cu13/include nvidia/cudnn/include)
 
 # Sets LAYERMEM_<name> to one of the files named, for the example and the tests.

@@ -1,15 +1,16 @@
 # It has no kernel of its own, so it needs no nvcc. The tests need it; otherwise it is built where the libraries are.
 if(TARGET cuda_headers)
   find_path(CUDNN_INCLUDE_DIR cudnn.h ${cuda_places} PATH_SUFFIXES ${cuda_includes})
+  find_path(CUBLAS_INCLUDE_DIR cublas_v2.h ${cuda_places} PATH_SUFFIXES ${cuda_includes})
   find_cuda_library(cudnn libcudnn.so libcudnn.so.9)
   find_cuda_library(cublas libcublas.so libcublas.so.13)
   find_cuda_library(cudart libcudart.so libcudart.so.13)
 endif()
-if(NOT (CUDNN_INCLUDE_DIR AND LAYERMEM_cudnn AND LAYERMEM_cublas AND LAYERMEM_cudart))
+if(NOT (CUDNN_INCLUDE_DIR AND CUBLAS_INCLUDE_DIR AND LAYERMEM_cudnn AND LAYERMEM_cublas AND LAYERMEM_cudart))
   message(STATUS "The CUDA example is left out. It needs cuDNN 9, cuBLAS and cudart; name the toolkit in CUDA_HOME")
   return()
 endif()
 
 add_executable(cuda_training main.cpp)
-target_include_directories(cuda_training SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR})
+target_include_directories(cuda_training SYSTEM PRIVATE ${CUDNN_INCLUDE_DIR} ${CUBLAS_INCLUDE_DIR})
 target_link_libraries(cuda_training PRIVATE layermem cuda_headers ${LAYERMEM_cudnn} ${LAYERMEM_cublas} ${LAYERMEM_cudart})
