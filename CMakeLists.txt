@@ -11,7 +11,7 @@ set(LAYERMEM_MPI AUTO CACHE STRING "Build the MPI component: ON, OFF, or AUTO fo
 set(LAYERMEM_CUDA AUTO CACHE STRING "Build the CUDA source: ON, OFF, or AUTO for whenever its headers are found")
 option(LAYERMEM_EXAMPLES "Build the examples, which need MPI and oneDNN, and for two of them cuDNN or RocksDB" OFF)
 option(LAYERMEM_TESTS "Build the tests and benchmarks" OFF)
-option(LAYERMEM_FUZZ "Build the reader's fuzzer, which needs Clang" OFF)
+option(LAYERMEM_FUZZ "Add the coverage that the reader's fuzzer needs, with Clang" OFF)
 option(LAYERMEM_UNITY "Compile each folder of sources as one unit, which is quicker from scratch" ON)
 set(LAYERMEM_SANITIZE "" CACHE STRING "What to pass to -fsanitize=")
 

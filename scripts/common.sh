@@ -3,6 +3,8 @@
 
 root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/layermem
+mkdir -p "$cache" "$root/build"
 
 build_packages=(g++ cmake ninja-build ccache libabsl-dev libcli11-dev nlohmann-json3-dev libprotozero-dev libxxhash-dev
   libopenmpi-dev openmpi-bin libdnnl-dev)
@@ -17,8 +19,24 @@ die() {
   exit 2
 }
 
-# Installs those of the Debian packages that are missing.
-install_packages() {
+# stage TITLE COMMAND...: runs the command, says how long it took, and adds that to build/times.
+stage() {
+  local title="${0##*/} $1:"
+  local TIMEFORMAT="$title %0R s, with %0U + %0S s of CPU"
+  { time "${@:2}" 2>&3 3>&-; } 3>&2 2>>"$root/build/times"
+  grep -F "$title" "$root/build/times" | tail -n 1 >&2
+}
+
+# one_at_a_time LOCK COMMAND...: for installs, since scripts may run side by side.
+one_at_a_time() (
+  exec 9>"$cache/$1.lock"
+  flock 9
+  "${@:2}"
+)
+
+install_packages() { one_at_a_time apt install_missing_packages "$@"; }
+
+install_missing_packages() {
   if ! command -v dpkg-query >/dev/null; then
     say "this is not Debian, so nothing is installed; it needs the equivalents of: $*"
     return
@@ -41,6 +59,7 @@ install_packages() {
 use_ccache() {
   command -v ccache >/dev/null || return 0
   export CMAKE_CXX_COMPILER_LAUNCHER=ccache CCACHE_BASEDIR=$root CCACHE_NOHASHDIR=1
+  export CCACHE_IGNOREOPTIONS=-std=c++20 # the wheel's newer CMake puts it elsewhere among the options
 }
 
 # configure NAME [CMAKE_OPTION]...: prepares build/NAME.
@@ -49,6 +68,21 @@ configure() {
   use_ccache
   cmake -S "$root" -B "$root/build/$1" -G Ninja --log-level=WARNING -DLAYERMEM_EXAMPLES=ON \
     -DCMAKE_EXPORT_COMPILE_COMMANDS=ON "${@:2}" >/dev/null
+}
+
+# configure_sanitized NAME SANITIZERS [CMAKE_OPTION]...
+configure_sanitized() {
+  configure "$1" -DLAYERMEM_SANITIZE="$2" -DLAYERMEM_TESTS=ON -DCMAKE_BUILD_TYPE=None \
+    "-DCMAKE_CXX_FLAGS=-O1 -g1 -D_GLIBCXX_ASSERTIONS -Wno-deprecated-declarations" "${@:3}"
+}
+
+# The tests and the fuzzer share this build, so it is Clang's. The sanitizers' runtime is a shared library, which the
+# malloc source can be preloaded in front of. OpenMP's is the system's, because libomp-22-dev would remove that one.
+configure_address() {
+  install_packages "${build_packages[@]}" "${test_packages[@]}" clang-22 libclang-rt-22-dev llvm-22 libomp5
+  CC=clang-22 CXX=clang++-22 LDFLAGS="-shared-libsan -Wl,-rpath,$(clang-22 -print-resource-dir)/lib/linux" \
+    configure_sanitized address address,undefined -DLAYERMEM_FUZZ=ON -DOpenMP_CXX_FLAGS=-fopenmp \
+    -DOpenMP_CXX_LIB_NAMES=omp -DOpenMP_omp_LIBRARY="$(clang-22 -print-file-name=libomp.so.5)"
 }
 
 # build NAME [TARGET]...
@@ -65,18 +99,25 @@ use_local_mpi() {
 
 # python_environment PIP_ARGUMENT...: sets `environment` to a cached virtual environment with those packages.
 python_environment() {
+  environment=$cache/venv-$(sha256sum <<<"$*" | cut -c1-12)
   install_packages python3-venv python3-dev
-  environment=${XDG_CACHE_HOME:-$HOME/.cache}/layermem/venv-$(sha256sum <<<"$*" | cut -c1-12)
+  one_at_a_time "${environment##*/}" fill_environment "$@"
+}
+
+fill_environment() {
   [[ -e $environment/complete ]] && return
   say "installing $* in $environment"
   /usr/bin/python3 -m venv "$environment"
-  "$environment/bin/pip" install --quiet "$@" >&2
+  "$environment/bin/pip" install --quiet --no-compile "$@" >&2
   touch "$environment/complete"
 }
+unset PYTHONDONTWRITEBYTECODE # so that the few modules that are imported are compiled only once
+
+site_packages() { echo "$environment"/lib/python3*/site-packages; }
 
 browser_environment() {
   install_packages chromium-headless-shell fonts-inter
-  python_environment playwright==1.55.0 pytest==8.4.2
+  python_environment playwright==1.55.0 pytest==8.4.2 pytest-xdist==3.9.0
 }
 
 pytorch_environment() {
@@ -85,33 +126,54 @@ pytorch_environment() {
   python_environment "${requirements[@]}"
 }
 
-# Without a toolkit that has cuDNN, NVIDIA's packages beside PyTorch serve as one. Neither need have NVML's header.
+has_cuda_toolkit() { [[ -n ${CUDA_HOME:-} || -e /usr/local/cuda/include/cudnn.h ]]; }
+
+# Enough for the CUDA source. Without a toolkit, these are NVIDIA's small packages, of PyTorch's version.
+find_cuda_headers() {
+  has_cuda_toolkit && return
+  python_environment "cuda-toolkit[crt,cudart,cupti,nvtx]==$(sed -n 's/^cuda-toolkit.*==//p' "$root/tests/torch/requirements.txt")"
+  CUDAToolkit_ROOT=$(site_packages)
+  export CUDAToolkit_ROOT
+}
+
+# Enough for the CUDA example and tests too. Without a toolkit, cuDNN and cuBLAS are those beside PyTorch.
 find_cuda() {
+  find_cuda_headers
   if [[ -z ${NVML_HOME:-} && ! -e ${CUDA_HOME:-/usr/local/cuda}/include/nvml.h ]]; then
     python_environment nvidia-nvml-dev==13.0.87
-    NVML_HOME=$(echo "$environment"/lib/python3*/site-packages)
+    NVML_HOME=$(site_packages)
     export NVML_HOME
   fi
-  [[ -n ${CUDA_HOME:-} || -e /usr/local/cuda/include/cudnn.h ]] && return
+  has_cuda_toolkit && return
   python_environment nvidia-cuda-cupti==13.0.85 # PyTorch's own CUPTI cannot name its callbacks without a driver
-  STAND_IN_REAL_CUPTI=$(echo "$environment"/lib/python3*/site-packages/nvidia/cu13/lib/libcupti.so.13)
+  STAND_IN_REAL_CUPTI=$(site_packages)/nvidia/cu13/lib/libcupti.so.13
   pytorch_environment
-  CUDA_HOME=$(echo "$environment"/lib/python3*/site-packages)
+  CUDA_HOME=$(site_packages)
   export CUDA_HOME STAND_IN_REAL_CUPTI
 }
 
+# Once for a script and those that it calls. With the release build's compiler, ccache has most of the objects.
 build_wheel() {
-  install_packages "${build_packages[@]}"
   pytorch_environment
+  [[ -z ${wheel_is_built:-} ]] || return 0
+  install_packages "${build_packages[@]}"
   use_ccache
   say "building the wheel in build/wheel"
   rm -f "$root"/build/wheel/*.whl
-  "$environment/bin/pip" wheel --quiet --no-build-isolation --config-settings build-dir=build/wheel \
-    --wheel-dir "$root/build/wheel" "$root" >&2
+  CXX=${CXX:-c++} CMAKE_BUILD_PARALLEL_LEVEL=$cores "$environment/bin/pip" wheel --quiet --no-build-isolation \
+    --config-settings build-dir=build/wheel --wheel-dir "$root/build/wheel" "$root" >&2
+  export wheel_is_built=1
 }
 
-# Beside PyTorch.
+# Sets `environment` to build/python, which has the wheel and borrows the rest from PyTorch's. Checkouts share that one.
 install_wheel() {
   build_wheel
-  "$environment/bin/pip" install --quiet --force-reinstall "$root"/build/wheel/*.whl >&2
+  local shared=$environment borrowed
+  borrowed=$(site_packages)
+  environment=$root/build/python
+  /usr/bin/python3 -m venv --clear --without-pip "$environment"
+  echo "import site; site.addsitedir('$borrowed')" >"$(site_packages)/borrowed.pth"
+  printf '#!/bin/bash\nexec %q %q "$@"\n' "$environment/bin/python" "$shared/bin/torchrun" >"$environment/bin/torchrun"
+  chmod +x "$environment/bin/torchrun"
+  "$environment/bin/python" -m pip install --quiet --ignore-installed --no-index "$root"/build/wheel/*.whl >&2
 }
