@@ -33,6 +33,9 @@ if(LAYERMEM_nvml_h)
 endif()
 add_stand_in(nvtx tool 0 nvtx.cpp)
 add_stand_in(libraries computing 0 libraries.cpp)
+# One side of their calls is declared without NVIDIA's header. The real libraries give UBSan no types to compare either.
+set_source_files_properties(stand_in/libraries.cpp stand_in/nvml.cpp PROPERTIES
+  COMPILE_OPTIONS $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 
 add_custom_target(cuda_programs)
 add_dependencies(cuda_programs cuda_training)
