@@ -84,6 +84,7 @@ MEM: Peak memory usage: 24 MiB.
   In step 3: 24 MiB.
 
 MEM: Epoch 1 host memory usage statistics : 17 MiB mean, 17 MiB median, 17 MiB max, 17 MiB min
+MEM: Finding (halo): embed out is 33% halo, 1.0 MiB on rank 0. A finer split raises that share.
 MEM: Note (sources): host: api.
 MEM: Note (shared): head table, 4.0 MiB, is counted once, under embed.
 )");
