@@ -93,11 +93,9 @@ def test_without_a_counter_power_is_integrated(nvml):
     Path("nvml/0/millijoules").unlink()
     profile = play(nvml, "use=0", "begin=ten", "sleep=10000", "end=ten")
     ten = profile.energy["ten"]
-    assert (ten["joules"], ten["watts"], ten["integrated"]) == (
-        pytest.approx(1000, 0.1),
-        pytest.approx(100, 0.02),
-        True,
-    )
+    assert ten["joules"] == pytest.approx(1000, 0.1)
+    assert ten["watts"] == pytest.approx(100, 0.02)
+    assert ten["integrated"] is True
     assert "integrated from power" in profile.text
 
 

@@ -71,7 +71,9 @@ def test_a_fatal_lack_of_memory_is_named_with_its_layer_and_holders(machine):
     assert "torch.OutOfMemoryError" in (run.folder / "commands.log").read_text()
     rank, logits = run.profile.rank, 2 * 128 * LENGTH * VOCABULARY
     (failure,) = rank["failures"]
-    assert (rank["state"], failure["recovered"], failure["cause"]) == ("out_of_memory", False, "full")
+    assert rank["state"] == "out_of_memory"
+    assert failure["recovered"] is False
+    assert failure["cause"] == "full"
     assert [failure[key] for key in ("step", "layer", "phase", "bytes")] == [3, "Transformer.head", "forward", logits]
     assert failure["live_bytes"] == run.facts["at_failure"]["requested_bytes.all.current"]
     assert (failure["holders"][0]["layer"], failure["holders"][0]["bytes"]) == ("ballast", run.facts["ballast"])

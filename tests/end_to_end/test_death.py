@@ -45,7 +45,9 @@ def cgroup():
 def test_run_says_where_and_how_its_program_died_and_what_was_held(number):
     result = run(*PROFILER, "training", "signal_in=5", f"signal={number.value}", status=-number)
     assert f"died in step 5, forward of head: ended by {number.name}." in result.stderr
-    assert ("Held at death" in result.stderr, "Peak 6.0 MiB" in result.stderr, result.stdout) == (True, True, "")
+    assert "Held at death" in result.stderr
+    assert "Peak 6.0 MiB" in result.stderr
+    assert result.stdout == ""
     rank = report()["ranks"][0]
     assert (rank["state"], rank["steps"], rank["ending"]["signal"]) == ("died", 4, number)
     assert layers(report())["conv"]["live"] == {"weight": 4 * MIB, "activation": MIB}
@@ -57,14 +59,13 @@ def test_a_kill_by_a_real_memory_limit(cgroup, launcher):
     said = run(*command, status=137 if launcher else -signal.SIGKILL, preexec_fn=cgroup).stderr
     result = report()
     rank = result["ranks"][0]
-    assert (rank["state"], rank["ending"]["killed_for_memory"], rank["open_call"]["layer"]) == (
-        "out_of_memory",
-        True,
-        "head",
-    )
+    assert rank["state"] == "out_of_memory"
+    assert rank["ending"]["killed_for_memory"] is True
+    assert rank["open_call"]["layer"] == "head"
     assert host(result)["limit_bytes"] == result["nodes"][0]["limit_bytes"] == 96 * MIB
     assert 60 * MIB < host(result)["live_bytes"] < 104 * MIB
-    assert (result["findings"][0]["bytes_per_step"], result["findings"][0]["steps_left"] <= 2) == (4 * MIB, True)
+    assert result["findings"][0]["bytes_per_step"] == 4 * MIB
+    assert result["findings"][0]["steps_left"] <= 2
     for words in ["killed by the kernel for memory", "the cgroup's limit of 96.0 MiB", "a possible leak"]:
         assert words in said
 
@@ -118,7 +119,8 @@ def test_the_rank_that_died_first_leads_those_that_the_launcher_tore_down(inside
     said = run(*(mpirun(4) + PROFILER if inside else PROFILER + mpirun(4)), *job, status=137).stderr
     result = report()
     assert (result["run"]["dead_ranks"][0], sorted(result["run"]["dead_ranks"])) == (2, [0, 1, 2, 3])
-    assert (said.count("Held at death"), "Held at death, rank 2" in said) == (1, True)
+    assert said.count("Held at death") == 1
+    assert "Held at death, rank 2" in said
     assert "Deaths, in order" in run("layermem", "report").stdout
 
 
@@ -142,7 +144,8 @@ def test_a_rank_that_exits_with_an_error_leads_the_deaths_that_follow(script, st
 
 def test_a_script_that_goes_on_after_a_death_gets_one_line():
     said = run("layermem", "run", "--", "sh", "-c", "scripted enter=conv kill; true").stderr
-    assert ("layermem: Rank 0: died in step 1, forward of conv." in said, "Held" in said) == (True, False)
+    assert "layermem: Rank 0: died in step 1, forward of conv." in said
+    assert "Held" not in said
 
 
 def test_a_program_that_ends_well_without_its_exit_handlers_has_finished():

@@ -79,7 +79,8 @@ def test_a_run_that_is_not_whole_cannot_pass_the_gate(end, options, cause):
     record("after", *end, **options, a=10)
     assert cause in diff().stdout
     gated = diff("--fail-above", "5%", status=2)
-    assert (cause in gated.stderr, "Within" in gated.stdout) == (True, False)
+    assert cause in gated.stderr
+    assert "Within" not in gated.stdout
 
 
 @pytest.mark.parametrize(
@@ -124,7 +125,8 @@ def test_a_bad_option_is_refused_in_one_line(option):
     record("before", a=1)
     record("after", a=1)
     said = diff(option, status=2).stderr
-    assert (said.count("\n"), option.split("=")[1].strip() in said) == (1, True)
+    assert said.count("\n") == 1
+    assert option.split("=")[1].strip() in said
 
 
 def test_names_stay_text():

@@ -68,7 +68,9 @@ def test_the_figures_of_an_even_split_are_those_worked_out_by_hand():
         assert conv2["workspace"] >= 16 * 27 * 16 * 32 * FLOAT  # im2col of one plane
 
         copy = tensor(result, rank, "gather", "out")
-        assert (copy["border_copy"], copy["local_shape"], copy["bytes"]) == (True, [1, 128, 4, 4, 4], 32_768)
+        assert copy["border_copy"] is True
+        assert copy["local_shape"] == [1, 128, 4, 4, 4]
+        assert copy["bytes"] == 32_768
         assert layers(result, rank)["fc1"]["max"]["optimizer_state"] == 2 * 2048 * 2049 * FLOAT
 
 

@@ -36,7 +36,8 @@ def test_without_run_the_tail_is_read_where_it_lies_or_is_said_to_be_lost(chosen
     variables = LOCAL if chosen else {**network(Path("layermem-out").resolve()), "TMPDIR": str(Path("local").resolve())}
     run("scripted", *SCRIPT, "kill", status=-signal.SIGKILL, env=variables)
     (journal,), (profile,) = files("local"), files("layermem-out")
-    assert (host(report())["live_bytes"], profile.stat().st_size < 16384) == (123, True)
+    assert host(report())["live_bytes"] == 123
+    assert profile.stat().st_size < 16384
     assert str(journal) in report()["ranks"][0]["notices"][0]
     journal.rename("kept")
     assert (host(report())["live_bytes"], report()["ranks"][0]["steps"]) == (120, 2)
@@ -49,7 +50,9 @@ def test_a_finished_job_leaves_no_journal_and_a_bad_place_for_it_costs_one_line(
     run("scripted", *SCRIPT, env=LOCAL)
     assert (host(report())["live_bytes"], files("local")) == (123, [])
     said = run("scripted", *SCRIPT, "kill", status=-9, env={"LAYERMEM_JOURNAL_DIR": "/proc/nowhere"}).stderr
-    assert (said.count("\n"), "LAYERMEM_JOURNAL_DIR" in said, host(report())["live_bytes"]) == (1, True, 123)
+    assert said.count("\n") == 1
+    assert "LAYERMEM_JOURNAL_DIR" in said
+    assert host(report())["live_bytes"] == 123
 
 
 def test_a_local_journal_that_is_deleted_or_damaged_is_named(monkeypatch):
@@ -57,15 +60,19 @@ def test_a_local_journal_that_is_deleted_or_damaged_is_named(monkeypatch):
     with waiting("training", "wait_in=3") as job:
         shutil.rmtree("local")
         said = job.communicate("\n")[1]
-    assert (said.count("\n"), "journal has been deleted" in said, report()["ranks"][0]["steps"]) == (1, True, 10)
+    assert said.count("\n") == 1
+    assert "journal has been deleted" in said
+    assert report()["ranks"][0]["steps"] == 10
     run("scripted", *SCRIPT, "kill", status=-9)
     files("local")[0].write_bytes(files("local")[0].read_bytes()[:20000])
-    assert (host(report())["live_bytes"], "cut short" in report()["ranks"][0]["notices"][-1]) == (120, True)
+    assert host(report())["live_bytes"] == 120
+    assert "cut short" in report()["ranks"][0]["notices"][-1]
 
 
 def test_a_node_with_no_local_file_system_keeps_the_settled_steps():
     run("scripted", *SCRIPT, "kill", status=-signal.SIGKILL, env=network("/"))
-    assert (host(report())["peak_bytes"], "tail was lost" in report()["ranks"][0]["notices"][0]) == (120, True)
+    assert host(report())["peak_bytes"] == 120
+    assert "tail was lost" in report()["ranks"][0]["notices"][0]
     run("scripted", *SCRIPT, env=network("/"))
     assert (host(report())["peak_bytes"], report()["ranks"][0]["notices"]) == (123, [])
 
@@ -75,7 +82,8 @@ def test_a_file_size_limit_costs_one_line_and_not_the_job():
         resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
 
     result = run("scripted", "start", "alloc=5", "status=3", status=3, preexec_fn=limit)
-    assert (result.stderr.count("\n"), "File too large" in result.stderr) == (1, True)
+    assert result.stderr.count("\n") == 1
+    assert "File too large" in result.stderr
     assert files(".") == []
 
 
@@ -85,12 +93,11 @@ def test_a_file_that_cannot_grow_in_mid_run_costs_one_line_and_marks_the_profile
 
     script = ["start", *["alloc=5"] * 1000, "status=3"]
     result = run("scripted", *script, status=3, preexec_fn=limit, env={"LAYERMEM_JOURNAL_EVENTS": "16"})
-    assert (result.stderr.count("\n"), "recording stops, and the job goes on" in result.stderr) == (1, True)
+    assert result.stderr.count("\n") == 1
+    assert "recording stops, and the job goes on" in result.stderr
     assert 0 < host(report())["peak_bytes"] < 5000
-    assert ("recording stopped early" in report()["ranks"][0]["notices"][0], report()["run"]["dead_ranks"]) == (
-        True,
-        [],
-    )
+    assert "recording stopped early" in report()["ranks"][0]["notices"][0]
+    assert report()["run"]["dead_ranks"] == []
 
 
 @without_sanitizers("the sanitizer keeps what is freed, which is rightly warned of as growth")
@@ -105,9 +112,13 @@ def test_a_disk_that_really_fills_costs_one_line_and_not_the_job(steps, whole):
         training steps={steps} wait_in=2 <go | (exec 3>go; read line; cat /dev/zero >disk/fill 2>&-; echo >&3; cat >out)
         layermem report disk --format json"""
     result = run(*private, "sh", "-c", script, env={"LAYERMEM_OUTPUT": "disk", "LAYERMEM_JOURNAL_EVENTS": "4096"})
-    assert (Path("out").read_text(), result.stderr.count("\n"), "No space left" in result.stderr) == ("done\n", 1, True)
+    assert Path("out").read_text() == "done\n"
+    assert result.stderr.count("\n") == 1
+    assert "No space left" in result.stderr
     rank = json.loads(result.stdout)["ranks"][0]
-    assert (rank["steps"] == steps, rank["state"] == "finished", rank["steps"] >= 20) == (whole, whole, True)
+    assert (rank["steps"] == steps) == whole
+    assert (rank["state"] == "finished") == whole
+    assert rank["steps"] >= 20
 
 
 @pytest.mark.parametrize("variables", [{}, LOCAL])
@@ -117,7 +128,10 @@ def test_a_directory_deleted_in_mid_run_costs_one_line_and_not_the_job(variables
     with waiting("layermem", "run", "--", "training", "wait_in=3") as job:
         shutil.rmtree("layermem-out")
         output, said = job.communicate("\n")
-    assert (job.returncode, output, said.count("\n"), "has been deleted" in said) == (0, "done\n", 1, True)
+    assert job.returncode == 0
+    assert output == "done\n"
+    assert said.count("\n") == 1
+    assert "has been deleted" in said
     assert files(".") == []
 
 
@@ -158,7 +172,8 @@ def test_damage_after_the_figures_leaves_them_whole(damage):
     path = record(1, *SCRIPT)
     before = report()["ranks"]
     path.write_bytes(damage(path.read_bytes()))
-    assert (report()["ranks"], path.name in report()["run"]["notices"][0]) == (before, True)
+    assert report()["ranks"] == before
+    assert path.name in report()["run"]["notices"][0]
 
 
 JOURNAL, EVENT = 4096, 24
@@ -182,7 +197,8 @@ def test_a_damaged_journal_gives_the_events_before_the_damage(damage, cause):
     path = record(1, *["alloc=1"] * 500, "kill", status=-9, events="2048")
     data = path.read_bytes()
     path.write_bytes(damage(data, allocs_in(data, 2048)[30]))
-    assert (host(report())["live_bytes"], cause in report()["run"]["notices"][0]) == (30, True)
+    assert host(report())["live_bytes"] == 30
+    assert cause in report()["run"]["notices"][0]
 
 
 def has_turns(checkpoint):

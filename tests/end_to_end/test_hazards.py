@@ -37,7 +37,8 @@ def test_every_kind_of_request_counts_as_asked_for():
 def test_loaders_forked_amid_threads_are_no_ranks_and_add_no_bytes(scene):
     run(*PROFILER, "hazards", scene)
     result = sound_report()
-    assert (len(list(Path().rglob("*.lmem"))), "loader" in layers(result)) == (1, False)
+    assert len(list(Path().rglob("*.lmem"))) == 1
+    assert "loader" not in layers(result)
     assert layers(result)["parent"]["live"] == {"activation": 100 * MIB}
     assert host(result)["peak_bytes"] < 101 * MIB
 
@@ -45,7 +46,8 @@ def test_loaders_forked_amid_threads_are_no_ranks_and_add_no_bytes(scene):
 def test_plug_ins_load_and_unload_amid_threads():
     run(*PROFILER, "hazards", "plug_in", BUILD / "lib/libplug_in.so")
     layer = layers(sound_report())["plug_in"]
-    assert (layer["max_bytes"] >= 70_000, sum(layer["live"].values()) < 70_000) == (True, True)
+    assert layer["max_bytes"] >= 70_000
+    assert sum(layer["live"].values()) < 70_000
 
 
 def test_threads_and_statics_allocate_as_they_begin_and_end():

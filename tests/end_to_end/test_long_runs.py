@@ -28,7 +28,9 @@ def test_a_warning_into_a_closed_pipe_does_not_kill_the_job():
 def test_growth_that_no_source_sees_is_no_layers():
     run(*PROFILER, "training", "steps=40", "raw_kib=1024")
     (leak,) = [finding for finding in report()["findings"] if finding["kind"] == "leak"]
-    assert (leak["layer"], leak["role"], "Untracked" in leak["message"]) == (None, None, True)
+    assert leak["layer"] is None
+    assert leak["role"] is None
+    assert "Untracked" in leak["message"]
     assert abs(leak["bytes_per_step"] - MIB) < 64 * KIB
 
 
@@ -42,7 +44,9 @@ def test_over_100000_steps_memory_and_file_stay_flat_and_the_peaks_table_is_kept
         return int(status.split("RssAnon:")[1].split()[0]) * KIB, running, path.stat().st_size
 
     early, late = sizes(40_000), sizes(100_000)
-    assert (late[0] - early[0] < 256 * KIB, late[1] - early[1] < 64 * KIB, late[2] < 64 * KIB) == (True, True, True)
+    assert late[0] - early[0] < 256 * KIB
+    assert late[1] - early[1] < 64 * KIB
+    assert late[2] < 64 * KIB
     result = report()
     assert (result["ranks"][0]["steps"], host(result)["peak_at"]["step"]) == (100_000, 2)
     assert layers(result)["conv"]["at_peak"] == {"weight": 4 * MIB, "activation": 2 * MIB}
@@ -60,7 +64,8 @@ def test_a_job_at_full_speed_can_be_read_at_any_moment():
         finally:
             job.terminate()
     steps = [result["ranks"][0]["steps"] for result in results]
-    assert (steps == sorted(steps), steps[-1] > steps[0]) == (True, True)
+    assert steps == sorted(steps)
+    assert steps[-1] > steps[0]
     assert {(result["ranks"][0]["state"], *result["run"]["notices"]) for result in results} == {("running",)}
 
 
@@ -73,8 +78,11 @@ def test_watch_follows_a_job_to_its_end():
         first = [watch.stdout.readline() for _ in range(8)]
         job.communicate("\n")
         rest = watch.stdout.read()
-    assert ("still running, in step 4, forward of head" in first[2], "Held now" in "".join(first)) == (True, True)
-    assert (rest.endswith(run("layermem", "report").stdout), watch.returncode, "\x1b" in rest) == (True, 0, False)
+    assert "still running, in step 4, forward of head" in first[2]
+    assert "Held now" in "".join(first)
+    assert rest.endswith(run("layermem", "report").stdout)
+    assert watch.returncode == 0
+    assert "\x1b" not in rest
 
 
 def test_on_a_terminal_watch_draws_over_its_last_frame():

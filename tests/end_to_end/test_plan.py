@@ -215,13 +215,15 @@ def test_fit_finds_the_largest_value_for_the_worst_rank():
         assert result["run"]["tags"]["batch"] == result["plan"]["value"] == str(batch)
     answer = result["plan"]
     assert (answer["rank"], answer["cached_bytes"], answer["untracked_bytes"]) == (1, 3 * MIB, 5 * MIB)
-    assert (answer["need_bytes"], answer["fits"]) == (limit, True)
+    assert answer["need_bytes"] == limit
+    assert answer["fits"] is True
 
     answer = plan("b4", "b8", "--fit=100 MiB", "--vary=batch")["plan"]
     assert answer["margin_bytes"] == 5 * MIB
     assert on_gpus(int(answer["value"])) <= 95 * MIB < on_gpus(int(answer["value"]) + 1)
     alone = plan("b4", "b8", "--set=batch=777", "--rank=0")
-    assert (alone["plan"]["peak_bytes"], "rank 0 alone" in alone["run"]["notices"][0]) == (net(777).peak, True)
+    assert alone["plan"]["peak_bytes"] == net(777).peak
+    assert "rank 0 alone" in alone["run"]["notices"][0]
 
 
 def pooled(batch, reserved):

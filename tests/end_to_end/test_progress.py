@@ -22,10 +22,12 @@ def test_slow_work_shows_a_bar_on_a_terminal_and_wipes_it(words):
     ours, theirs = pty.openpty()
     job = held_up(*words, stderr=theirs)
     drawn = read(ours, 30)
-    assert (b"5 B" in job.communicate()[0], job.returncode) == (True, 0)
+    assert b"5 B" in job.communicate()[0]
+    assert job.returncode == 0
     while more := read(ours, 0.2):
         drawn += more
-    assert (drawn.startswith("\rReading  ░"), drawn.endswith("\r\x1b[K")) == (True, True)
+    assert drawn.startswith("\rReading  ░")
+    assert drawn.endswith("\r\x1b[K")
 
 
 def test_there_is_no_bar_in_a_pipe():

@@ -54,7 +54,9 @@ def test_options_narrow_the_report():
     assert [rank["rank"] for rank in result["ranks"]] == [1]
     assert {name: layer["max"] for name, layer in layers(result).items()} == {"net": {"activation": 8001}}
     text = run("layermem", "report", "--top", "1", "--sort", "name").stdout
-    assert ("\nnet.a " in text, "\nnet.b " in text, "\n1 more" in text) == (True, False, True)
+    assert "\nnet.a " in text
+    assert "\nnet.b " not in text
+    assert "\n1 more" in text
     run("layermem", "report", "-o", "report.md")
     assert "| net.b | Scripted | 4.9 | 4.9 | 63% |" in Path("report.md").read_text()
 

@@ -48,7 +48,8 @@ def test_with_no_compiler_it_says_what_to_install_and_the_job_goes_on():
     bare = {"PATH": str(Path(sys.executable).parent), "CXX": "", "LAYERMEM_CACHE_DIR": "cache"}
     assert "apt install g++" in run("layermem", "doctor", env=bare, status=2).stdout
     result = run("layermem", "run", "--", "python", "-c", SCRIPT, env=bare)
-    assert (result.stdout, "apt install g++" in result.stderr) == ("torch.Size([8])\n", True)
+    assert result.stdout == "torch.Size([8])\n"
+    assert "apt install g++" in result.stderr
     assert Rank(notices=1).host["sources"] == []
 
 
@@ -69,7 +70,8 @@ def test_a_rank_builds_its_own_if_the_one_that_builds_is_stuck(compiler, monkeyp
     build.cached_path().parent.mkdir()
     with build.cached_path().with_suffix(".lock").open("a") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)
-        assert (build.library().exists(), compiler()) == (True, 1)
+        assert build.library().exists()
+        assert compiler() == 1
 
 
 def test_no_library_of_the_wheel_keeps_a_program_from_its_own_libstdcxx():
@@ -81,7 +83,8 @@ def test_no_library_of_the_wheel_keeps_a_program_from_its_own_libstdcxx():
 
 def test_a_free_threaded_python_gets_a_notice_and_the_job_goes_on():
     result = run("layermem", "run", "--", "python", "-c", f"import sys; sys.abiflags = 't'; {SCRIPT}")
-    assert (result.stdout, "free-threaded" in result.stderr) == ("torch.Size([8])\n", True)
+    assert result.stdout == "torch.Size([8])\n"
+    assert "free-threaded" in result.stderr
     assert "free-threaded" in Rank(notices=1).figures["notices"][0]
 
 

@@ -62,7 +62,8 @@ def test_the_same_graphs_as_without(how, attach):
     assert profile.steps == attach
     assert profile["Net.a"]["live"] == {"weight": 288 * 4, "gradient": 288 * 4, "optimizer_state": 288 * 4}
     if how != "step":
-        assert (profile["Net"]["type"], profile["Net"]["max"]["activation"] >= 4 * 40 * 4) == ("Net (compiled)", True)
+        assert profile["Net"]["type"] == "Net (compiled)"
+        assert profile["Net"]["max"]["activation"] >= 4 * 40 * 4
         assert "cannot be told apart" in figures["notices"][0]
 
 

@@ -134,7 +134,9 @@ def test_a_job_that_ends_with_os_exit_has_finished_under_a_script():
     Path("job.py").write_text(TRAIN + "os._exit(0)")
     # With a rank, the watcher follows only the script, so the job's own record must say how it ended.
     run(*RUN, "sh", "-c", "python job.py; true", env={"RANK": "0", "WORLD_SIZE": "1"})
-    assert (Rank().figures["state"], Rank().steps, Rank().peak < MIB) == ("finished", 3, True)
+    assert Rank().figures["state"] == "finished"
+    assert Rank().steps == 3
+    assert Rank().peak < MIB
 
 
 def test_os_exit_can_still_be_pickled_and_is_put_back():

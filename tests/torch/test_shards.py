@@ -16,11 +16,14 @@ def test_distconv_and_dtensor(heights):
         first, second = profile.tensors("Net.a")["in"], profile.tensors("Net.b")["in"]
         for padded in (first, second):
             assert shapes(padded) == ([1, 4, 64, 64], [1, 4, height, 64], [1, 4, height + 2, 64])
-            assert (padded["bytes"], padded["halo_bytes"], padded["measured"]) == ((height + 2) * ROW, 2048, True)
+            assert padded["bytes"] == (height + 2) * ROW
+            assert padded["halo_bytes"] == 2048
+            assert padded["measured"] is True
         assert (first["duplicate_bytes"], second["duplicate_bytes"]) == (0, height * ROW)  # ReLU keeps its output
         assert profile["Net.b"]["max"]["communication"] == 2 * ROW
         copy = profile.tensors("Net")["to_replicate"]
-        assert (copy["border_copy"], copy["bytes"]) == (True, 2 * height * ROW)
+        assert copy["border_copy"] is True
+        assert copy["bytes"] == 2 * height * ROW
 
         columns = profile.tensors("Net.columns")
         assert shapes(columns["weight"]) == ([10, 64], [5, 64], [5, 64])
@@ -35,4 +38,5 @@ def test_a_halo_is_described_after_circular_padding_and_under_autocast():
     for name, width, element in (("zeros", 32, 4), ("circular", 34, 4), ("cast", 32, 2)):
         padded = profile.tensors(f"Net.{name}")["in"]
         assert shapes(padded) == ([1, 4, 32, 32], [1, 4, 16, 32], [1, 4, 18, width])
-        assert (padded["bytes"], padded["measured"]) == (4 * 18 * width * element, True)
+        assert padded["bytes"] == 4 * 18 * width * element
+        assert padded["measured"] is True

@@ -182,12 +182,14 @@ def test_any_moment_can_be_picked_and_zoomed_into_by_mouse_and_keyboard(show):
     page.mouse.down()
     page.mouse.move(*point(0.755))
     page.mouse.up()
-    assert (in_view(page), canvas.screenshot() != whole) == ((51, 76), True)
+    assert in_view(page) == (51, 76)
+    assert canvas.screenshot() != whole
     canvas.press("+")
     assert in_view(page) == (57, 70)
     canvas.press("0")
     canvas.press("p")
-    assert (in_view(page), "held at the peak" in page.inner_text("#holders h2")) == ((0, 100), True)
+    assert in_view(page) == (0, 100)
+    assert "held at the peak" in page.inner_text("#holders h2")
     click(page, "By layer")
     assert "l7" in page.inner_text("#timeline .legend")
 
@@ -248,7 +250,8 @@ def test_names_and_tags_stay_text(show):
     page.hover("#icicle button >> nth=1")
     assert set(table(page)) == set(shown.values())
     assert names[0] in page.inner_text("#death")
-    assert ("<b> </title><i>" in page.title(), page.locator("img").count()) == (True, 0)
+    assert "<b> </title><i>" in page.title()
+    assert page.locator("img").count() == 0
 
 
 @pytest.mark.parametrize(
@@ -263,7 +266,8 @@ def test_names_and_tags_stay_text(show):
 def test_a_page_says_what_its_profile_lacks(show, words, env, sentence):
     scripted(*words, env=env)
     text = show().inner_text("body")
-    assert (sentence in text, re.findall("NaN|undefined|null", text)) == (True, [])
+    assert sentence in text
+    assert re.findall("NaN|undefined|null", text) == []
 
 
 def test_each_earlier_profile_opens(show):
@@ -289,7 +293,8 @@ def test_it_follows_the_readers_theme_and_fits_a_phone(tree):
     assert is_dark()
     tree.click("#theme")
     tree.set_viewport_size({"width": 390, "height": 800})
-    assert (is_dark(), tree.evaluate("document.documentElement.scrollWidth")) == (False, 390)
+    assert not is_dark()
+    assert tree.evaluate("document.documentElement.scrollWidth") == 390
 
 
 def test_a_large_run_is_under_10_mb_and_keeps_its_peak(show):
