@@ -71,5 +71,19 @@ TEST_F(SummaryReading, GivesWhatReadingEveryRankInFullDoes) {
   }
 }
 
+TEST_F(SummaryReading, DecodesNoLayerThatCannotChangeTheReport) {
+  for (const int number : {0, 1}) {
+    RankFigures rank = rank_holding(number, {{"fc", Role::weight, 100 - number}});
+    // Only a reader that decodes this layer can find its damage, and it then leaves the rank out.
+    if (number == 1) rank.spaces[0].layers[0].live[Role::weight] = -1;
+    profile::replace_file(directory + "/" + std::to_string(number) + ".lmem",
+                          {.identity = {number, 2, profile::Origin::participant}}, profile::encode_sections({rank}));
+  }
+  const analysis::Merged brief = analysis::load(directory, {.brief = true, .pictures = false});
+  EXPECT_THAT(brief.missing_ranks, testing::IsEmpty());
+  EXPECT_THAT(brief.spaces.at("host").layers.at("fc").max_bytes, testing::ElementsAre(100, 99));
+  EXPECT_THAT(analysis::load(directory, {.pictures = false}).missing_ranks, testing::ElementsAre(1));
+}
+
 }  // namespace
 }  // namespace layermem::test
