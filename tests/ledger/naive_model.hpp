@@ -7,7 +7,20 @@
 namespace layermem::test {
 
 struct Action {
-  enum Kind : std::uint8_t { alloc, free, declare, enter, exit, end_step, cut };
+  enum Kind : std::uint8_t {
+    alloc,
+    free,
+    system_alloc,
+    system_free,
+    system_unmap,
+    segment_alloc,
+    segment_free,
+    declare,
+    enter,
+    exit,
+    end_step,
+    cut
+  };
   Kind kind{};
   int thread = 0;
   std::uint64_t address = 0;
@@ -30,6 +43,10 @@ struct ProgramShape {
 /// It has nested calls on several threads, reused addresses, late and partial declarations, unknown frees, and exits
 /// that come twice or leave deeper calls open.
 Program random_program(unsigned seed, ProgramShape shape);
+
+/// The same calls and steps, with blocks of all three levels that lie in each other: framework blocks in system blocks,
+/// arenas, pools in pools, segments that grow and shrink, and frees of segments that still hold blocks.
+Program random_program_with_pools(unsigned seed, ProgramShape shape);
 
 /// The host's figures if the process died after `program`.
 RankFigures naive_figures(const Program& program);

@@ -6,7 +6,8 @@
 
 namespace layermem::test {
 
-inline Script script_of(const Program& program, bool system) {
+/// With `system`, the malloc source reports the blocks in place of a framework.
+inline Script script_of(const Program& program, bool system = false) {
   Script script;
   std::map<std::size_t, std::uint64_t> calls;
   for (std::size_t t = 0; t < program.size(); ++t) {
@@ -18,6 +19,21 @@ inline Script script_of(const Program& program, bool system) {
         break;
       case Action::free:
         script.add(system ? Kind::system_free : Kind::free, action.address);
+        break;
+      case Action::system_alloc:
+        script.add(Kind::system_alloc, action.address, action.bytes);
+        break;
+      case Action::system_free:
+        script.add(Kind::system_free, action.address);
+        break;
+      case Action::system_unmap:
+        script.add(Kind::system_unmap, action.address, action.bytes);
+        break;
+      case Action::segment_alloc:
+        script.add(Kind::segment_alloc, action.address, action.bytes);
+        break;
+      case Action::segment_free:
+        script.add(Kind::segment_free, action.address, action.bytes);
         break;
       case Action::declare:
         script.declare(action.address, action.bytes, action.layer, action.role);

@@ -15,6 +15,14 @@ TEST_P(RandomPrograms, GiveTheNaiveModelsFigures) {
   }
 }
 
+TEST_P(RandomPrograms, WithPoolsAndOverlappingSourcesGiveTheNaiveModelsFigures) {
+  for (unsigned seed = 1; seed <= 150 && !HasFailure(); ++seed) {
+    SCOPED_TRACE(seed);
+    const Program program = random_program_with_pools(seed, {.actions = 120, .cuts = GetParam()});
+    expect_same_figures(script_of(program).figures(), naive_figures(program));
+  }
+}
+
 INSTANTIATE_TEST_SUITE_P(Ledger, RandomPrograms, testing::Bool(),
                          [](const auto& cuts) { return cuts.param ? "JournalFills" : "WholeSteps"; });
 
