@@ -57,14 +57,13 @@ def test_the_same_graphs_as_without(how, attach):
     seen, profile = graphs(how, attach)
     assert expected[0]
     assert seen == expected
-    figures = profile.report().to_dict()["ranks"][0]
-    profile = Rank(profile, notices=len(figures["notices"]))
+    profile = Rank(profile, notices=1)
+    assert "cannot be told apart" in profile.figures["notices"][0]
     assert profile.steps == attach
     assert profile["Net.a"]["live"] == {"weight": 288 * 4, "gradient": 288 * 4, "optimizer_state": 288 * 4}
     if how != "step":
         assert profile["Net"]["type"] == "Net (compiled)"
         assert profile["Net"]["max"]["activation"] >= 4 * 40 * 4
-        assert "cannot be told apart" in figures["notices"][0]
 
 
 def test_a_function_that_inductor_compiled_is_one_row():
@@ -83,5 +82,4 @@ def test_a_model_that_only_a_compiled_function_calls_has_its_weights():
     model = nn.Linear(8, 32, bias=False)
     with layermem.profile() as profile, torch.no_grad():
         torch.compile(lambda x: model(x).tanh(), backend="eager")(torch.ones(100, 8))
-    notices = len(profile.report().to_dict()["ranks"][0]["notices"])
-    assert Rank(profile, notices=notices)["Linear"]["at_peak"]["weight"] == 1024
+    assert Rank(profile, notices=0)["Linear"]["at_peak"]["weight"] == 1024
