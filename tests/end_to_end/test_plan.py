@@ -180,7 +180,7 @@ def test_blocks_that_grow_in_number_are_followed(size, is_kept):
     runs = recorded(recurrent, 8, 16, 32, tag="length")
     for length in (2, 15, 100):
         answer = plan(*runs, f"--set=length={length}")["plan"]
-        assert answer["peak_bytes"] == pytest.approx(recurrent(length).peak, abs=32)  # each block is rounded
+        assert answer["peak_bytes"] == recurrent(length).peak
         assert answer["less_certain"]["layers"][0]["name"] == "cell"
 
 

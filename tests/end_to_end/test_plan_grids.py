@@ -102,7 +102,7 @@ STYLES = {
 @pytest.mark.parametrize("style", STYLES)
 @pytest.mark.parametrize("target", [(8, 1), (4, 4)])
 def test_other_ways_to_exchange_and_to_split(style, target):
-    assert planned([(2, 1), (2, 2)], target, is_padded=True, **STYLES[style])[0] == pytest.approx(0, abs=8)
+    assert planned([(2, 1), (2, 2)], target, is_padded=True, **STYLES[style])[0] == 0
 
 
 def test_a_halo_that_edges_leave_open_is_less_certain_until_a_run_has_an_inner_rank():

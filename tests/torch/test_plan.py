@@ -36,18 +36,18 @@ def recorded(build, tag, value):
 
 
 @pytest.mark.parametrize(
-    ("build", "tag", "values", "bound"),
+    ("build", "tag", "values"),
     [
-        (resnet, "batch", (4, 8, 64), 0.01),
-        (gpt2, "batch", (4, 8, 64), 0.01),
-        (lambda length: gpt2(4, length, "eager"), "length", (32, 48, 64, 256), 0.02),
+        (resnet, "batch", (4, 8, 64)),
+        (gpt2, "batch", (4, 8, 64)),
+        (lambda length: gpt2(4, length, "eager"), "length", (32, 48, 64, 256)),
     ],
 )
-def test_the_peak_and_its_layer_are_those_of_the_real_run(build, tag, values, bound):
+def test_the_peak_and_its_layer_are_those_of_the_real_run(build, tag, values):
     *runs, last = (recorded(build, tag, value) for value in values)
     plan, real = layermem.plan(*runs, set={tag: values[-1]}), Rank(last)
     print(f"{tag}: {real.peak / MIB:.1f} MiB, error {plan.peak_bytes - real.peak:+} B")
-    assert plan.peak_bytes == pytest.approx(real.peak, rel=bound)
+    assert plan.peak_bytes == real.peak
     host = plan.to_dict()["ranks"][0]["spaces"]["host"]
     assert host["peak_at"] == real.host["peak_at"]
     assert {layer["name"]: layer["tensors"] for layer in host["layers"]} == {
