@@ -360,7 +360,7 @@ class Allocators {
     return set(action, range.is_segment() ? Action::segment_free : of_block, range.begin, range.end);
   }
 
-  // The three below keep out the programs for which the ledger departs from docs/accounting.md.
+  // The three below keep out the programs for which the ledger departs from the accounting rules.
 
   /// The ledger's hindsight does not undo a declaration of a framework's block or a second one of a system block, the
   /// place that a block took in a pool while others came, or a system block's having been filled.
