@@ -50,11 +50,17 @@ TEST(Merge, UnevenShardsSumToTheGlobalShapeOnceAllAreThere) {
   Merged all = wire::decode<Merged>(wire::encode(merged(ranks))), half = merged({ranks[1], ranks[3]});
   analysis::sum_global_shapes(all);
   analysis::sum_global_shapes(half);
-  for (const RankFigures& rank : all.ranks) {
-    EXPECT_THAT(rank.spaces[0].layers[0].tensors[0].global_shape, testing::ElementsAre(8, 7));
-  }
+  using Shapes = std::vector<std::vector<std::int64_t>>;
+  const auto shapes_in = [](const Merged& some) {
+    Shapes shapes;
+    analysis::for_each_rank(some, [&](const analysis::WholeRank& rank) {
+      shapes.push_back(layer_of(rank.figures, "conv").tensors.at(0).global_shape);
+    });
+    return shapes;
+  };
+  EXPECT_EQ(shapes_in(all), Shapes(4, {8, 7}));
   EXPECT_THAT(all.spaces.at("host").layers.at("conv").figures.tensors[0].global_shape, testing::ElementsAre(8, 7));
-  EXPECT_THAT(half.ranks[0].spaces[0].layers[0].tensors[0].global_shape, testing::ElementsAre(6, 7));
+  EXPECT_EQ(shapes_in(half), Shapes(2, {6, 7}));
 }
 
 TEST(Merge, AnyOrderAndATripOverTheWireGiveTheSameReport) {
