@@ -19,10 +19,8 @@ target_link_libraries(unit_tests PRIVATE
 # Optimizing the tests would take longer than running them.
 get_target_property(units unit_tests SOURCES)
 set_source_files_properties(${units} PROPERTIES COMPILE_OPTIONS -O0)
-if(NOT LAYERMEM_SANITIZE STREQUAL "thread")
-  # Alone, so that it shares no name with the tests; and first, so that the linker takes its optimized templates.
-  set_property(TARGET unit_tests PROPERTY SOURCES ledger/naive_model.cpp ${units})
-endif()
+# Alone, so that it shares no name with the tests; and first, so that the linker takes its optimized templates.
+set_property(TARGET unit_tests PROPERTY SOURCES ledger/naive_model.cpp ${units})
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
 # The programs that tests/end_to_end runs.
