@@ -6,7 +6,6 @@
 #include <protozero/exception.hpp>
 #include <protozero/varint.hpp>
 
-#include <algorithm>
 #include <utility>
 
 namespace layermem::ledger {
@@ -33,7 +32,8 @@ std::vector<Change> unpack(const std::string& packed) try {
   const char* at = packed.data();
   const char* const end = at + packed.size();
   const auto next = [&] { return protozero::decode_varint(&at, end); };
-  for (Position block = 0; at != end;) {
+  Position block = 0;
+  while (at != end) {
     Change& change = changes.emplace_back();
     const std::uint64_t head = next();
     change.kind = static_cast<Change::Kind>(head & 7U);

@@ -96,9 +96,11 @@ void SpaceBlocks::end_part(Address address, BlockPart& part) {
 /// Makes a part reserved instead of used, from its birth until it is freed.
 void SpaceBlocks::reserve(Address address, BlockPart& part) {
   const Bytes added = tables_.segments.add(Range::of(address, part.bytes));
+  const bool was_filled = part.is(BlockPart::hidden);  // then its bytes were a framework's block, and no pool's
   owners_.hide(space_, part);
   if (added == 0) return;
-  owners_.correct_since_birth(space_, part, Change::reserve, added);
+  was_filled ? add_to_segments(Change::reserve, added)
+             : owners_.correct_since_birth(space_, part, Change::reserve, added);
   part.set(BlockPart::backs_segment);
 }
 
@@ -118,6 +120,7 @@ bool SpaceBlocks::make_way(Range range) {
         if (part.is(BlockPart::declared) && (start < range.begin || start >= range.end)) continue;
         is_arena(block, range) ? reserve(start, part) : owners_.hide(space_, part);
       }
+      pool_blocks_in(block);
     }
     if (!tables_.segments.covers(range)) return false;
   }
@@ -138,15 +141,17 @@ void SpaceBlocks::hide_within_segments(Range range) {
 void SpaceBlocks::absorb_block_around(Range segment) {
   BlockParts& framework = tables_.parts[AllocatorKind::framework];
   const std::vector<Address> around = framework.overlapping(segment);
-  if (around.size() != 1) return;
-  BlockPart& part = framework.at(around.front());
-  const Range block = Range::of(around.front(), part.bytes);
-  if (block.begin > segment.begin || block.end < segment.end || part.is(BlockPart::interior | BlockPart::continued))
-    return;
-  if (part.is(BlockPart::pooled)) add_to_segments(Change::pool, -part.bytes);
-  reserve(block.begin, part);
-  tables_.absorbed[block.begin] = part.is(BlockPart::backs_segment) ? block.end : block.begin;
-  framework.erase(framework.find(block.begin));
+  if (around.empty()) return;
+  const Range block = framework.block_around(around.front());
+  if (block.begin > segment.begin || block.end < segment.end) return;
+  tables_.absorbed[block.begin] = block.begin;
+  for (const Address address : framework.overlapping(block)) {
+    BlockPart& part = framework.at(address);
+    if (part.is(BlockPart::pooled)) owners_.correct_since_birth(space_, part, Change::pool, -part.bytes);
+    reserve(address, part);
+    if (part.is(BlockPart::backs_segment)) tables_.absorbed[block.begin] = block.end;
+    framework.erase(framework.find(address));
+  }
 }
 
 void SpaceBlocks::add_segment(Range range) {
@@ -158,7 +163,11 @@ void SpaceBlocks::add_segment(Range range) {
   } else {
     add_to_segments(Change::reserve, tables_.segments.add(range));
   }
+  pool_blocks_in(range);
+}
 
+/// For the blocks that were there before their segment was known.
+void SpaceBlocks::pool_blocks_in(Range range) {
   BlockParts& framework = tables_.parts[AllocatorKind::framework];
   for (const Address address : framework.overlapping(range)) {
     BlockPart& part = framework.at(address);

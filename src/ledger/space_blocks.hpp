@@ -56,6 +56,7 @@ class SpaceBlocks {
   }
   void reserve(Address address, BlockPart& part);
   void hide_within_segments(Range range);
+  void pool_blocks_in(Range range);
   void absorb_block_around(Range segment);
   void release(Range range, bool stays_reserved);
   bool end_stale(AllocatorKind allocator, BlockParts::Entry* stale, Range range);
@@ -77,7 +78,11 @@ class SpaceBlocks {
     if (!copy().end_stale(allocator, entry, range)) return;
     entry = parts(allocator).insert(range.begin).first;
   }
-  const bool pooled = allocator == AllocatorKind::framework && copy().make_way(range);
+  bool pooled = false;
+  if (allocator == AllocatorKind::framework) {
+    entry->value = {.bytes = range.size(), .flags = BlockPart::pooled};  // so that make_way passes over it
+    pooled = copy().make_way(range);
+  }
   entry->value.flags = pooled ? BlockPart::pooled : BlockPart::Flag{};
   owners_.begin_use(space_, entry->value, range.size(), call);
   if (allocator == AllocatorKind::system && !tables_.segments.ends.empty()) copy().hide_within_segments(range);

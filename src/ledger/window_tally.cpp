@@ -5,7 +5,6 @@
 #include <layermem/report.hpp>
 
 #include <cmath>
-#include <utility>
 
 namespace layermem::ledger {
 namespace {

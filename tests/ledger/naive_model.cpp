@@ -297,7 +297,6 @@ class Allocators {
   bool add(Action& action, Action::Kind level, Bytes begin, Bytes end) {
     for (Range& range : live_) range.held_a_segment |= level == Action::segment_alloc && range.overlaps(begin, end);
     live_.push_back({level, begin, end});
-    latest_begin_ = begin;
     return set(action, level, begin, end);
   }
 
@@ -362,14 +361,10 @@ class Allocators {
 
   // The three below keep out the programs for which the ledger departs from the accounting rules.
 
-  /// The ledger's hindsight does not undo a declaration of a framework's block or a second one of a system block, the
-  /// place that a block took in a pool while others came, or a system block's having been filled.
+  /// The ledger's hindsight does not undo a second declaration, or a system block's having been filled.
   [[nodiscard]] bool is_found_too_late(std::size_t chosen, bool shows_a_pool) const {
     const Range& outer = live_[chosen];
-    if (outer.level == Action::alloc) {
-      const bool is_latest = chosen + 1 == live_.size() && outer.begin == latest_begin_;
-      return outer.declarations > 0 || !(is_latest || is_outermost(chosen));
-    }
+    if (outer.level == Action::alloc) return outer.declarations > 1;
     if (outer.is_segment() || !is_outermost(chosen)) return false;
     return outer.declarations > 1 || (shows_a_pool ? outer.was_filled : outer.is_pool);
   }
@@ -387,7 +382,6 @@ class Allocators {
 
   std::mt19937 random_;
   std::vector<Range> live_;  // the oldest first, so each comes after those that it lies in
-  Bytes latest_begin_ = 0;
 };
 
 }  // namespace
