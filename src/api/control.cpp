@@ -2,12 +2,12 @@
 #include "api/control.hpp"
 
 #include <layermem/layermem.h>
-#include <layermem/source.h>
 
 #include "api/guarded.hpp"
 #include "api/loggers.hpp"
 #include "api/observers.hpp"
 #include "monitors/monitors.hpp"
+#include "recorder/openmp.hpp"
 #include "recorder/process.hpp"
 #include "support/text.hpp"
 #include "support/variables.hpp"
@@ -121,6 +121,7 @@ void give_hint() {
 /// The status tells a program that gave up after a failed allocation from one that recovered. The monitors stop here,
 /// while NVML is still whole.
 void on_process_exit(int status, void* /*unused*/) {
+  recorder::forget_openmp_runtimes();
   if (recorder::this_thread.inside != 0 || recorder::is_in_signal_handler()) return layermem_on_immediate_exit(status);
   monitors::stop();
   if ((status & 0xff) != 0) api::if_memory_allows([&] { Recorder::instance().exit_with(status & 0xff); });
