@@ -53,7 +53,7 @@ struct Finding {
 };
 
 class Report;
-namespace api {
+namespace detail {
 class ReportBody;
 }
 
@@ -110,8 +110,8 @@ class LAYERMEM_API Report {
 
  private:
   friend struct Diff;
-  explicit Report(std::unique_ptr<api::ReportBody> body);
-  std::unique_ptr<api::ReportBody> body_;
+  explicit Report(std::unique_ptr<detail::ReportBody> body);
+  std::unique_ptr<detail::ReportBody> body_;
 };
 
 /// Whether a brief report is enough for `format`. Throws Error if there is no such format.

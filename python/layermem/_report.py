@@ -33,10 +33,16 @@ class Report:
 
         self._capsule = _core.deserialize(serialized) if isinstance(serialized, bytes) else serialized
 
-    def __reduce__(self) -> tuple[type[Report], tuple[bytes]]:
+    def __getstate__(self) -> dict[str, Any]:
         from layermem import _core
 
-        return type(self), (_core.render(self._capsule, None),)
+        state = {**vars(self), "_serialized": _core.render(self._capsule, None)}
+        del state["_capsule"]
+        return state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        Report.__init__(self, vars(self).pop("_serialized"))
 
     def render(self, format: str = "text") -> str:
         """`format` is text, json, csv, markdown, html, trace, notebook, lbann or death."""

@@ -146,7 +146,9 @@ Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>
   if (before.ranks.empty() || after.ranks.empty())
     throw Error("diff: nothing has been recorded for one of the reports");
   if (before.prediction || after.prediction) throw Error("diff: a predicted report cannot be compared");
-  if (before.options.depth != after.options.depth) throw Error("diff: the two reports must have the same depth");
+  const auto view = [](const ReportOptions& options) { return std::tie(options.rank, options.space, options.depth); };
+  if (view(before.options) != view(after.options))
+    throw Error("diff: give both reports the same rank, space and depth");
   const bool as_one = compares_fullest_gpus(before, after);
   const BeforeAndAfter<Spaces> joined{as_one ? with_devices_as_one(before.spaces) : Spaces(),
                                       as_one ? with_devices_as_one(after.spaces) : Spaces()};

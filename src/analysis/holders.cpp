@@ -1,4 +1,3 @@
-#include "analysis/holders.hpp"
 
 #include "analysis/layers.hpp"
 

@@ -2,8 +2,6 @@
 
 #include "model/layer_names.hpp"
 
-#include <layermem/report.hpp>
-
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/ascii.h>
 

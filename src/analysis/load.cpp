@@ -1,6 +1,5 @@
 #include "analysis/load.hpp"
 
-#include "analysis/shards.hpp"
 #include "analysis/summary_reader.hpp"
 #include "profile/outcome.hpp"
 #include "profile/run.hpp"
@@ -10,13 +9,19 @@
 
 #include <algorithm>
 #include <set>
-#include <utility>
 
 namespace layermem::analysis {
 namespace {
 
 /// Of the ranks in full. The rest go to a temporary file.
 constexpr std::size_t most_bytes_in_memory = 4U << 20U;
+
+void set_aside(StoredRank& stored, std::shared_ptr<Spool>& spool) try {
+  if (!spool) spool = std::make_shared<Spool>();
+  stored = {stored.rank, {}, spool, spool->add(stored.bytes)};
+  stored.bytes.shrink_to_fit();
+} catch (const Error&) {  // NOLINT(bugprone-empty-catch): it stays in memory
+}
 
 }  // namespace
 
@@ -52,10 +57,7 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options, con
     Merged one = merged_from(std::move(rank_so_far.figures), options, std::move(rank_so_far.steps));
     for (StoredRank& stored : one.stored) {
       stored_bytes += stored.bytes.size();
-      if (merged.ranks.empty() || stored_bytes <= most_bytes_in_memory) continue;
-      if (!spool) spool = std::make_shared<Spool>();
-      stored.spool = spool;
-      stored.place = spool->add(std::exchange(stored.bytes, {}));
+      if (!merged.ranks.empty() && stored_bytes > most_bytes_in_memory) set_aside(stored, spool);
     }
     merge(merged, std::move(one));
   }

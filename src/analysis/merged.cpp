@@ -2,7 +2,6 @@
 
 #include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
-#include "analysis/shards.hpp"
 #include "model/layer_names.hpp"
 #include "model/space.hpp"
 #include "model/statistics.hpp"
@@ -235,8 +234,14 @@ std::string serialize(Merged merged) {
 
 Merged deserialize(std::string_view bytes) {
   auto merged = wire::decode<Merged>(bytes);
-  if (merged.stored.size() != (merged.options.brief ? 0 : merged.ranks.size())) {
-    throw Error("a report that another release serialized; load its profiles instead");
+  if (merged.options.brief || merged.stored.size() == merged.ranks.size()) return merged;
+  // Release 0.1 kept every rank whole.
+  merged.stored.clear();
+  for (RankFigures& rank : merged.ranks) {
+    const auto detail = std::ranges::lower_bound(merged.details, rank.rank, {}, &Detail::rank);
+    merged.stored.push_back(
+        {rank.rank, wire::encode(WholeRank{rank, detail == merged.details.end() ? Detail{} : *detail})});
+    shorten(rank);
   }
   return merged;
 }

@@ -152,4 +152,16 @@ std::string serialize(Merged merged);
 /// Throws Error.
 Merged deserialize(std::string_view bytes);
 
+// shards.cpp
+
+ShardExtents extents_of(const LayerFigures& layer);
+void merge_extents(ShardExtents& into, const ShardExtents& from);
+
+/// The first few tensors that have a halo, or else that are split, in the model's order.
+std::vector<Shard> first_shards(const SpaceFigures& space);
+
+/// Sets each global extent whose shards are all there to their sum.
+void sum_global_shapes(Merged& merged);
+void sum_global_shapes(RankFigures& rank, const Merged& merged);
+
 }  // namespace layermem::analysis

@@ -1,4 +1,4 @@
-#include "analysis/nodes.hpp"
+#include "analysis/summary.hpp"
 
 #include "model/limits.hpp"
 #include "model/space.hpp"

@@ -1,4 +1,5 @@
-#include "analysis/shards.hpp"
+// Global shapes that no rank knows alone: shards may be uneven, and ranks do not talk to each other.
+#include "analysis/merged.hpp"
 
 #include <algorithm>
 

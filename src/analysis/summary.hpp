@@ -1,11 +1,23 @@
 // All that a report says. Every format and API takes its judgements from here, so they cannot disagree.
 #pragma once
 
-#include "analysis/nodes.hpp"
+#include "analysis/merged.hpp"
 #include "analysis/windows.hpp"
-#include "model/energy.hpp"
 
 namespace layermem::analysis {
+
+/// A node's ranks, summed, in host memory. Ranks peak at different moments, and each counts the pages that it shares,
+/// so sums are upper bounds.
+struct Node {
+  std::string host;
+  std::vector<int> ranks;
+  Bytes peak_bytes = 0, live_bytes = 0;
+  std::optional<Bytes> most_charged_bytes = 0, last_charged_bytes = 0;  // nothing unless every rank has a reading
+  std::optional<Limit> limit;  // the lowest that all of them count against, with the highest use that any read
+};
+
+/// In the order of their lowest ranks.
+std::vector<Node> nodes_of(const Merged& merged);
 
 struct Note {
   std::string label, sentence;

@@ -1,6 +1,6 @@
 #include "api/log_entries.hpp"
 
-#include "model/energy.hpp"
+#include "model/samples.hpp"
 #include "model/space.hpp"
 
 #include <set>

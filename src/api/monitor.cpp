@@ -6,7 +6,6 @@
 #include "api/guarded.hpp"
 #include "api/loggers.hpp"
 #include "model/space.hpp"
-#include "model/statistics.hpp"
 #include "monitors/monitors.hpp"
 #include "support/launcher.hpp"
 #include "support/proc.hpp"
@@ -111,9 +110,8 @@ void layermem_set_target(const char* name) { set_fact(Fact::target, "", name); }
 void layermem_set_version(const char* software, const char* version) { set_fact(Fact::version, software, version); }
 
 void layermem_add_device(layermem_space space, const char* model, const char* uuid) {
-  const auto id = static_cast<SpaceId>(space);
-  const std::optional<int> index = model::Space::of(id).index;
-  if (id != space || !index || recorder::this_thread.inside != 0) return;
+  const model::Space device = model::Space::of(static_cast<SpaceId>(space));
+  if (device.id() != space || !device.index || recorder::this_thread.inside != 0) return;
   if (model != nullptr) set_fact(Fact::hardware, "gpu", model);
-  if (uuid != nullptr) monitors::add_gpu(*index, uuid);
+  if (uuid != nullptr && space == LAYERMEM_CUDA(*device.index)) monitors::add_gpu(*device.index, uuid);
 }

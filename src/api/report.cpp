@@ -3,9 +3,17 @@
 #include "api/report_library.hpp"
 #include "recorder/recorder.hpp"
 #include "support/libraries.hpp"
+#include "support/own_io.hpp"
+
+#include <absl/cleanup/cleanup.h>
 
 namespace layermem {
+
+using detail::ReportBody, detail::ReportLibrary;
+
 namespace {
+
+constinit std::atomic<const ReportLibrary*> loaded = nullptr;
 
 /// Runs `work` as layermem's own. What it returns is still layermem's memory; an Error that it throws is the caller's.
 template <class Work>
@@ -16,6 +24,12 @@ auto own(Work&& work) {
   std::array<char, 4096> message{};
   {
     const recorder::OwnWork own_work;
+    const absl::Cleanup count_io = [] {
+      if (const ReportLibrary* library = loaded) {
+        own_bytes_read += library->bytes_read->exchange(0);
+        own_bytes_written += library->bytes_written->exchange(0);
+      }
+    };
     try {
       return work();
     } catch (const Error& error) {
@@ -26,9 +40,8 @@ auto own(Work&& work) {
 }
 
 /// Returns a copy that is the caller's, so that its allocation is recorded if its free will be.
-template <class Work>
-auto for_caller(Work&& work) {
-  auto value = own(work);
+auto ask(const ReportBody& body, auto question, const auto&... arguments) {
+  auto value = own([&] { return (body.*question)(arguments...); });
   if (recorder::this_thread.pauses != 0 || !recorder::gate.ring.is_open()) return value;
   auto copy = value;
   own([&] { [[maybe_unused]] const auto gone = std::move(value); });
@@ -36,13 +49,12 @@ auto for_caller(Work&& work) {
 }
 
 /// Call it in `own`. The library stays loaded.
-const api::ReportLibrary& library() {
-  static constinit std::atomic<const api::ReportLibrary*> loaded = nullptr;
+const ReportLibrary& library() {
   if (loaded != nullptr) return *loaded;
   const std::string path = beside(&loaded, report_library_name);
   void* handle = dlopen(path.c_str(), RTLD_NOW | RTLD_LOCAL);
   const auto* found =
-      static_cast<const api::ReportLibrary*>(handle == nullptr ? nullptr : dlsym(handle, "layermem_report_library"));
+      static_cast<const ReportLibrary*>(handle == nullptr ? nullptr : dlsym(handle, "layermem_report_library"));
   if (found == nullptr || found->build != std::string_view(LAYERMEM_BUILD)) {
     const std::string cause = found == nullptr ? dlerror() : path + " is of another build than the running library";
     clear_loader_error();
@@ -54,7 +66,7 @@ const api::ReportLibrary& library() {
 
 }  // namespace
 
-Report::Report(std::unique_ptr<api::ReportBody> body) : body_(std::move(body)) {}
+Report::Report(std::unique_ptr<ReportBody> body) : body_(std::move(body)) {}
 Report::Report(const Report& other) : body_(own([&] { return other.body_->copy(); })) {}
 Report::Report(Report&& other) noexcept = default;
 Report& Report::operator=(const Report& other) { return *this = Report(other); }
@@ -65,7 +77,7 @@ Report& Report::operator=(Report&& other) noexcept {
 }
 
 Report::~Report() {
-  const recorder::Inside inside;
+  const recorder::OwnWork own_work;
   body_.reset();
 }
 
@@ -94,30 +106,18 @@ void Report::merge(Report other) {
   own([&] { body_->merge(*other.body_); });
 }
 
-std::string Report::serialize() const {
-  return for_caller([&] { return body_->serialize(); });
-}
-
 const std::vector<RankFigures>& Report::ranks() const {
   return *own([&] { return &body_->ranks(); });
 }
 
-std::vector<Finding> Report::findings() const {
-  return for_caller([&] { return body_->findings(); });
-}
-
 bool Report::fits() const { return body_->fits(); }
-
-std::vector<std::string> Report::warnings() const {
-  return for_caller([&] { return body_->warnings(); });
-}
-
-std::string Report::render(std::string_view format) const {
-  return for_caller([&] { return body_->render(format); });
-}
+std::string Report::serialize() const { return ask(*body_, &ReportBody::serialize); }
+std::vector<Finding> Report::findings() const { return ask(*body_, &ReportBody::findings); }
+std::vector<std::string> Report::warnings() const { return ask(*body_, &ReportBody::warnings); }
+std::string Report::render(std::string_view format) const { return ask(*body_, &ReportBody::render, format); }
 
 Diff Diff::of(const Report& before, const Report& after, const std::optional<std::string>& fail_above) {
-  return for_caller([&] { return before.body_->diff(*after.body_, fail_above); });
+  return ask(*before.body_, &ReportBody::diff, *after.body_, fail_above);
 }
 
 bool is_brief_format(std::string_view format) {

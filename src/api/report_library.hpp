@@ -4,7 +4,9 @@
 
 #include <layermem/report.hpp>
 
-namespace layermem::api {
+#include <atomic>
+
+namespace layermem::detail {
 
 /// See Report.
 class ReportBody {
@@ -27,6 +29,8 @@ struct ReportLibrary {
 
   /// A hash of these headers. An upgrade may replace one library while a job has the other loaded.
   const char* build;
+  /// Its counts of its own I/O.
+  std::atomic<std::uint64_t>*bytes_read, *bytes_written;
   Body (*load)(const std::filesystem::path& path, const ReportOptions& options);
   /// `saved_state` is encoded. It is empty if the rank has recorded nothing.
   Body (*of_rank)(int rank, std::string_view saved_state, const ReportOptions& options);
@@ -37,4 +41,4 @@ struct ReportLibrary {
   ReportOptions (*options_for)(std::string_view format);
 };
 
-}  // namespace layermem::api
+}  // namespace layermem::detail

@@ -1,5 +1,5 @@
-#include "render/diff.hpp"
 #include "cli/commands.hpp"
+#include "render/formats.hpp"
 #include "support/text.hpp"
 
 #include <absl/strings/ascii.h>

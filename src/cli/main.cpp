@@ -64,8 +64,7 @@ void add_view_options(CLI::App& command, cli::ReportArguments& arguments, const 
   command.add_option("-o,--output", arguments.output, "Write to a file; its extension is the default format")
       ->type_name("FILE");
   add_count(command, "--rank", options.rank, "Only this rank");
-  command.add_option("--space", options.space, "Only this space: host, pinned, managed, cuda or cuda:N")
-      ->type_name("SPACE");
+  command.add_option("--space", options.space, "Only this space, such as host, cuda or cuda:1")->type_name("SPACE");
   add_count(command, "--depth", options.depth, "Roll layers up to N components of their names");
   add_count(command, "--top", options.top, "Rows in each table (default: 12; 0 is all)");
 }

@@ -1,7 +1,6 @@
 #include "plan/plan.hpp"
 #include "cli/commands.hpp"
 #include "render/formats.hpp"
-#include "support/text.hpp"
 
 namespace layermem::cli {
 

@@ -16,10 +16,10 @@ namespace {
 using namespace std::chrono_literals;
 
 std::string bar_of(std::size_t done, std::size_t all, std::size_t tick) {
-  constexpr std::size_t width = 24, heartbeat = 4;
-  const std::size_t end = all < 2 ? tick % (width + heartbeat) : width * done / all;
+  constexpr std::size_t width = 24, length = 4;
+  const std::size_t end = all < 2 ? tick % (width + length) : width * done / all;
   std::string bar;
-  for (std::size_t i = 0; i < width; ++i) bar += i < end && (all >= 2 || i + heartbeat >= end) ? "█" : "░";
+  for (std::size_t i = 0; i < width; ++i) bar += i < end && (all >= 2 || i + length >= end) ? "█" : "░";
   return all < 2 ? bar : absl::StrFormat("%s %d/%d", bar, done, all);
 }
 

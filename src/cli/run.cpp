@@ -1,3 +1,4 @@
+#include "analysis/load.hpp"
 #include "cli/commands.hpp"
 #include "cli/exec.hpp"
 #include "cli/exit_watcher.hpp"
@@ -90,11 +91,11 @@ bool was_asked_to_end(std::optional<int> status) {
 void explain_death(const fs::path& path, std::optional<int> status, bool under_launcher) {
   ReportOptions options{.top = 8, .color = wants_color(STDERR_FILENO) && !under_launcher, .brief = true};
   options.pictures = false;
-  const Report report = Report::load(path, options);
-  const bool ran_out = std::ranges::count(report.ranks(), State::out_of_memory, &RankFigures::state) != 0;
-  const std::string text = report.render("death");
+  const analysis::Merged merged = analysis::load(path, options);
+  const bool ran_out = std::ranges::count(merged.ranks, State::out_of_memory, &RankFigures::state) != 0;
+  const std::string text = render::render(merged, "death");
   if (text.empty()) return;
-  if (const std::vector<std::string> lines = report.warnings();
+  if (const std::vector<std::string> lines = analysis::warnings_of(merged);
       !ran_out && (status == 0 || (under_launcher && was_asked_to_end(status)))) {
     if (!lines.empty()) warn(lines.front());
     return;

@@ -1,4 +1,5 @@
 // report --watch
+#include "analysis/load.hpp"
 #include "cli/commands.hpp"
 #include "profile/run.hpp"
 #include "support/text.hpp"
@@ -55,12 +56,12 @@ int watch(ReportArguments arguments) {
   std::string shown;
   for (const auto start = Clock::now();;) {
     const auto began = Clock::now();
-    const Report report = Report::load(arguments.path, arguments.options);
-    const std::vector<RankFigures>& ranks = report.ranks();
+    const analysis::Merged merged = analysis::load(arguments.path, arguments.options);
+    const std::vector<RankFigures>& ranks = merged.ranks;
     const bool awaits_ranks = !arguments.options.rank && std::ssize(ranks) < ranks.front().world_size &&
                               began - start < patience && std::filesystem::is_directory(arguments.path);
     const bool is_last = !awaits_ranks && std::ranges::count(ranks, State::running, &RankFigures::state) == 0;
-    const std::string text = report.render(arguments.format);
+    const std::string text = render::render(merged, arguments.format);
     if (redraws) {
       write_report((shown.empty() ? "\x1b[2J" : "") + over_last_frame(text, is_last), "");
     } else if (text != shown) {

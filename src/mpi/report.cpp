@@ -93,13 +93,23 @@ Report receive(int from, MPI_Comm tree) {
   return Report::deserialize(message.bytes);
 }
 
-}  // namespace
-
-std::optional<Report> report(MPI_Comm communicator, const ReportOptions& options) {
+template <class Options>
+std::optional<Report> gather(MPI_Comm communicator, const Options& options) {
   check_running();
   if (communicator == MPI_COMM_NULL) return std::nullopt;
   if (!rank_is_set) layermem_mpi_set_rank(MPI_COMM_WORLD);
-  Report merged = Report::current(options);
+  // If one rank cannot make its report, none must wait for it.
+  std::optional<Report> merged;
+  std::exception_ptr failure;
+  try {
+    merged = Report::current(options());
+  } catch (const std::exception&) {
+    failure = std::current_exception();
+  }
+  int is_made = merged ? 1 : 0;
+  MPI_Allreduce(MPI_IN_PLACE, &is_made, 1, MPI_INT, MPI_MIN, communicator);
+  if (!merged) std::rethrow_exception(failure);
+  if (is_made == 0) throw Error("another rank could not make its report; the files still merge with layermem report");
 
   // A communicator of its own, so that no receive of the job's can take these messages.
   MPI_Comm tree = MPI_COMM_NULL;
@@ -107,11 +117,17 @@ std::optional<Report> report(MPI_Comm communicator, const ReportOptions& options
   const int rank = rank_in(tree), size = size_of(tree);
   int distance = 1;
   for (; distance < size && (rank & distance) == 0; distance *= 2) {
-    if (rank + distance < size) merged.merge(receive(rank + distance, tree));
+    if (rank + distance < size) merged->merge(receive(rank + distance, tree));
   }
-  if (rank != 0) send(merged, rank - distance, tree);
+  if (rank != 0) send(*merged, rank - distance, tree);
   MPI_Comm_free(&tree);
-  return rank == 0 ? std::optional(std::move(merged)) : std::nullopt;
+  return rank == 0 ? std::move(merged) : std::nullopt;
+}
+
+}  // namespace
+
+std::optional<Report> report(MPI_Comm communicator, const ReportOptions& options) {
+  return gather(communicator, [&] { return options; });
 }
 
 }  // namespace layermem::mpi
@@ -129,11 +145,11 @@ void layermem_mpi_set_rank(MPI_Comm communicator) try {
 int layermem_mpi_report(MPI_Comm communicator, const char* format, FILE* stream) try {
   if (format == nullptr) format = "text";
   if (stream == nullptr) stream = stdout;
-  layermem::ReportOptions options;
-  options.brief = layermem::is_brief_format(format);
-  options.pictures = layermem::needs_pictures(format);
   // No colour: mpirun gives ranks a terminal even when its own output goes to a file.
-  const std::optional<layermem::Report> report = layermem::mpi::report(communicator, options);
+  const std::optional<layermem::Report> report = layermem::mpi::gather(communicator, [&] {
+    return layermem::ReportOptions{.brief = layermem::is_brief_format(format),
+                                   .pictures = layermem::needs_pictures(format)};
+  });
   if (!report) return 0;
   const layermem::mpi::Message text([&] { return report->render(format); });
   if (std::fputs(text.bytes.c_str(), stream) < 0 || std::fflush(stream) != 0) {

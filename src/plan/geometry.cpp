@@ -4,7 +4,6 @@
 #include <absl/strings/str_join.h>
 
 #include <algorithm>
-#include <cmath>
 
 namespace layermem::planning {
 namespace {

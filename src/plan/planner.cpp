@@ -1,7 +1,7 @@
 #include "plan/planner.hpp"
 
 #include "analysis/diff.hpp"
-#include "analysis/shards.hpp"
+#include "analysis/merged.hpp"
 #include "model/layer_names.hpp"
 #include "plan/plan.hpp"
 #include "support/sizes.hpp"

@@ -2,7 +2,6 @@
 
 #include "model/space.hpp"
 #include "profile/outcome.hpp"
-#include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>

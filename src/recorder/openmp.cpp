@@ -7,7 +7,6 @@
 #include <link.h>
 
 #include <string>
-#include <utility>
 #include <vector>
 
 namespace layermem::recorder {

@@ -12,7 +12,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
-#include <utility>
 
 /// It is there if the malloc source is loaded.
 extern "C" [[gnu::weak, gnu::visibility("default")]] unsigned* layermem_malloc_open_hooks();

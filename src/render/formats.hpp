@@ -1,6 +1,7 @@
 // The output formats. They only lay out a Summary.
 #pragma once
 
+#include "analysis/diff.hpp"
 #include "analysis/summary.hpp"
 
 namespace layermem::render {
@@ -29,5 +30,9 @@ const Format& format_named(std::string_view name);
 void require_plan_format(const Format& format);
 void write(const Summary& summary, std::string_view format, const Output& out);
 std::string render(const analysis::Merged& merged, std::string_view format);
+
+/// `format` is text, markdown or json.
+std::string render(const analysis::Diff& diff, std::string_view format);
+std::string as_json(const analysis::Diff& diff);
 
 }  // namespace layermem::render

@@ -1,15 +1,13 @@
 // The one entry to liblayermem_report.
 #include "analysis/load.hpp"
-#include "analysis/shards.hpp"
+#include "analysis/merged.hpp"
 #include "api/report_library.hpp"
 #include "ledger/ledger.hpp"
 #include "plan/plan.hpp"
-#include "render/diff.hpp"
 #include "render/formats.hpp"
+#include "support/own_io.hpp"
 
-#include <mutex>
-
-namespace layermem::api {
+namespace layermem::detail {
 namespace {
 
 using analysis::Merged, analysis::Summary;
@@ -17,6 +15,7 @@ using analysis::Merged, analysis::Summary;
 class MergedReport final : public ReportBody {
  public:
   explicit MergedReport(Merged merged) : merged_(std::move(merged)) {}
+  ~MergedReport() override { delete whole_ranks_; }
 
   std::unique_ptr<ReportBody> copy() const override { return std::make_unique<MergedReport>(merged_); }
 
@@ -25,17 +24,16 @@ class MergedReport final : public ReportBody {
     if (merged_.prediction || theirs.prediction) throw Error("a predicted report cannot be merged");
     analysis::merge(merged_, std::move(theirs));
     analysis::sum_global_shapes(merged_);
-    whole_ranks_.clear();
+    if (whole_ranks_ != nullptr) *whole_ranks_ = decoded_ranks();  // the caller may have a reference to them
   }
 
   const std::vector<RankFigures>& ranks() const override {
+    if (whole_ranks_ != nullptr) return *whole_ranks_;
     if (merged_.options.brief) return merged_.ranks;
-    const std::lock_guard lock(decoding_);
-    if (whole_ranks_.size() != merged_.ranks.size()) {
-      whole_ranks_.clear();
-      for_each_rank(merged_, [&](analysis::WholeRank& rank) { whole_ranks_.push_back(std::move(rank.figures)); });
-    }
-    return whole_ranks_;
+    // No lock, which a forked child could find held.
+    auto* const ours = new std::vector(decoded_ranks());
+    if (std::vector<RankFigures>* none = nullptr; !whole_ranks_.compare_exchange_strong(none, ours)) delete ours;
+    return *whole_ranks_;
   }
 
   std::string serialize() const override { return analysis::serialize(merged_); }
@@ -61,9 +59,15 @@ class MergedReport final : public ReportBody {
   }
 
  private:
+  std::vector<RankFigures> decoded_ranks() const {
+    std::vector<RankFigures> ranks;
+    for_each_rank(merged_, [&](analysis::WholeRank& rank) { ranks.push_back(std::move(rank.figures)); });
+    if (merged_.options.brief) ranks = merged_.ranks;
+    return ranks;
+  }
+
   Merged merged_;
-  mutable std::mutex decoding_;
-  mutable std::vector<RankFigures> whole_ranks_;  // decoded only if they are asked for
+  mutable std::atomic<std::vector<RankFigures>*> whole_ranks_ = nullptr;  // decoded only if they are asked for
 };
 
 ReportLibrary::Body body_of(Merged merged) { return std::make_unique<MergedReport>(std::move(merged)); }
@@ -83,6 +87,8 @@ ReportOptions options_for(std::string_view name) {
 
 extern "C" LAYERMEM_API const ReportLibrary layermem_report_library{
     .build = LAYERMEM_BUILD,
+    .bytes_read = &own_bytes_read,
+    .bytes_written = &own_bytes_written,
     .load = [](const auto& path, const auto& options) { return body_of(analysis::load(path, options)); },
     .of_rank = of_rank,
     .plan = [](const auto& runs, const auto& question,
@@ -90,4 +96,4 @@ extern "C" LAYERMEM_API const ReportLibrary layermem_report_library{
     .deserialize = [](std::string_view bytes) { return body_of(analysis::deserialize(bytes)); },
     .options_for = options_for};
 
-}  // namespace layermem::api
+}  // namespace layermem::detail

@@ -1,4 +1,4 @@
-#include "analysis/shards.hpp"
+#include "analysis/merged.hpp"
 #include "analysis/summary.hpp"
 #include "model/wire.hpp"
 #include "ranks.hpp"

@@ -1,4 +1,3 @@
-#include "analysis/nodes.hpp"
 
 #include "analysis/deaths.hpp"
 #include "analysis/summary.hpp"

@@ -1,4 +1,4 @@
-#include "model/energy.hpp"
+#include "model/samples.hpp"
 
 #include <gmock/gmock.h>
 

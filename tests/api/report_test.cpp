@@ -46,6 +46,42 @@ TEST_F(Reports, MergingABriefOneMakesItBrief) {
   EXPECT_THROW(std::ignore = both.render("csv"), Error);
 }
 
+TEST_F(Reports, AReferenceToItsRanksOutlivesAMerge) {
+  Report both = holding(0, MiB);
+  const std::vector<RankFigures>& ranks = both.ranks();
+  both.merge(holding(1, 2 * MiB));
+  EXPECT_EQ(named(ranks.at(1).spaces, "cuda:1").peak_bytes, 2 * MiB);
+}
+
+// If this fails, follow the comment in src/api/exports.map, and then change these numbers.
+TEST_F(Reports, ItsStructsHaveTheSizesOfTheirVersion) {
+  EXPECT_THAT((std::array{sizeof(ReportOptions), sizeof(PlanOptions),   sizeof(Finding),
+                          sizeof(Diff),          sizeof(Diff::Peak),    sizeof(RankFigures),
+                          sizeof(SpaceFigures),  sizeof(LayerFigures),  sizeof(TensorFigures),
+                          sizeof(StepFigures),   sizeof(Mark),          sizeof(Limit),
+                          sizeof(Leak),          sizeof(Failure),       sizeof(layermem::Holding),
+                          sizeof(Pin),           sizeof(MetricFigures), sizeof(WindowFigures),
+                          sizeof(Statistic),     sizeof(WindowValues)}),
+              ElementsAre(88, 224, 232, 152, 64, 576, 448, 592, 256, 32, 56, 48, 64, 312, 136, 48, 248, 184, 40, 48));
+}
+
+TEST_F(Reports, ReadingOneIsNotTheJobsIo) {
+  holding(0, MiB);
+  const std::string first = profile_path();
+  start();
+  std::ignore = Report::load(first);
+  end_step();
+  std::ignore = Report::load(first);
+  end_step();
+  const RankFigures rank = finish();
+  EXPECT_EQ(window_of(rank, "step").latest.of(place_of(rank, "io.read")).value, 0);
+  EXPECT_EQ(window_of(rank, "step").latest.of(place_of(rank, "io.read")).samples, 1U);
+}
+
+TEST_F(Reports, ADiffRefusesReportsOfOtherRanks) {
+  EXPECT_THROW(Diff::of(holding(0, MiB), holding(0, MiB, {.rank = 0})), Error);
+}
+
 TEST_F(Reports, ADiffPassesUpToItsBudget) {
   const Report before = holding(0, 1000, {.rank = 0}), after = holding(0, 1050, {.rank = 0, .brief = true});
   const Diff within = Diff::of(before, after, "5%");

@@ -1,11 +1,12 @@
 """What a job loads, and programs that were built for another release."""
 
+import os
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from running import BUILD, ROOT, run, without_sanitizers
+from running import BUILD, ROOT, mpirun, run, without_sanitizers
 
 pytestmark = without_sanitizers("they link plain programs to the libraries")
 RELEASE = "a761708"
@@ -38,6 +39,8 @@ def test_a_program_that_was_built_against_the_last_release_reads_its_report():
     subprocess.run(["tar", "x"], input=headers.stdout, check=True)
     build_program("include")
     assert run("./program", env=LIBRARIES).stdout == RIGHT
+    # It changes its directory before its report.
+    assert run("./program", env={"LD_LIBRARY_PATH": os.path.relpath(BUILD / "lib")}).stdout == RIGHT
 
 
 def test_a_program_that_was_built_for_other_structs_does_not_load():
@@ -60,3 +63,12 @@ def test_without_the_report_library_a_job_still_records_and_is_told_why_it_has_n
     assert said.startswith("no report can be made in this process: ")
     assert "liblayermem_report.so.0" in said
     assert "Peak 4.0 KiB" in run("layermem", "report", "out").stdout
+
+
+def test_a_rank_without_the_report_library_leaves_no_other_waiting():
+    Path("lib").mkdir()
+    shutil.copy(BUILD / "lib/liblayermem.so.0", "lib")
+    ranks = [*mpirun(1), "pipeline", "text", ":", "-n", 1, "env", "LD_PRELOAD=lib/liblayermem.so.0", "pipeline", "text"]
+    said = run(*ranks, status=1).stderr
+    assert "no report can be made in this process" in said
+    assert "another rank could not make its report" in said

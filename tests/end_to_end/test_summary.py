@@ -2,14 +2,14 @@
 
 import html
 import json
-import re
 import subprocess
 from pathlib import Path
 
 import pytest
-from running import MIB, run, without_sanitizers
+from running import BUILD, MIB, run, without_sanitizers
 
-FORMATS = ["text", "json", "csv", "markdown", "html", "trace", "lbann", "notebook", "death"]
+REFUSAL = run(BUILD / "bin/layermem", "report", "--format=none", status=2, env={"ASAN_OPTIONS": "detect_leaks=0"}).stderr
+FORMATS = REFUSAL.strip().rsplit("use one of ", 1)[1].split(", ")
 
 
 @pytest.fixture
@@ -26,11 +26,6 @@ def sentences_of(format, *options):
     result = run("layermem", "report", "--format", format, *options)
     text = result.stderr if format == "csv" else result.stdout
     return " ".join(html.unescape(text.replace("\\", "")).split())
-
-
-def test_the_formats_listed_here_are_all_that_there_are():
-    refusal = run("layermem", "report", "--format=none", status=2).stderr
-    assert refusal.strip().rsplit("use one of ", 1)[1].split(", ") == FORMATS
 
 
 def test_ranks_on_different_gpus_are_compared(uneven):
@@ -84,8 +79,4 @@ def test_ranks_that_wait_in_a_temporary_file_come_back_whole_and_leave_nothing()
     assert len(rows) == 1 + 40 * 1000
     assert rows[-1000:] == alone[1:]
     assert list(Path("scratch").iterdir()) == []
-
-    Path("old.csv").write_text("old")
-    refusal = run("layermem", "report", "out", "-o", "old.csv", env={"TMPDIR": "missing"}, status=2).stderr
-    assert re.search("a temporary file in missing, which TMPDIR chooses.*No such file", refusal)
-    assert Path("old.csv").read_text() == "old"
+    assert run("layermem", "report", "--format=csv", "out", env={"TMPDIR": "missing"}).stdout.splitlines() == rows

@@ -2,12 +2,19 @@
 #include <layermem/layermem.hpp>
 #include <layermem/report.hpp>
 
+#include <unistd.h>
+
 #include <cstdio>
 
+namespace api {
+constexpr int tag_value = 8;
+}
+
+using namespace layermem;
+
 extern "C" __attribute__((visibility("default"))) int print_report() try {
-  using namespace layermem;
   const Recording recording("out");
-  tag("batch", "8");
+  tag("batch", std::to_string(api::tag_value));
   const Layer layer("fc", "Linear");
   const auto* const block = reinterpret_cast<const void*>(0x1000);
   {
@@ -16,6 +23,7 @@ extern "C" __attribute__((visibility("default"))) int print_report() try {
     layermem_on_free(LAYERMEM_HOST, block);
   }
   end_step();
+  if (chdir("/") != 0) return 4;
   ReportOptions options;
   options.pictures = false;
   const Report report = Report::current(options);

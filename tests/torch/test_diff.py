@@ -68,4 +68,7 @@ def test_a_report_outlives_its_files_and_can_be_pickled():
     figures = report.to_dict()
     shutil.rmtree("plain")
     assert report.to_dict() == figures
-    assert pickle.loads(pickle.dumps(report)).to_dict() == figures
+    report.label = "mine"
+    copy = pickle.loads(pickle.dumps(report))
+    assert copy.to_dict() == figures
+    assert copy.label == "mine"

@@ -1,5 +1,5 @@
 // docs/reference/json.md describes it. Keys may be added, but never changed or removed.
-#include "render/diff.hpp"
+#include "render/formats.hpp"
 #include "render/json/json.hpp"
 
 namespace layermem::render {

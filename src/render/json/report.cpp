@@ -1,6 +1,4 @@
 // Schema 1; docs/reference/json.md describes it. Keys may be added, but never changed or removed.
-#include "analysis/deaths.hpp"
-#include "analysis/nodes.hpp"
 #include "analysis/summary.hpp"
 #include "render/formats.hpp"
 #include "render/json/json.hpp"

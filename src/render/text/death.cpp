@@ -3,10 +3,8 @@
 #include "model/limits.hpp"
 #include "render/text/tables.hpp"
 #include "support/sizes.hpp"
-#include "support/text.hpp"
 
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 #include <ctime>
 #include <span>

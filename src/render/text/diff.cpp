@@ -1,4 +1,4 @@
-#include "render/diff.hpp"
+#include "render/formats.hpp"
 
 #include "analysis/layers.hpp"
 #include "render/text/tables.hpp"

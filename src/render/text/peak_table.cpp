@@ -1,4 +1,3 @@
-#include "analysis/holders.hpp"
 #include "analysis/layers.hpp"
 #include "render/text/tables.hpp"
 #include "support/sizes.hpp"

@@ -1,6 +1,5 @@
 #include "render/text/tables.hpp"
 
-#include "analysis/layers.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>

@@ -2,7 +2,6 @@
 #include "model/space.hpp"
 #include "render/text/tables.hpp"
 #include "support/sizes.hpp"
-#include "support/text.hpp"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>

@@ -7,7 +7,6 @@
 #include <pthread.h>
 
 #include <atomic>
-#include <memory>
 
 namespace layermem::gpu {
 namespace {
