@@ -8,7 +8,9 @@ from pathlib import Path
 import pytest
 from running import BUILD, MIB, run, without_sanitizers
 
-REFUSAL = run(BUILD / "bin/layermem", "report", "--format=none", status=2, env={"ASAN_OPTIONS": "detect_leaks=0"}).stderr
+REFUSAL = run(
+    BUILD / "bin/layermem", "report", "--format=none", status=2, env={"ASAN_OPTIONS": "detect_leaks=0"}
+).stderr
 FORMATS = REFUSAL.strip().rsplit("use one of ", 1)[1].split(", ")
 
 

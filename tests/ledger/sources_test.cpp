@@ -188,35 +188,32 @@ TEST_F(Sources, APartialUnmapLeavesTheRestWithItsOwner) {
   EXPECT_THAT(levels(), ElementsAre(10 * KiB, 0, -1, -1));
 }
 
-TEST(Sources, ASystemBlockThatTurnsOutToBeAnArenaPoolsTheBlockThatSeemedToFillIt) {
-  Script script;
-  script.add(Kind::system_alloc, a, 20 * MiB);
-  script.alloc(a, 12 * MiB);
-  script.alloc(a + 12 * MiB, MiB);
-  EXPECT_EQ(script.figures().spaces[0].live_bytes, 13 * MiB);
-  EXPECT_EQ(script.figures().spaces[0].pools.value_or(PoolFigures{}).cached_bytes, 7 * MiB);
-  script.add(Kind::system_free, a);
-  EXPECT_EQ(script.figures().spaces[0].live_bytes, 0);
+TEST_F(Sources, ASystemBlockThatTurnsOutToBeAnArenaPoolsTheBlockThatSeemedToFillIt) {
+  add(Kind::system_alloc, a, 20 * MiB);
+  alloc(a, 12 * MiB);
+  alloc(a + 12 * MiB, MiB);
+  EXPECT_EQ(figures().spaces[0].live_bytes, 13 * MiB);
+  EXPECT_EQ(figures().spaces[0].pools.value_or(PoolFigures{}).cached_bytes, 7 * MiB);
+  add(Kind::system_free, a);
+  EXPECT_EQ(figures().spaces[0].live_bytes, 0);
 }
 
-TEST(Sources, APooledBlockThatTurnsOutToBeASegmentWasCachedAtAnEarlierPeak) {
-  Script script;
-  script.add(Kind::segment_alloc, a, 9 * MiB);
-  script.alloc(a, MiB);
-  script.alloc(a + MiB, 4 * MiB);
-  script.add(Kind::segment_alloc, a, MiB);
-  EXPECT_EQ(script.figures().spaces[0].peak_bytes, 4 * MiB);
-  EXPECT_EQ(script.figures().spaces[0].pools.value_or(PoolFigures{}).cached_at_peak_bytes, 5 * MiB);
+TEST_F(Sources, APooledBlockThatTurnsOutToBeASegmentWasCachedAtAnEarlierPeak) {
+  add(Kind::segment_alloc, a, 9 * MiB);
+  alloc(a, MiB);
+  alloc(a + MiB, 4 * MiB);
+  add(Kind::segment_alloc, a, MiB);
+  EXPECT_EQ(figures().spaces[0].peak_bytes, 4 * MiB);
+  EXPECT_EQ(figures().spaces[0].pools.value_or(PoolFigures{}).cached_at_peak_bytes, 5 * MiB);
 }
 
-TEST(Sources, APartlyDeclaredBlockCanBecomeASegment) {
-  Script script;
-  script.alloc(a, 6 * MiB);
-  script.declare(a, MiB, "fc", Role::weight);
-  script.add(Kind::segment_alloc, a, 6 * MiB);
-  script.alloc(a + 2 * MiB, MiB);
-  EXPECT_EQ(script.figures().spaces[0].live_bytes, MiB);
-  EXPECT_EQ(script.figures().spaces[0].pools.value_or(PoolFigures{}).cached_bytes, 5 * MiB);
+TEST_F(Sources, APartlyDeclaredBlockCanBecomeASegment) {
+  alloc(a, 6 * MiB);
+  declare(a, MiB, "fc", Role::weight);
+  add(Kind::segment_alloc, a, 6 * MiB);
+  alloc(a + 2 * MiB, MiB);
+  EXPECT_EQ(figures().spaces[0].live_bytes, MiB);
+  EXPECT_EQ(figures().spaces[0].pools.value_or(PoolFigures{}).cached_bytes, 5 * MiB);
 }
 
 }  // namespace
