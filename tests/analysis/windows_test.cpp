@@ -1,4 +1,4 @@
-#include "model/samples.hpp"
+#include "analysis/windows.hpp"
 
 #include <gmock/gmock.h>
 
