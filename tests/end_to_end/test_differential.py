@@ -158,6 +158,7 @@ def test_a_terminal_reads_stops_resumes_and_interrupts_the_job(both):
 
         def take_terminal():
             fcntl.ioctl(0, termios.TIOCSCTTY)
+            signal.signal(signal.SIGINT, signal.SIG_DFL)  # a script's background jobs ignore it, and so may these tests
 
         def answer(keys, expected):
             os.write(ours, keys.encode())
