@@ -169,7 +169,7 @@ void layermem_release(uint64_t recording) {
 
 void layermem_on_immediate_exit(int status) {
   if (recorder::gate.pid != getpid()) return;  // a child of vfork shares the ring
-  recorder::gate.ring.append_losses();
+  recorder::gate.ring.append_last_losses();
   recorder::gate.ring.try_append_spare(Recorder::exit_event(status));
 }
 

@@ -39,7 +39,7 @@ std::uint64_t Ring::close() {
 std::uint64_t Ring::try_append_spare(const Event& event) noexcept {
   // The last slots are for a loss, the count of the rest, and the end of the recording, in that order.
   const Kind kind = event.stamp.kind;
-  const std::uint64_t kept = kind == Kind::stop || kind == Kind::exit_status ? 0 : kind == Kind::lost ? 2 : 4;
+  const std::uint64_t kept = kind == Kind::stop || kind == Kind::exit_status ? 0 : kind == Kind::lost ? 3 : 4;
   const std::uint64_t end = try_append(event);
   return end != 0 ? end : try_append(event, last_limit_, kept);
 }
@@ -52,6 +52,10 @@ void Ring::lose_event() noexcept {
 void Ring::append_losses() noexcept {
   if (!is_losing_.exchange(false) && lost_ == 0) return;
   if (const std::uint64_t count = lost_.exchange(0); count != 0 && try_append_spare(lost(count)) == 0) lost_ += count;
+}
+
+void Ring::append_last_losses() noexcept {
+  if (const std::uint64_t count = lost_.exchange(0); count != 0) try_append(lost(count), last_limit_, 2);
 }
 
 Events Ring::read(std::uint64_t begin, std::uint64_t end) {

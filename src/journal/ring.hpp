@@ -43,6 +43,8 @@ class Ring {
   /// Counts an event that could not be appended. `append_losses` puts the count into the journal.
   void lose_event() noexcept;
   void append_losses() noexcept;
+  /// The same as the record ends. It has a slot of its own.
+  void append_last_losses() noexcept;
   /// Some thread has not come back from layermem in time. From then on, waits are short.
   void record_stall() noexcept { has_stalled_ = true; }
   [[nodiscard]] bool has_stalled() const noexcept { return has_stalled_.load(std::memory_order_relaxed); }

@@ -138,7 +138,7 @@ void Recorder::stop(Ended& ended) {
 }
 
 void Recorder::stop_without_locks() noexcept {
-  gate.ring.append_losses();
+  gate.ring.append_last_losses();
   gate.ring.try_append_spare({monotonic_ns(), 0, {0, Kind::stop}});
 }
 
