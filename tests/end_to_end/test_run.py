@@ -1,6 +1,7 @@
 import os
 import pty
 import re
+import select
 import signal
 import struct
 import subprocess
@@ -148,4 +149,7 @@ def test_the_line_that_names_the_profile_comes_before_the_job_has_ended():
     ours, theirs = pty.openpty()
     subprocess.run(["layermem", "run", "--", "sh", "-c", "scripted start; echo ran"], stdout=theirs, stderr=theirs)
     os.close(theirs)
-    assert re.fullmatch(r"layermem: .*layermem report \S+\s+ran\s+", os.read(ours, 4096).decode())
+    shown = ""
+    while "ran\r\n" not in shown and select.select([ours], [], [], 10)[0]:  # a terminal passes output on in parts
+        shown += os.read(ours, 4096).decode()
+    assert re.fullmatch(r"layermem: .*layermem report \S+\s+ran\s+", shown)
