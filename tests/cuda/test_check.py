@@ -40,7 +40,9 @@ def test_the_archive_leaves_out_the_largest_files_to_keep_its_size():
 
 @pytest.mark.usefixtures("stand_in")
 def test_a_part_that_is_cut_short_fails_and_leaves_its_archive():
-    command = [sys.executable, "-u", TESTS / "check.py", "--stand-ins", "--seconds=2", "1"]
-    Machine().run(*command, status=1, env={"OUT": "out"}, seconds=120)
+    Path("never_ends.py").write_text("import time\ndef pytest_collection(): time.sleep(1000)")
+    command = [sys.executable, "-u", TESTS / "check.py", "--stand-ins", "--seconds=2", "1", "-p", "never_ends"]
+    path = os.pathsep.join(filter(None, [os.getcwd(), os.environ.get("PYTHONPATH")]))
+    Machine().run(*command, status=1, env={"OUT": "out", "PYTHONPATH": path}, seconds=120)
     with tarfile.open("out/gpu-check-1.tar.gz") as tar:
         assert b"Part 1 was CUT SHORT" in tar.extractfile("gpu-check-1/gpu-check-1.log").read()
