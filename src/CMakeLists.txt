@@ -57,7 +57,7 @@ target_link_libraries(layermem_pipeline PUBLIC layermem_recording PRIVATE nlohma
 # Nobody links it: liblayermem loads it. Both know the headers between them by their hash.
 add_public_library(layermem_report report ${CMAKE_CURRENT_SOURCE_DIR}/report/exports.map report/library.cpp)
 set(build "")
-foreach(header api/report_library.hpp ../include/layermem/report.hpp ../include/layermem/figures.hpp
+foreach(header api/report_library.hpp api/released.hpp ../include/layermem/report.hpp ../include/layermem/figures.hpp
         ../include/layermem/window_figures.hpp)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${header})
   file(READ ${header} text)
@@ -103,7 +103,7 @@ endif()
 
 if(TARGET MPI::MPI_CXX)
   add_public_library(layermem_mpi mpi ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map mpi/report.cpp)
-  target_include_directories(layermem_mpi PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/mpi>)
+  target_include_directories(layermem_mpi PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/mpi> PRIVATE .)
   # The installed package adds the MPI of whichever language its user has enabled.
   target_link_libraries(layermem_mpi PUBLIC layermem $<BUILD_INTERFACE:MPI::MPI_CXX>)
 endif()

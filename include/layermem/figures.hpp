@@ -39,6 +39,7 @@ enum class Role : std::uint8_t {
 
 enum class State : std::uint8_t { running, finished, died, out_of_memory };
 enum class LimitKind : std::uint8_t { machine, cgroup, address_space, data, device };
+enum class Activity : std::uint8_t { setup, training, evaluation };
 /// Of a failed allocation.
 enum class Cause : std::uint8_t { unknown, full, fragmented };
 
@@ -73,6 +74,11 @@ constexpr const char* name_of(Cause cause) {
   return names.at(static_cast<std::size_t>(cause));
 }
 
+constexpr const char* name_of(Activity activity) {
+  constexpr std::array names{"setup", "training", "evaluation"};
+  return names.at(static_cast<std::size_t>(activity));
+}
+
 constexpr bool is_dead(State state) { return state == State::died || state == State::out_of_memory; }
 
 /// An array that is indexed by an enumeration.
@@ -93,6 +99,46 @@ struct Moment {
   std::uint64_t step = 0;
   std::string layer;
   std::optional<Phase> phase;
+  std::optional<Activity> activity{};
+};
+
+/// A line of source. In native code `file` is the library, and there is no line.
+struct Site {
+  std::string file{};
+  std::uint32_t line = 0;
+  std::string function{};
+  std::uint64_t address = 0;  ///< In native code: the call's place in the library's file. Else 0.
+  std::string build_id{};     ///< Tells that library from a later one of the same name.
+};
+
+/// Where a block was made, and by what.
+struct Provenance {
+  std::optional<Site> site{}, own_site{};
+  std::string operator_name{};
+};
+
+/// Blocks that are alike. The last entry of a list may have no role: it is the sum of all the rest.
+struct BlockFigures {
+  std::string layer{};  ///< Empty if they are of several.
+  std::optional<Role> role{};
+  Bytes bytes = 0;  ///< Of them all.
+  std::uint64_t count = 0;
+  std::uint64_t first_step = 0;  ///< In which the oldest was made; 0 if that is not known.
+  Provenance made{};
+  std::string dtype{};  ///< Empty unless all have the same known shape.
+  std::vector<std::int64_t> shape{};
+  bool shapes_differ = false;
+};
+
+/// The blocks of one moment in two ways, each with the largest first.
+struct BlockLists {
+  std::vector<BlockFigures> blocks{};  ///< An entry for each layer, role, site and size.
+  std::vector<BlockFigures> sites{};   ///< An entry for each role and site; for each layer too, where there is no site.
+};
+
+struct ActivityPeak {
+  Bytes bytes = 0;
+  Moment at{};
 };
 
 struct PhaseFigures {
@@ -175,6 +221,7 @@ struct Leak {
   std::optional<Role> role{};
   Bytes bytes = 0, bytes_per_step = 0;
   std::uint64_t first_step = 0;
+  std::optional<BlockLists> blocks{};  ///< Those that were made since then, and are live.
 };
 
 struct SpaceFigures {
@@ -193,6 +240,9 @@ struct SpaceFigures {
   std::vector<Leak> leaks;  ///< The fastest first.
   /// What the system charged at the last reading, and the most that it is known to have charged.
   std::optional<Bytes> last_charged_bytes, most_charged_bytes;
+  /// Nothing in a prediction, or in a profile of format 3 or earlier.
+  std::optional<BlockLists> blocks_at_peak{}, blocks_live{};
+  std::vector<ActivityPeak> activities{};  ///< Those that the run had, in the order of Activity.
 
   /// Whether only the driver's own figure is known, so that the other figures are no measurements.
   [[nodiscard]] bool is_unwatched_device() const { return name != "host" && reading && sources.empty() && !pools; }
@@ -223,6 +273,9 @@ struct Failure {
   Bytes largest_hole_bytes = 0;
   std::vector<Pin> pins;
   std::optional<Limit> limit;  ///< The one that was nearest.
+  Provenance made{};           ///< Of the request.
+  std::optional<BlockLists>
+      blocks{};  ///< Those that were live. Of failures in quick succession, only the last have them.
 };
 
 /// How a process ended, as far as that is known.
@@ -257,6 +310,8 @@ struct RankFigures {
   std::map<std::string, std::string> hardware;  ///< The models of the `cpu` and of the `gpu` in use.
   std::map<std::string, std::string> versions;
   std::vector<std::string> command;
+  std::optional<bool> has_sites{};    ///< False under --no-sites; nothing if its format is 3 or earlier.
+  std::uint64_t clock_offset_ns = 0;  ///< The time since 1970, less that on its monotonic clock.
 };
 
 }  // namespace layermem

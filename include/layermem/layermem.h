@@ -69,6 +69,9 @@ LAYERMEM_API layermem_call layermem_enter(uint32_t layer, layermem_phase phase);
 LAYERMEM_API void layermem_exit(layermem_call call);
 /* The same on behalf of the thread that entered the call, which is then not counted as unbalanced. */
 LAYERMEM_API void layermem_exit_for_thread(layermem_call call);
+/* Says that no backward can follow the forward that has just begun, as under torch.no_grad. A job that dies before its
+ * next forward is then known to have been evaluating. */
+LAYERMEM_API void layermem_no_backward(void);
 LAYERMEM_API void layermem_end_step(void);
 
 /* For a framework's allocator: report a block after it is had, and its free before it is released. */
@@ -84,6 +87,29 @@ LAYERMEM_API void layermem_on_segment_free(layermem_space space, const void* add
 /* Gives a range of measured bytes an owner and a role, until its block is freed. */
 LAYERMEM_API void layermem_declare(layermem_space space, const void* address, size_t bytes, uint32_t layer,
                                    layermem_role role);
+
+/* Where blocks are made, and by what. Whatever is not known is NULL or 0. */
+typedef struct layermem_site {
+  size_t size; /* sizeof(layermem_site) */
+  const char* file;
+  uint32_t line;
+  const char* function;
+  const char* operator_name; /* such as "aten::cat" */
+  const char* own_file;      /* the user's own line, which led to the one above */
+  uint32_t own_line;
+  const char* own_function;
+} layermem_site;
+
+/* 0 under --no-sites. An adapter then need not look for them. */
+LAYERMEM_API int layermem_wants_sites(void);
+/* The same description gives the same id, for the life of the process. It takes a lock, so keep the id. 0 is no site.
+ */
+LAYERMEM_API uint32_t layermem_define_site(const layermem_site* site);
+/* The calling thread's blocks have this site until it sets another. Returns the one before. It takes no lock. */
+LAYERMEM_API uint32_t layermem_set_site(uint32_t site);
+/* Says what the live block at `address` holds, such as "float32" and {32, 128}. It takes no lock. */
+LAYERMEM_API void layermem_set_shape(layermem_space space, const void* address, const char* dtype, size_t dimensions,
+                                     const int64_t* shape);
 
 #define LAYERMEM_MAX_DIMENSIONS 16
 

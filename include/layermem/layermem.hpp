@@ -60,6 +60,31 @@ class Call : detail::Scope {
   layermem_call call_;
 };
 
+/// A place in the source, by default the one where it is made. Making one takes a lock, so keep it, as in a `static`.
+class CodeSite {
+ public:
+  explicit CodeSite(const char* operator_name = nullptr, const char* file = __builtin_FILE(),
+                    std::uint32_t line = __builtin_LINE(), const char* function = __builtin_FUNCTION()) {
+    const layermem_site site{sizeof site, file, line, function, operator_name, nullptr, 0, nullptr};
+    id_ = layermem_define_site(&site);
+  }
+  [[nodiscard]] std::uint32_t id() const { return id_; }
+
+ private:
+  std::uint32_t id_;
+};
+
+/// While it lives, this thread's blocks have that site.
+class AtSite : detail::Scope {
+ public:
+  explicit AtSite(CodeSite site) : AtSite(site.id()) {}
+  explicit AtSite(std::uint32_t site) : before_(layermem_set_site(site)) {}
+  ~AtSite() { layermem_set_site(before_); }
+
+ private:
+  std::uint32_t before_;
+};
+
 /// While it lives, this thread's allocations and frees are not recorded.
 class Pause : detail::Scope {
  public:

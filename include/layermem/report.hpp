@@ -11,6 +11,10 @@
 #include <string_view>
 #include <vector>
 
+/// Part of the name of each symbol whose structs have changed since a release, so that a program that was built against
+/// that release gets the structs that it knows.
+#define LAYERMEM_STRUCTS_VERSION [[gnu::abi_tag("v2")]]
+
 namespace layermem {
 
 /// Bad input or a failed file operation. The message names the thing and the cause, on one line.
@@ -20,7 +24,7 @@ class LAYERMEM_API Error : public std::runtime_error {
 };
 
 /// The options of `layermem report`; see docs/reference/command-line.md.
-struct ReportOptions {
+struct LAYERMEM_STRUCTS_VERSION ReportOptions {
   std::optional<int> rank;
   std::string space;  ///< Empty: all.
   int depth = 0;      ///< 0: no roll-up.
@@ -30,6 +34,9 @@ struct ReportOptions {
   bool brief = false;    ///< Keep only what text and Markdown need, which is far less with many ranks.
   bool now = false;      ///< In text, lead with what the fullest running rank holds now.
   bool pictures = true;  ///< Keep the steps in full, and the rest that only html and trace need.
+  bool fold = true;      ///< Show layers whose names differ only in numbers as one row.
+  bool full = false;     ///< Add the tables that the default report leaves out.
+  int width = 0;         ///< Of text, in columns. 0: 120.
 };
 
 /// The options of `layermem plan`, as they are typed there; see docs/reference/command-line.md.
@@ -50,12 +57,14 @@ struct Finding {
   std::string message;
   std::optional<Leak> leak{};                 ///< For the kind `leak`.
   std::optional<std::uint64_t> steps_left{};  ///< An estimate, until a limit is reached.
+  std::optional<Site> site{}, own_site{};
 };
 
 class Report;
 namespace detail {
 class ReportBody;
-}
+struct LAYERMEM_API Released;
+}  // namespace detail
 
 /// What changed from one run to another, as `layermem diff` says it.
 struct LAYERMEM_API Diff {
@@ -99,8 +108,8 @@ class LAYERMEM_API Report {
   [[nodiscard]] std::string serialize() const;
 
   /// In order of rank. In a brief report they have no spaces. In any other, this brings all their layers into memory.
-  [[nodiscard]] const std::vector<RankFigures>& ranks() const;
-  [[nodiscard]] std::vector<Finding> findings() const;
+  LAYERMEM_STRUCTS_VERSION [[nodiscard]] const std::vector<RankFigures>& ranks() const;
+  LAYERMEM_STRUCTS_VERSION [[nodiscard]] std::vector<Finding> findings() const;
   /// False only for a plan whose need is over the size that it was to fit.
   [[nodiscard]] bool fits() const;
   /// Sentences that name the ranks that are missing, dead or still running, and the files that were left out.
@@ -110,6 +119,7 @@ class LAYERMEM_API Report {
 
  private:
   friend struct Diff;
+  friend struct detail::Released;
   explicit Report(std::unique_ptr<detail::ReportBody> body);
   std::unique_ptr<detail::ReportBody> body_;
 };

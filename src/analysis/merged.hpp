@@ -15,7 +15,7 @@
 namespace layermem {
 void fields(ReportOptions& v, auto&& f) {
   f(1, v.rank), f(2, v.space), f(3, v.depth), f(4, v.top), f(5, v.sort), f(6, v.color), f(7, v.brief), f(8, v.now),
-      f(9, v.pictures);
+      f(9, v.pictures), f(10, v.fold), f(11, v.full), f(12, v.width);
 }
 }  // namespace layermem
 
@@ -107,7 +107,7 @@ using Spaces = std::map<std::string, SpaceAcross>;
 
 struct Merged {
   // On the wire, 0 and false are absent, and must not come back as the defaults.
-  ReportOptions options{.rank = {}, .space = {}, .top = 0, .sort = {}, .pictures = false};
+  ReportOptions options{.rank = {}, .space = {}, .top = 0, .sort = {}, .pictures = false, .fold = false};
   std::vector<RankFigures> ranks;  // in order, and without their spaces
   Spaces spaces;
   std::vector<int> missing_ranks;

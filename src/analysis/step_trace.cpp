@@ -5,6 +5,9 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/inlined_vector.h>
 
+#include <protozero/exception.hpp>
+#include <protozero/varint.hpp>
+
 #include <algorithm>
 
 namespace layermem::analysis {
@@ -12,12 +15,37 @@ namespace {
 
 using ledger::Change;
 
+/// Formats 1 to 3 have five varints for each change.
+std::vector<Change> unpack_format_3(const std::string& packed) try {
+  std::vector<Change> changes;
+  const char *at = packed.data(), *const end = at + packed.size();
+  const auto next = [&] { return protozero::decode_varint(&at, end); };
+  for (ledger::Position birth = 0; at != end;) {
+    const std::uint64_t head = next(), layer = next(), call = next(), operand = next();
+    Change change{.bytes = protozero::decode_zigzag64(next()),
+                  .subject = static_cast<std::uint32_t>(layer),
+                  .space = static_cast<SpaceId>(head >> 7U),
+                  .call = static_cast<CallSlot>(call),
+                  .kind = static_cast<Change::Kind>(head & 7U),
+                  .role = static_cast<Role>(head >> 3U & 15U)};
+    if (change.kind == Change::use) change.operand = birth += protozero::decode_zigzag64(operand);
+    if (change.kind == Change::enter) {
+      change = Change::of_enter(change.call, change.layer(), static_cast<Phase>(change.bytes),
+                                static_cast<CallSlot>(operand));
+    }
+    if (change.kind < Change::thinned) changes.push_back(change);
+  }
+  return changes;
+} catch (const protozero::exception& error) {
+  throw Error(error.what());
+}
+
 void check_changes(const std::vector<Change>& changes, std::size_t layers) {
   Bytes room = Bytes{1} << 62U;  // so that no sum overflows
   for (const Change& change : changes) {
     const bool is_amount = change.kind <= Change::pool;
-    const bool is_phase = 0 <= change.bytes && change.bytes < std::ssize(phases);
-    if (change.layer() >= layers || !is_known(change.role) || (change.kind == Change::enter && !is_phase) ||
+    if (change.layer() >= layers || !is_known(change.role) ||
+        (change.kind == Change::enter && !is_known(change.phase())) ||
         (is_amount && (change.bytes > room || change.bytes < -room))) {
       throw Error("a profile has a kept step that makes no sense; a report in text or JSON does not need it");
     }
@@ -32,7 +60,8 @@ class StepDecoder {
   /// Adds the change's events. Returns the call in which it happens: a free belongs to none, so that is the latest.
   std::size_t add(const Change& change) {
     if (change.kind == Change::enter && change.call != no_call && call_in(change.call) == 0) {
-      trace.calls.push_back({change.layer(), change.phase(), call_in(change.parent()), change.call});
+      trace.calls.push_back(
+          {change.layer(), change.phase(), call_in(change.parent()), change.call, change.thread, change.call_time()});
       open_.push_back(by_slot_[change.call] = trace.calls.size() - 1);
       trace.events.push_back({.kind = Change::enter, .call = open_.back()});
     }
@@ -41,13 +70,24 @@ class StepDecoder {
       change.bytes > 0 ? gain(change, call) : lose(change, call);
     } else if (change.kind == Change::exit && call != 0) {
       trace.events.push_back({.kind = Change::exit, .call = call});
+      trace.calls[call].ended_ns = change.call_time();
       by_slot_.erase(change.call);
       open_.erase(std::prev(std::ranges::find(open_.rbegin(), open_.rend(), call).base()));
     } else if (change.kind == Change::reserve || change.kind == Change::pool || change.kind == Change::failure) {
       trace.events.push_back({change.kind, change.space, change.bytes, call});
     }
-    const bool is_own = change.kind == Change::use ? change.bytes > 0 : change.kind > Change::pool;
+    const bool is_own =
+        change.kind == Change::use ? change.bytes > 0 : change.kind > Change::pool && change.kind != Change::thinned;
     return is_own || open_.empty() ? call : open_.back();
+  }
+
+  /// Each edge is an instant with no events. Stretches that follow each other become one.
+  void mark_thinned(const Change& edge) {
+    const std::size_t now = trace.instants.size();
+    if (edge.bytes >= 0 && (trace.thinned.empty() || trace.thinned.back().end != now)) trace.thinned.push_back({now});
+    if (trace.thinned.empty()) return;
+    trace.thinned.back().end = now + 1;
+    trace.thinned.back().left_out += std::max<Bytes>(0, edge.bytes);
   }
 
  private:
@@ -59,42 +99,54 @@ class StepDecoder {
   void gain(const Change& change, std::size_t call) {
     live_[{change.birth(), change.space, change.layer(), change.role}].push_back(trace.blocks.size());
     trace.events.push_back({Change::use, change.space, change.bytes, call, trace.blocks.size()});
-    trace.blocks.push_back({change.bytes, change.layer(), change.role});
+    by_account_[{change.space, change.layer(), change.role}].push_back(trace.blocks.size());
+    trace.blocks.push_back({change.bytes, change.layer(), change.role, true, change.site()});
     held_.push_back(change.bytes);
   }
 
-  /// A step with very many blocks starts from each layer's sums, whose birth is 0.
+  /// Where a step has very many blocks, it has each layer's sums in their place, whose birth is 0.
   void lose(const Change& change, std::size_t call) {
     Bytes rest = -change.bytes;
     for (const ledger::Position birth : {change.birth(), ledger::Position{0}}) {
       const auto account = rest == 0 ? live_.end() : live_.find({birth, change.space, change.layer(), change.role});
       if (account == live_.end()) continue;
-      for (auto& blocks = account->second; rest > 0 && !blocks.empty();) {
-        const std::size_t block = blocks.back();
-        const Bytes bytes = std::min(rest, held_[block]);
-        trace.events.push_back({Change::use, change.space, -bytes, call, block});
-        rest -= bytes;
-        held_[block] -= bytes;
-        if (held_[block] != 0) continue;
-        trace.blocks[block].outlives_step = false;
-        blocks.pop_back();
-      }
+      rest = take_from(account->second, rest, change.space, call);
       if (account->second.empty()) live_.erase(account);
     }
+    if (rest != 0) take_from(by_account_[{change.space, change.layer(), change.role}], rest, change.space, call);
+  }
+
+  using Places = absl::InlinedVector<std::size_t, 1>;
+
+  /// From the newest of `blocks`. Returns what they did not have.
+  Bytes take_from(Places& blocks, Bytes rest, SpaceId space, std::size_t call) {
+    while (rest > 0 && !blocks.empty()) {
+      const std::size_t block = blocks.back();
+      const Bytes bytes = std::min(rest, held_[block]);
+      if (bytes != 0) trace.events.push_back({Change::use, space, -bytes, call, block});
+      rest -= bytes;
+      held_[block] -= bytes;
+      if (held_[block] != 0) continue;
+      trace.blocks[block].outlives_step = false;
+      blocks.pop_back();
+    }
+    return rest;
   }
 
   absl::flat_hash_map<CallSlot, std::size_t> by_slot_;
   std::vector<std::size_t> open_;  // the oldest first
   std::vector<Bytes> held_;        // by block
-  absl::flat_hash_map<std::tuple<ledger::Position, SpaceId, LayerId, Role>, absl::InlinedVector<std::size_t, 1>> live_;
+  absl::flat_hash_map<std::tuple<ledger::Position, SpaceId, LayerId, Role>, Places> live_;
+  absl::flat_hash_map<std::tuple<SpaceId, LayerId, Role>, Places> by_account_;  // with some that are gone
 };
 
 }  // namespace
 
 StepTrace trace_of(const ledger::KeptStep& step, std::size_t layers) {
-  std::vector<Change> changes = ledger::unpack(step.start);
+  const auto unpack = step.is_compact ? ledger::unpack : unpack_format_3;
+  std::vector<Change> changes = unpack(step.start);
   const std::size_t start = changes.size();
-  std::ranges::copy(ledger::unpack(step.changes), std::back_inserter(changes));
+  std::ranges::copy(unpack(step.changes), std::back_inserter(changes));
   check_changes(changes, layers);
 
   StepDecoder decoder;
@@ -115,6 +167,7 @@ StepTrace trace_of(const ledger::KeptStep& step, std::size_t layers) {
       lost_at.clear();
     }
     if (is_use && !is_gain) lost_at[change.birth()] = instants.size();
+    if (change.kind == Change::thinned) decoder.mark_thinned(change);
     const std::size_t call = decoder.add(change);
     instants.push_back({decoder.trace.events.size(), call});
   }

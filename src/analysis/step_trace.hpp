@@ -14,6 +14,8 @@ struct StepTrace {
     std::optional<Phase> phase{};
     std::size_t parent = 0;
     CallSlot slot{};  // for a replay through a tally
+    ThreadId thread{};
+    ledger::Time began_ns = 0, ended_ns = 0;  // 0 if it is not in this step, or not known
   };
 
   /// A block, or a part of one, for as long as it has one owner and role.
@@ -22,6 +24,7 @@ struct StepTrace {
     LayerId layer{};
     Role role{};
     bool outlives_step = true;
+    SiteId site{};  // in the kept step's table
   };
 
   struct Event {
@@ -38,10 +41,17 @@ struct StepTrace {
     std::size_t call = 0;  // in which it happens
   };
 
+  /// The instants [first, end) of a long step, among which only the blocks of a few moments are kept.
+  struct Thinned {
+    std::size_t first = 0, end = 0;
+    std::uint64_t left_out = 0;  // changes
+  };
+
   std::vector<Call> calls{Call{}};  // the first stands for no call
   std::vector<Block> blocks{};
   std::vector<Event> events{};
   std::vector<Instant> instants{};  // the first builds the state at the start of the step
+  std::vector<Thinned> thinned{};
 
   [[nodiscard]] std::span<const Event> events_of(std::size_t instant) const {
     return std::span(events).first(instants[instant].end).subspan(instant == 0 ? 0 : instants[instant - 1].end);

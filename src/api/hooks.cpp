@@ -6,13 +6,15 @@
 #include "api/guarded.hpp"
 #include "api/loggers.hpp"
 #include "api/observers.hpp"
+#include "journal/packing.hpp"
+#include "recorder/code_sites.hpp"
 #include "recorder/openmp.hpp"
 #include "recorder/recorder.hpp"
 
 namespace {
 
 using namespace layermem::api;
-using layermem::journal::Kind;
+using layermem::journal::Event, layermem::journal::Kind;
 using namespace layermem::recorder;
 
 /// A call is named by its thread, and below that by the thread's count of calls.
@@ -29,19 +31,24 @@ bool follows_memory() { return is_recording() && this_thread.pauses == 0; }
 /// Out of range, it becomes a value that the ledger rejects.
 std::uint8_t narrow(int value) { return value < 0 || value > UINT8_MAX ? UINT8_MAX : static_cast<std::uint8_t>(value); }
 
+[[gnu::always_inline]] inline Event range_event(Kind kind, layermem_space space, const void* address, size_t bytes,
+                                                std::uint32_t subject, std::uint8_t detail) {
+  return {reinterpret_cast<std::uintptr_t>(address),
+          bytes,
+          {subject, space <= UINT8_MAX ? kind : Kind::dropped, static_cast<std::uint8_t>(space), detail}};
+}
+
 [[gnu::always_inline]] inline void record_range(Kind kind, layermem_space space, const void* address, size_t bytes,
                                                 std::uint32_t subject = 0, std::uint8_t detail = 0,
                                                 bool may_use_spare = false) {
-  record({reinterpret_cast<std::uintptr_t>(address),
-          bytes,
-          {subject, space <= UINT8_MAX ? kind : Kind::dropped, static_cast<std::uint8_t>(space), detail}},
-         may_use_spare);
+  record(range_event(kind, space, address, bytes, subject, detail), may_use_spare);
 }
 
 [[gnu::always_inline]] inline void record_owned(Kind kind, layermem_space space, const void* address, size_t bytes,
-                                                bool may_use_spare = false) {
-  record_range(kind, space, address, bytes, this_thread.id, is_openmp_worker() ? 1 : 0, may_use_spare);
-  if (bytes >= large_block) beat_if_due();
+                                                std::uint32_t site = this_thread.site, bool may_use_spare = false) {
+  const Event event = range_event(kind, space, address, bytes, this_thread.id, is_openmp_worker() ? 1 : 0);
+  record(layermem::journal::with_site(event, site), may_use_spare);
+  if (bytes >= large_block) beat_if_due(time_on(CLOCK_MONOTONIC_COARSE));
 }
 
 void end_thread(void* /*unused*/) {
@@ -78,9 +85,18 @@ void introduce_thread(layermem_phase phase) {
   }
   const layermem_call call = (layermem_call{this_thread.id} << count_bits) + ++this_thread.calls;
   if (observers.any()) observers.enter(call, layer, phase);
-  record({call, layer, {this_thread.id, Kind::enter, 0, narrow(phase)}});
-  beat_if_due();
+  const std::int64_t now = time_on(CLOCK_MONOTONIC);
+  record(layermem::journal::enter_event(call, layer, this_thread.id, narrow(phase), now));
+  beat_if_due(now);
   return call;
+}
+
+void record_exit(layermem_call call, std::uint32_t thread) {
+  record({call, static_cast<std::uint64_t>(time_on(CLOCK_MONOTONIC)), {thread, Kind::exit}});
+}
+
+[[gnu::always_inline]] inline std::uint32_t site_for(const void* caller, bool may_wait) {
+  return this_thread.site != 0 ? this_thread.site : site_of_code(caller, may_wait);
 }
 
 }  // namespace
@@ -96,14 +112,18 @@ layermem_call layermem_enter(uint32_t layer, layermem_phase phase) {
 
 void layermem_exit(layermem_call call) {
   if (call == LAYERMEM_UNRECORDED_CALL) return;
-  if (is_recording()) record({call, 0, {this_thread.id, Kind::exit}});
+  if (is_recording()) record_exit(call, this_thread.id);
   if (observers.any() && this_thread.inside == 0) observers.exit(call);
 }
 
 void layermem_exit_for_thread(layermem_call call) {
   if (!is_recording() || call == LAYERMEM_UNRECORDED_CALL) return;
-  record({call, 0, {static_cast<std::uint32_t>(call >> count_bits), Kind::exit}});
+  record_exit(call, call >> count_bits);
   observers.exit(call);
+}
+
+void layermem_no_backward(void) {
+  if (is_recording()) record({.stamp = {this_thread.id, Kind::no_backward}});
 }
 
 void layermem_end_step(void) {
@@ -146,6 +166,23 @@ void layermem_declare(layermem_space space, const void* address, size_t bytes, u
   if (is_recording()) record_range(Kind::declare, space, address, bytes, layer, narrow(role));
 }
 
+int layermem_wants_sites(void) { return wants_sites() ? 1 : 0; }
+
+uint32_t layermem_set_site(uint32_t site) {
+  return std::exchange(this_thread.site, site >> layermem::journal::site_bits == 0 ? site : 0);
+}
+
+void layermem_set_shape(layermem_space space, const void* address, const char* dtype, size_t dimensions,
+                        const int64_t* shape) {
+  if (!follows_memory() || address == nullptr) return;
+  if (space > UINT8_MAX || dtype == nullptr || dimensions > LAYERMEM_MAX_DIMENSIONS ||
+      (shape == nullptr && dimensions != 0)) {
+    return record({.stamp = {.kind = Kind::dropped}});
+  }
+  layermem::journal::write_shape(space, reinterpret_cast<std::uintptr_t>(address), dtype, {shape, dimensions},
+                                 [](const Event& event) { record(event); });
+}
+
 void layermem_on_system_alloc(layermem_space space, const void* address, size_t bytes) {
   if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes);
 }
@@ -155,7 +192,15 @@ void layermem_on_system_free(layermem_space space, const void* address) {
 }
 
 void layermem_on_system_map(layermem_space space, const void* address, size_t bytes) {
-  if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes, true);
+  if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes, this_thread.site, true);
+}
+
+void layermem_on_system_alloc_from(layermem_space space, const void* address, size_t bytes, const void* caller) {
+  if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes, site_for(caller, true));
+}
+
+void layermem_on_system_map_from(layermem_space space, const void* address, size_t bytes, const void* caller) {
+  if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes, site_for(caller, false), true);
 }
 
 void layermem_on_system_unmap(layermem_space space, const void* address, size_t bytes) {

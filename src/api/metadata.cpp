@@ -3,6 +3,7 @@
 #include <layermem/source.h>
 
 #include "api/guarded.hpp"
+#include "recorder/code_sites.hpp"
 
 #include <algorithm>
 #include <cstdlib>
@@ -91,6 +92,18 @@ size_t layermem_layer_name(uint32_t layer, char* buffer, size_t size) {
     length = api::copy_out(registry.name_of(LayerId{layer}), buffer, size);
   });
   return length;
+}
+
+uint32_t layermem_define_site(const layermem_site* site) {
+  if (site == nullptr || site->size < sizeof *site || !recorder::wants_sites()) return 0;
+  std::uint32_t id = 0;
+  with_metadata([&](Registry& registry, const Registry::Append& append) {
+    id = registry.site(
+        {Site{bounded(site->file), site->line, bounded(site->function)},
+         Site{bounded(site->own_file), site->own_line, bounded(site->own_function)}, bounded(site->operator_name)},
+        append);
+  });
+  return id;
 }
 
 void layermem_tag(const char* key, const char* value) {

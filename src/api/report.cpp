@@ -120,6 +120,47 @@ Diff Diff::of(const Report& before, const Report& after, const std::optional<std
   return ask(*before.body_, &ReportBody::diff, *after.body_, fail_above);
 }
 
+// The symbols of release 0.1.
+struct LAYERMEM_API detail::Released {
+  using Path = std::filesystem::path;
+  static Report load(const Path& path, const released::ReportOptions& options) asm(
+      "_ZN8layermem6Report4loadERKNSt10filesystem7__cxx114pathERKNS_13ReportOptionsE");
+  static Report current(const released::ReportOptions& options) asm(
+      "_ZN8layermem6Report7currentERKNS_13ReportOptionsE");
+  static Report
+  plan(const std::vector<Path>& runs, const PlanOptions& question, const released::ReportOptions& options) asm(
+      "_ZN8layermem6Report4planERKSt6vectorINSt10filesystem7__cxx114pathESaIS4_EERKNS_11PlanOptionsERKNS_"
+      "13ReportOptionsE");
+  static const std::vector<released::RankFigures>& ranks(const Report& report) asm("_ZNK8layermem6Report5ranksEv");
+  static std::vector<released::Finding> findings(const Report& report) asm("_ZNK8layermem6Report8findingsEv");
+};
+
+Report detail::Released::load(const Path& path, const released::ReportOptions& options) {
+  return Report::load(path, options.today());
+}
+Report detail::Released::current(const released::ReportOptions& options) { return Report::current(options.today()); }
+Report detail::Released::plan(const std::vector<Path>& runs, const PlanOptions& question,
+                              const released::ReportOptions& options) {
+  return Report::plan(runs, question, options.today());
+}
+
+const std::vector<released::RankFigures>& detail::Released::ranks(const Report& report) {
+  return *own([&] { return &report.body_->released_ranks(); });
+}
+
+std::vector<released::Finding> detail::Released::findings(const Report& report) {
+  std::vector<Finding> today = report.findings();
+  std::vector<released::Finding> findings(today.size());
+  for (std::size_t i = 0; Finding & each : today) {
+    released::Finding& finding =
+        findings[i++] = {std::move(each.kind),    each.rank, std::move(each.space), std::move(each.layer), each.bytes,
+                         std::move(each.message), {},        each.steps_left};
+    if (auto& leak = each.leak)
+      finding.leak = {std::move(leak->layer), leak->role, leak->bytes, leak->bytes_per_step, leak->first_step};
+  }
+  return findings;
+}
+
 bool is_brief_format(std::string_view format) {
   return own([&] { return library().options_for(format).brief; });
 }

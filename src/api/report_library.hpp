@@ -2,7 +2,7 @@
 // records never loads the planner or the formats. Functions throw Error.
 #pragma once
 
-#include <layermem/report.hpp>
+#include "api/released.hpp"
 
 #include <atomic>
 
@@ -18,6 +18,7 @@ class ReportBody {
   [[nodiscard]] virtual std::string serialize() const = 0;
   [[nodiscard]] virtual const std::vector<RankFigures>& ranks() const = 0;
   [[nodiscard]] virtual std::vector<Finding> findings() const = 0;
+  [[nodiscard]] virtual const std::vector<released::RankFigures>& released_ranks() const = 0;
   [[nodiscard]] virtual bool fits() const = 0;
   [[nodiscard]] virtual std::vector<std::string> warnings() const = 0;
   [[nodiscard]] virtual std::string render(std::string_view format) const = 0;

@@ -15,6 +15,7 @@ struct RunArguments {
   bool malloc = false;
   bool nvtx = false, energy = false;
   std::optional<int> log_every;
+  bool no_sites = false;
   std::optional<bool> cupti;
   std::optional<std::string> min_block;
   std::vector<std::string> tags, loggers, command;

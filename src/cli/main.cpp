@@ -44,6 +44,7 @@ CLI::App& add_run(CLI::App& app, cli::RunArguments& arguments) {
          "--cupti,!--no-cupti", [&](std::int64_t count) { arguments.cupti = count > 0; },
          "Follow the GPU driver's allocations (default: on, but not in PyTorch)")
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  run.add_flag("--no-sites", arguments.no_sites, "Do not record the lines, operators and shapes of blocks");
   run.add_flag("--nvtx", arguments.nvtx, "Make an NVTX range of each layer's call, for Nsight");
   run.add_flag("--energy", arguments.energy, "Measure the energy of GPUs, CPU packages and DRAM");
   run.add_option("--log", arguments.loggers,

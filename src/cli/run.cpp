@@ -48,6 +48,7 @@ void export_options(const RunArguments& arguments) {
   const Bytes min_block = arguments.min_block ? parse_size(*arguments.min_block, "--min-block") : min_block_variable();
   set("LAYERMEM_MIN_BLOCK", std::to_string(min_block));
   if (arguments.cupti) set("LAYERMEM_CUPTI", *arguments.cupti ? "1" : "0");
+  if (arguments.no_sites) set("LAYERMEM_SITES", "0");
   if (arguments.nvtx) set("LAYERMEM_NVTX", "1");
   if (arguments.energy) set("LAYERMEM_ENERGY", "1");
   const auto loggers = parse_loggers(absl::StrJoin(arguments.loggers, ","), "--log");

@@ -36,7 +36,9 @@ enum class Kind : std::uint8_t {
   measure,
   begin_window,
   end_window,
-  lost,  // events that a stalled thread kept out
+  lost,   // events that a stalled thread kept out
+  shape,  // 12 bytes of a block's shape
+  no_backward,
 };
 
 /// What a charge's `address` holds.

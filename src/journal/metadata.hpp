@@ -21,7 +21,8 @@ enum class MetadataKind : std::uint8_t {
   metric,
   window,
   unavailable,
-  fact
+  fact,
+  site
 };
 
 struct LayerMetadata {
@@ -106,6 +107,13 @@ struct FactMetadata {
   std::string key, value;
 };
 void fields(FactMetadata& v, auto&& f) { f(1, v.fact), f(2, v.key), f(3, v.value); }
+
+struct SiteMetadata {
+  static constexpr MetadataKind kind = MetadataKind::site;
+  SiteId id{};
+  Provenance made;
+};
+void fields(SiteMetadata& v, auto&& f) { f(1, v.id), f(2, v.made); }
 
 inline constexpr std::size_t text_bytes = 16;
 

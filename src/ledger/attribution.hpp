@@ -13,9 +13,10 @@ struct Attribution {
   Changes changes{};
   Position step_start = 0;
   Quality quality{};
+  Time now = 0;  // of the latest event that had a time
 
   static Change use(SpaceId space, const BlockPart& part, Bytes bytes, CallSlot call) {
-    return Change::of_block(space, part.layer, part.role, bytes, part.birth, call);
+    return Change::of_block(space, part.layer, part.role, bytes, part.birth, call, part.site());
   }
   [[nodiscard]] CallSlot open_maker(const BlockPart& part) const {
     return calls.still_open(part.call, part.birth) ? part.call : no_call;
@@ -24,15 +25,12 @@ struct Attribution {
     return !part.is(BlockPart::declared | BlockPart::hidden) && part.birth >= step_start && open_maker(part) != no_call;
   }
 
-  /// Sets all of `part` but its flags.
-  [[gnu::always_inline]] void begin_use(SpaceId space, BlockPart& part, Bytes bytes, CallSlot call) {
+  [[gnu::always_inline]] void begin_use(SpaceId space, BlockPart& part, Bytes bytes, CallSlot call, SiteId site,
+                                        std::uint8_t flags) {
     const OpenCall& maker = calls[call];
-    part.bytes = bytes;
-    part.birth = changes.next();
-    part.layer = maker.layer;
-    part.call = call;
-    part.role = role_after(maker.phase);
-    changes.add(use(space, part, bytes, call));
+    const Role role = role_after(maker.phase);
+    part = {bytes, site & 0x3fffU, changes.next(), maker.layer, site >> 14U, call, role, flags};
+    changes.add(Change::of_block(space, maker.layer, role, bytes, part.birth, call, site));
   }
   /// What is freed within the call that made it was workspace.
   [[gnu::always_inline]] void end_use(SpaceId space, BlockPart& part) {

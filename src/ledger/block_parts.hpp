@@ -17,7 +17,7 @@ constexpr bool is_sound(Address address, std::uint64_t bytes) {
   return bytes <= largest_block && address + bytes >= address;
 }
 
-/// A whole block, or a part of one that a declaration, a segment or a partial unmap has cut out. SavedStates store
+/// A whole block, or a part of one that a declaration, a segment or a partial unmap has cut out. Saved states store
 /// this.
 struct BlockPart {
   enum Flag : std::uint8_t {
@@ -31,13 +31,17 @@ struct BlockPart {
     backs_segment = 128,  // a segment ends with it
   };
 
-  Bytes bytes = 0;
+  // The site has the bits that the size and the layer leave, so that a part and its address fill half a cache line.
+  Bytes bytes : 50 = 0;
+  std::uint64_t site_low : 14 = 0;
   Position birth = 0;
-  LayerId layer{};
+  LayerId layer : 24 {};
+  std::uint32_t site_high : 8 = 0;
   CallSlot call{};
   Role role{};
   std::uint8_t flags = 0;
 
+  [[nodiscard]] SiteId site() const { return static_cast<SiteId>(site_low | std::uint32_t{site_high} << 14U); }
   [[nodiscard]] bool is(unsigned any_of) const { return (flags & any_of) != 0; }
   void set(unsigned all_of) { flags |= all_of; }
   void clear(unsigned all_of) { flags &= ~all_of; }

@@ -38,7 +38,8 @@ bool BlockTable::enter(ThreadId thread, std::uint64_t token, LayerId layer, Phas
   const CallSlot slot = owners_.calls.push(
       {.token = token, .opened = owners_.changes.next(), .thread = thread, .layer = layer, .phase = phase});
   if (slot == no_call) return false;
-  owners_.changes.add(Change::of_enter(slot, layer, phase, owners_.calls[slot].parent));
+  owners_.changes.add(
+      Change::of_enter(slot, layer, phase, owners_.calls[slot].parent, owners_.changes.next(), owners_.now, thread));
   return true;
 }
 
@@ -62,7 +63,7 @@ void BlockTable::end_all_threads() {
 void BlockTable::close_innermost(ThreadId thread) {
   const CallSlot slot = owners_.calls.innermost(thread);
   if (owners_.calls[slot].has_undecided) decide(slot);
-  owners_.changes.add(Change::of_exit(slot));
+  owners_.changes.add(Change::of_exit(slot, owners_.now));
   owners_.calls.pop(thread);
 }
 
@@ -101,17 +102,28 @@ std::size_t BlockTable::part_count() const {
 
 std::vector<Change> BlockTable::holdings() {
   std::vector<Change> held;
-  for_each_part([&](SpaceId space, const BlockPart& part) {
-    if (!part.is(BlockPart::hidden)) held.push_back(Attribution::use(space, part, part.bytes, no_call));
-  });
+  for (std::size_t space = 0; space < spaces_.size(); ++space) {
+    for_each_holding(static_cast<SpaceId>(space),
+                     [&](const Change& change, bool /*is_split*/) { held.push_back(change); });
+  }
   return held;
+}
+
+void BlockTable::for_each_holding(SpaceId space, absl::FunctionRef<void(const Change&, bool)> visit) {
+  if (space >= spaces_.size()) return;
+  for (BlockParts& parts : spaces_[space].parts.values) {
+    parts.for_each([&](Address /*address*/, const BlockPart& part) {
+      if (part.is(BlockPart::hidden) || part.bytes == 0) return;
+      visit(Attribution::use(space, part, part.bytes, no_call), part.is(BlockPart::continued | BlockPart::interior));
+    });
+  }
 }
 
 // In a saved state
 
 BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredParts> parts, std::size_t layers,
                        const Quality& quality)
-    : owners_{Calls(checked_calls(stored, layers)), Changes(stored.next), stored.step_start, quality},
+    : owners_{Calls(checked_calls(stored, layers)), Changes(stored.next), stored.step_start, quality, stored.now},
       most_blocks_(stored.most_blocks != 0 ? stored.most_blocks : default_most_blocks) {
   const auto restore = [&](const std::vector<StoredPart>& from, BlockParts& into) {
     for (const auto& [address, part] : from) {
@@ -144,7 +156,8 @@ BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredPar
 }
 
 StoredBlockTable BlockTable::store() {
-  StoredBlockTable stored{{}, owners_.calls.slots(), owners_.changes.next(), owners_.step_start, most_blocks_};
+  StoredBlockTable stored{{},         owners_.calls.slots(), owners_.changes.next(), owners_.step_start, most_blocks_,
+                          owners_.now};
   for (SpaceTables& space : spaces_)
     stored.spaces.push_back({{}, {}, space.segments.ends, space.inner_segments.ends, space.absorbed});
   return stored;

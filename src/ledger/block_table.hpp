@@ -4,6 +4,8 @@
 
 #include "ledger/space_blocks.hpp"
 
+#include <absl/functional/function_ref.h>
+
 #include <functional>
 #include <vector>
 
@@ -38,9 +40,10 @@ struct StoredBlockTable {
   std::vector<OpenCall> calls;
   Position next = 0, step_start = 0;
   std::uint64_t most_blocks = 0;
+  Time now = 0;
 };
 void fields(StoredBlockTable& v, auto&& f) {
-  f(1, v.spaces), f(2, v.calls), f(3, v.next), f(4, v.step_start), f(5, v.most_blocks);
+  f(1, v.spaces), f(2, v.calls), f(3, v.next), f(4, v.step_start), f(5, v.most_blocks), f(6, v.now);
 }
 
 class BlockTable {
@@ -55,6 +58,8 @@ class BlockTable {
 
   Changes& changes() { return owners_.changes; }
   [[nodiscard]] const Calls& calls() const { return owners_.calls; }
+  /// Calls begin and end at this time.
+  Time& now() { return owners_.now; }
   Quality& quality() { return owners_.quality; }
   [[nodiscard]] const Quality& quality() const { return owners_.quality; }
 
@@ -89,6 +94,8 @@ class BlockTable {
   [[nodiscard]] std::size_t part_count() const;
   /// A change for each part that is counted.
   std::vector<Change> holdings();
+  /// The same one by one, for one space.
+  void for_each_holding(SpaceId space, absl::FunctionRef<void(const Change&, bool is_split)> visit);
 
  private:
   template <class Visit>

@@ -15,20 +15,22 @@ using Position = std::uint64_t;
 /// Nanoseconds on the monotonic clock.
 using Time = std::uint64_t;
 
-/// Three words, whose meaning depends on the kind. Make and read them through the functions.
+/// Four words, whose meaning depends on the kind. Make and read them through the functions.
 struct Change {
-  /// Kept steps store the first six, by these numbers. After each are the things that it has.
+  /// Kept steps store the first seven, by these numbers. After each are the things that it has.
   enum Kind : std::uint8_t {
-    use = 0,      // `bytes` more are held: space, layer, role, birth, call
+    use = 0,      // `bytes` more are held: space, layer, role, birth, call, site
     reserve = 1,  // `bytes` more are in segments: space
     pool = 2,     // `bytes` more of the segments are filled by blocks: space
-    enter = 3,    // call, layer, phase, parent
-    exit = 4,     // call
+    enter = 3,    // call, layer, phase, parent, opened, call_time, thread
+    exit = 4,     // call, call_time
     failure = 5,  // `bytes` could not be had: space, call, payload
+    thinned = 6,  // a stretch that lacks `bytes` changes begins, or with -1 it ends
     charge,       // the system charges `bytes`: space, payload
     mark,         // payload
     limit,        // space, payload
     retry,        // the thread whose request failed enters a call
+    no_backward,  // can follow the latest forward
     count,        // one more retry or failure: space, counted, allocators_total
     measure,      // metric, value, time
     unavailable,  // metric, payload
@@ -45,15 +47,21 @@ struct Change {
   CallSlot call{};  // for a block, the call that made it, while that is open
   Kind kind = use;
   Role role{};
+  std::uint32_t detail = 0;
+  ThreadId thread{};
 
-  static Change of_block(SpaceId space, LayerId layer, Role role, Bytes bytes, Position birth = 0, CallSlot call = {}) {
-    return {bytes, birth, layer, space, call, use, role};
+  static Change of_block(SpaceId space, LayerId layer, Role role, Bytes bytes, Position birth = 0, CallSlot call = {},
+                         SiteId site = {}) {
+    return {bytes, birth, layer, space, call, use, role, site};
   }
   static Change of_segments(Kind kind, SpaceId space, Bytes bytes) { return {bytes, 0, 0, space, {}, kind}; }
-  static Change of_enter(CallSlot call, LayerId layer, Phase phase, CallSlot parent) {
-    return {static_cast<Bytes>(phase), parent, layer, {}, call, enter};
+  static Change of_enter(CallSlot call, LayerId layer, Phase phase, CallSlot parent, Position opened = 0, Time time = 0,
+                         ThreadId thread = {}) {
+    return {static_cast<Bytes>(time), opened, layer, {}, call, enter, static_cast<Role>(phase), parent, thread};
   }
-  static Change of_exit(CallSlot call) { return {.call = call, .kind = exit}; }
+  static Change of_exit(CallSlot call, Time time = 0) {
+    return {.bytes = static_cast<Bytes>(time), .call = call, .kind = exit};
+  }
   static Change of_payload(Kind kind, std::size_t payload, SpaceId space = {}, Bytes bytes = 0, CallSlot call = {}) {
     return {bytes, payload, 0, space, call, kind};
   }
@@ -73,8 +81,12 @@ struct Change {
   [[nodiscard]] LayerId layer() const { return static_cast<LayerId>(subject); }
   /// Where the block was born, which identifies it.
   [[nodiscard]] Position birth() const { return operand; }
-  [[nodiscard]] Phase phase() const { return static_cast<Phase>(bytes); }
-  [[nodiscard]] CallSlot parent() const { return static_cast<CallSlot>(operand); }
+  [[nodiscard]] Phase phase() const { return static_cast<Phase>(role); }
+  [[nodiscard]] Position opened() const { return operand; }
+  /// 0 if it is not known.
+  [[nodiscard]] Time call_time() const { return static_cast<Time>(bytes); }
+  [[nodiscard]] CallSlot parent() const { return static_cast<CallSlot>(detail); }
+  [[nodiscard]] SiteId site() const { return static_cast<SiteId>(detail); }
   /// Its place in one of the lists of Payloads.
   [[nodiscard]] std::size_t payload() const { return operand; }
   [[nodiscard]] MemoryMetric counted() const { return static_cast<MemoryMetric>(subject); }
@@ -84,12 +96,15 @@ struct Change {
   [[nodiscard]] WindowId window() const { return static_cast<WindowId>(subject); }
   [[nodiscard]] Time time() const { return operand; }
 
-  /// The last word, as it lies in memory.
+  /// The opposite of a `use`, outside any call.
+  [[nodiscard]] Change undone() const { return of_block(space, layer(), role, -bytes, birth(), no_call, site()); }
+
+  /// The third word, as it lies in memory.
   [[nodiscard]] std::uint64_t account() const {
     return subject | std::uint64_t{space} << 24U | std::uint64_t{call} << 32U | std::uint64_t{kind} << 48U |
            static_cast<std::uint64_t>(role) << 56U;
   }
 };
-static_assert(sizeof(Change) == 24);
+static_assert(sizeof(Change) == 32);
 
 }  // namespace layermem::ledger

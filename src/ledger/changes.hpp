@@ -40,6 +40,8 @@ class Changes {
     added.operand = change.operand;
     const std::uint64_t account = change.account();
     std::memcpy(reinterpret_cast<char*>(&added) + 16, &account, sizeof account);
+    added.detail = change.detail;
+    added.thread = change.thread;
   }
   Change& at(Position position) { return changes_[position - start_]; }
   /// Adds a change at the same instant as the one at `position`.

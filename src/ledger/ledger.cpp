@@ -26,11 +26,6 @@ std::string too_many_blocks(std::uint64_t most) {
          "LAYERMEM_MAX_BLOCKS";
 }
 
-Change edge_of(const Event& event, Change::Kind kind) {
-  const auto resident = static_cast<Bytes>(std::min(event.bytes, largest_block));
-  return Change::of_edge(kind, WindowId{event.stamp.subject}, event.address, resident);
-}
-
 Progress& progress_of(SavedState& state) {
   if (!state.progress) throw Error("a state that cannot be continued");
   return *state.progress;
@@ -38,11 +33,18 @@ Progress& progress_of(SavedState& state) {
 
 }  // namespace
 
+Ledger::Ledger(RankFigures about, std::uint64_t most_blocks, std::uint64_t most_kept_changes)
+    : blocks_(most_blocks), keeper_({}, {most_kept_changes}), births_{{{0, 1}}} {
+  tally_.rank() = std::move(about);
+}
+
 Ledger::Ledger(SavedState state)
     : tally_(std::move(state.figures), std::move(progress_of(state).tally)),
       blocks_(progress_of(state).blocks, state.parts, tally_.layer_count(), tally_.rank().quality),
-      keeper_(std::move(state.steps)),
+      keeper_(std::move(state.steps), std::move(progress_of(state).keeper)),
       metadata_(std::move(progress_of(state).metadata)),
+      sites_(std::move(progress_of(state).sites)),
+      births_(std::move(progress_of(state).births)),
       split_(progress_of(state).split),
       failing_thread_(progress_of(state).failing_thread),
       refused_(progress_of(state).refused) {
@@ -60,25 +62,32 @@ Ledger::Ledger(SavedState state)
 
 void Ledger::settle(journal::Events events, Cut cut) {
   take(events);
-  if (closed_) return;
-  blocks_.leave_undecided();
-  close_batch();
+  const bool has_news = !closed_;
+  if (has_news) {
+    blocks_.leave_undecided();
+    close_batch();
+  }
+  const RankFigures& rank = tally_.rank();
   if (cut == Cut::journal_full) {
-    if (!std::exchange(split_, true)) ++blocks_.quality().split_steps;
-  } else if (!split_ && (StepKeeper::stays(tally_.step(), tally_) || tally_.rank().state != State::finished ||
-                         tally_.rank().ending)) {
-    keeper_.keep(tally_.step(), blocks_, tally_);
+    if (has_news) log_batch();
+    if (has_news && !std::exchange(split_, true)) ++blocks_.quality().split_steps;
+  } else if (StepKeeper::stays(tally_.step(), tally_) || rank.state != State::finished || rank.ending) {
+    if (has_news) log_batch();
+    keeper_.keep(tally_.step(), blocks_.now(), tally_, sites_);
   }
 }
 
 void Ledger::prepare(journal::Events metadata) {
   take(metadata);
   if (!closed_) close_batch();
+  keeper_.begin_step(blocks_.now());
 }
 
-RankFigures Ledger::figures() const {
+RankFigures Ledger::figures() {
+  history_.list_peaks(lister(), tally_);
   RankFigures figures = tally_.figures();
   figures.quality = blocks_.quality();
+  BlockHistory::list_live(lister(), figures);
   return figures;
 }
 
@@ -88,10 +97,26 @@ const std::vector<KeptStep>& Ledger::kept_steps() {
 }
 
 SavedState Ledger::state() {
-  SavedState state{figures(), kept_steps(), std::nullopt};
+  SavedState state = state_to_continue();
+  BlockHistory::list_live(lister(), state.figures);
+  return state;
+}
+
+SavedState Ledger::state_to_continue() {
+  history_.list_peaks(lister(), tally_);
+  SavedState state{tally_.figures(), kept_steps(), std::nullopt};
+  state.figures.quality = blocks_.quality();
   if (state.figures.state != State::finished) {
-    state.progress = {blocks_.store(), tally_.store(), metadata_.pending(), split_, tally_.spaces_with_framework(),
-                      failing_thread_, refused_};
+    state.progress = {blocks_.store(),
+                      tally_.store(),
+                      metadata_.pending(),
+                      split_,
+                      tally_.spaces_with_framework(),
+                      failing_thread_,
+                      refused_,
+                      sites_,
+                      births_,
+                      keeper_.store()};
   }
   return state;
 }
@@ -120,6 +145,7 @@ void Ledger::take(journal::Events events) {
       continue;
     }
     if (kind == Kind::exit) {
+      if (event.bytes != 0) blocks_.now() = event.bytes;
       blocks_.exit(ThreadId{event.stamp.subject}, event.address);
     } else if (kind != Kind::enter) {
       break;
@@ -140,9 +166,11 @@ bool Ledger::take_enter(const Event& event) {
   }
   // A call of an unknown layer or phase is still opened, so that its exit is balanced.
   const Phase phase{event.stamp.detail};
-  const bool known = event.bytes < tally_.layer_count() && is_known(phase);
-  const bool opened = blocks_.enter(thread, event.address, known ? static_cast<LayerId>(event.bytes) : outside,
-                                    known ? phase : Phase::setup);
+  const std::uint64_t layer = journal::layer_of(event);
+  const bool known = layer < tally_.layer_count() && is_known(phase);
+  blocks_.now() = journal::time_of(event, blocks_.now());
+  const bool opened =
+      blocks_.enter(thread, event.address, known ? static_cast<LayerId>(layer) : outside, known ? phase : Phase::setup);
   if (!opened && !std::exchange(had_too_many_calls_, true)) {
     narrow("65,535 calls were open at once; deeper ones are charged to the innermost of those");
   }
@@ -169,13 +197,15 @@ bool Ledger::take_enter(const Event& event) {
     if (event.stamp.space != space) break;
     if (event.stamp.kind == free) {
       blocks.free(allocator, event.address);
-    } else if (event.stamp.kind != alloc) {
-      break;
-    } else if (!blocks_.has_room(parts, event.bytes)) [[unlikely]] {
+      continue;
+    }
+    if (event.stamp.kind != alloc) break;
+    const auto [bytes, site] = journal::request_of(event);
+    if (!blocks_.has_room(parts, bytes)) [[unlikely]] {
       ++blocks_.quality().dropped_events;
       if (!std::exchange(had_too_many_blocks_, true)) narrow(too_many_blocks(blocks_.most_blocks()));
-    } else if (event.address != 0 && is_sound(event.address, event.bytes)) [[likely]] {
-      blocks.allocate(allocator, {event.address, event.address + event.bytes}, owner_of(event));
+    } else if (event.address != 0 && is_sound(event.address, bytes)) [[likely]] {
+      blocks.allocate(allocator, {event.address, event.address + bytes}, owner_of(event), site);
     } else {
       ++blocks_.quality().dropped_events;
     }
@@ -217,10 +247,10 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::begin_window:
     case Kind::end_window:
       if (!windows().has_window(WindowId{subject})) return false;
-      blocks_.changes().add(edge_of(event, kind == Kind::begin_window ? Change::begin_window : Change::end_window));
+      blocks_.changes().add(take_edge(event, kind == Kind::begin_window ? Change::begin_window : Change::end_window));
       return true;
     case Kind::failure:
-      take_failure(event, amount, later);
+      take_failure(event, later);
       return true;
     case Kind::charge:
       if (event.bytes <= largest_block) take_charge(event, amount);
@@ -241,15 +271,22 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::text:
       return metadata_.add_text(event);
     case Kind::metadata:
-      return metadata_.finish(event, blocks_, tally_, payloads_);
+      return metadata_.finish(event, blocks_, tally_, payloads_, sites_);
     case Kind::stop:
+      if (event.address != 0) blocks_.now() = event.address;
       if (!tally_.rank().ending) blocks_.end_all_threads();  // an exit with an error keeps the call that it came from
-      blocks_.changes().add(edge_of(event, Change::stop));
+      blocks_.changes().add(take_edge(event, Change::stop));
       tally_.rank().state = State::finished;
       return true;
     case Kind::lost:
       blocks_.quality().dropped_events += subject;
       narrow("a thread was stopped inside layermem, or jumped out of it, so events were lost and figures may be wrong");
+      return true;
+    case Kind::shape:
+      if (const BlockPart* part = blocks_.in(space).part_at(event.address)) births_.add_shape(*part, event);
+      return true;
+    case Kind::no_backward:
+      blocks_.changes().add({.kind = Change::no_backward});
       return true;
     case Kind::nothing:
       return true;
@@ -280,8 +317,10 @@ void Ledger::take_charge(const Event& event, Bytes bytes) {
 }
 
 /// Explaining a failure visits every layer and every pooled block, so those that later ones will push out are skipped.
-void Ledger::take_failure(const Event& event, Bytes bytes, journal::Events later) {
+void Ledger::take_failure(const Event& event, journal::Events later) {
   const SpaceId space{event.stamp.space};
+  const journal::Request request = journal::request_of(event);
+  const auto bytes = static_cast<Bytes>(std::min<std::uint64_t>(request.bytes, std::numeric_limits<Bytes>::max()));
   // Each allocator in a stack reports the same failure.
   if (std::exchange(refused_, bytes) != bytes) blocks_.changes().add(Change::of_count(space, MemoryMetric::failures));
   failing_thread_ = ThreadId{event.stamp.subject};
@@ -295,6 +334,7 @@ void Ledger::take_failure(const Event& event, Bytes bytes, journal::Events later
   const Hole hole = blocks_.in(space).largest_hole();
   Failure& failure = payloads_.failures.emplace_back();
   failure.largest_hole_bytes = hole.bytes;
+  failure.made = sites_.at(request.site);
   for (const BlockPart& pin : hole.pins) failure.pins.push_back({tally_.layer_name(pin.layer), pin.role, pin.bytes});
 }
 
@@ -306,9 +346,16 @@ bool Ledger::take_measure(const Event& event) {
   return is_sound;
 }
 
+Change Ledger::take_edge(const Event& event, Change::Kind kind) {
+  if (event.address != 0) blocks_.now() = event.address;
+  const auto resident = static_cast<Bytes>(std::min(event.bytes, largest_block));
+  return Change::of_edge(kind, WindowId{event.stamp.subject}, event.address, resident);
+}
+
 void Ledger::narrow(const std::string& why) { tally_.add_notice(narrowed_ = why); }
 
 void Ledger::begin_batch() {
+  if (latest_is_unpacked_) keeper_.begin_step(latest_ended_ns_);
   blocks_.changes().restart();
   payloads_.texts.clear();
   payloads_.charges.clear();
@@ -320,22 +367,35 @@ void Ledger::begin_batch() {
 void Ledger::close_batch() {
   keeper_.remember_start(tally_);
   blocks_.changes().close();
+  history_.before_batch(lister(), payloads_);
   blocks_.changes().for_each_span(
       [&](std::span<const Change> changes) { tally_.apply(changes, payloads_, blocks_.quality()); });
+  history_.after_batch(lister(), tally_, births_);
   closed_ = true;
+}
+
+/// A state of an earlier format has no log of the step's earlier parts.
+void Ledger::log_batch() {
+  if (!split_ || keeper_.has_log()) keeper_.log(blocks_, tally_);
 }
 
 void Ledger::end_step(const Event& event) {
   refused_.reset();
+  const Change edge = take_edge(event, Change::stop);
   blocks_.end_step();
   close_batch();
-  tally_.end_step(edge_of(event, Change::stop));
-  latest_is_unpacked_ = !std::exchange(split_, false);
-  if (StepKeeper::stays(tally_.steps(), tally_)) keep_latest_step();
+  tally_.end_step(edge);
+  births_.steps.push_back({blocks_.changes().next(), tally_.step()});
+  latest_ended_ns_ = blocks_.now();
+  latest_is_unpacked_ = !std::exchange(split_, false) || keeper_.has_log();
+  if (keeper_.has_log() || StepKeeper::stays(tally_.steps(), tally_)) keep_latest_step();
 }
 
 void Ledger::keep_latest_step() {
-  if (std::exchange(latest_is_unpacked_, false)) keeper_.keep(tally_.steps(), blocks_, tally_);
+  if (!std::exchange(latest_is_unpacked_, false)) return;
+  keeper_.log(blocks_, tally_);
+  keeper_.keep(tally_.steps(), latest_ended_ns_, tally_, sites_);
+  keeper_.begin_step(latest_ended_ns_);
 }
 
 }  // namespace layermem::ledger

@@ -1,7 +1,8 @@
 // The replay engine: a pure function from events to figures, for the running job and for the reader of a dead one.
 #pragma once
 
-#include "journal/event.hpp"
+#include "journal/packing.hpp"
+#include "ledger/block_history.hpp"
 #include "ledger/metadata_reader.hpp"
 #include "ledger/step_keeper.hpp"
 #include "support/variables.hpp"
@@ -19,10 +20,13 @@ struct Progress {
   std::vector<SpaceId> spaces_with_framework;
   std::optional<ThreadId> failing_thread;
   std::optional<Bytes> refused;
+  SiteTable sites;
+  Births births;
+  StoredKeeper keeper;
 };
 void fields(Progress& v, auto&& f) {
   f(1, v.blocks), f(2, v.tally), f(3, v.metadata), f(4, v.split), f(5, v.spaces_with_framework), f(6, v.failing_thread),
-      f(7, v.refused);
+      f(7, v.refused), f(8, v.sites), f(9, v.births), f(10, v.keeper);
 }
 
 /// Some of the events of one turn of the journal.
@@ -45,9 +49,8 @@ void fields(SavedState& v, auto&& f) { f(1, v.figures), f(2, v.steps), f(3, v.pr
 class Ledger {
  public:
   /// `about` gives the figures that no event does, such as the program and the host.
-  explicit Ledger(RankFigures about = {}, std::uint64_t most_blocks = default_most_blocks) : blocks_(most_blocks) {
-    tally_.rank() = std::move(about);
-  }
+  explicit Ledger(RankFigures about = {}, std::uint64_t most_blocks = default_most_blocks,
+                  std::uint64_t most_kept_changes = default_most_kept_changes);
   /// Throws Error if the saved state has no progress, or contradicts itself.
   explicit Ledger(SavedState state);
 
@@ -62,10 +65,13 @@ class Ledger {
   /// Takes metadata that holds from before the first event.
   void prepare(journal::Events metadata);
   /// Every space lists every layer, by id.
-  [[nodiscard]] RankFigures figures() const;
+  [[nodiscard]] RankFigures figures();
   [[nodiscard]] const std::vector<KeptStep>& kept_steps();
   /// With no parts; those come from `blocks`.
   [[nodiscard]] SavedState state();
+  /// The same without the lists of live blocks, which whoever continues it makes anew.
+  [[nodiscard]] SavedState state_to_continue();
+  [[nodiscard]] std::size_t site_count() const { return sites_.size(); }
   BlockTable& blocks() { return blocks_; }
   [[nodiscard]] const Tally& tally() const { return tally_; }
   WindowTally& windows() { return tally_.windows(); }
@@ -78,14 +84,18 @@ class Ledger {
   bool take_enter(const journal::Event& event);
   std::uint64_t take_blocks(journal::Events events);
   [[nodiscard, gnu::always_inline]] CallSlot owner_of(const journal::Event& event) const {
-    return blocks_.calls().owner(ThreadId{event.stamp.subject}, event.stamp.detail != 0);
+    return blocks_.calls().owner(ThreadId{event.stamp.subject}, journal::is_of_openmp_worker(event));
   }
   bool take(const journal::Event& event, journal::Events later);
   void take_charge(const journal::Event& event, Bytes bytes);
-  void take_failure(const journal::Event& event, Bytes bytes, journal::Events later);
+  void take_failure(const journal::Event& event, journal::Events later);
   bool take_measure(const journal::Event& event);
   [[gnu::noinline]] void narrow(const std::string& why);
+  Change take_edge(const journal::Event& event, Change::Kind kind);
+  BlockLister lister() { return {blocks_, tally_, sites_, births_}; }
+
   void begin_batch();
+  void log_batch();
   void close_batch();
   void end_step(const journal::Event& event);
   void keep_latest_step();
@@ -95,12 +105,16 @@ class Ledger {
   StepKeeper keeper_;
   MetadataReader metadata_;
   Payloads payloads_;
+  SiteTable sites_;
+  Births births_;
+  BlockHistory history_;
   bool split_ = false;                      // whether a part of this step has been settled
   std::optional<ThreadId> failing_thread_;  // until it enters a call; 0 if it works for another
   std::optional<Bytes> refused_;            // the size that failed last, until then or the end of the step
   // The changes of the last batch stay until the next begins, so the latest step is packed only if somebody asks.
   bool closed_ = true;
   bool latest_is_unpacked_ = false;
+  Time latest_ended_ns_ = 0;
   std::size_t failures_to_come_ = 0;  // among the events being settled
   bool had_too_many_blocks_ = false, had_too_many_calls_ = false;
   std::string narrowed_;

@@ -32,7 +32,8 @@ bool MetadataReader::add_text(const journal::Event& event) {
   return true;
 }
 
-bool MetadataReader::finish(const journal::Event& event, BlockTable& blocks, Tally& tally, Payloads& payloads) try {
+bool MetadataReader::finish(const journal::Event& event, BlockTable& blocks, Tally& tally, Payloads& payloads,
+                            SiteTable& sites) try {
   std::string bytes = std::exchange(pending_, {});
   if (event.bytes > bytes.size() || bytes.size() - event.bytes >= journal::text_bytes) return false;
   bytes.resize(event.bytes);
@@ -89,6 +90,12 @@ bool MetadataReader::finish(const journal::Event& event, BlockTable& blocks, Tal
     }
     case journal::MetadataKind::fact:
       return take_fact(tally.rank(), wire::decode<journal::FactMetadata>(bytes));
+    case journal::MetadataKind::site: {
+      const auto [id, made] = wire::decode<journal::SiteMetadata>(bytes);
+      if (id == 0 || id > most_sites + 1) return false;
+      sites.set(id, sites.numbered(made));
+      return true;
+    }
     case journal::MetadataKind::notice:
       return tally.add_notice(wire::decode<journal::NoticeMetadata>(bytes).text);
   }

@@ -3,6 +3,7 @@
 
 #include "ledger/block_table.hpp"
 #include "ledger/tally.hpp"
+#include "model/sites.hpp"
 
 namespace layermem::ledger {
 
@@ -14,7 +15,7 @@ class MetadataReader {
   /// The start of metadata whose end has not come.
   [[nodiscard]] const std::string& pending() const { return pending_; }
   bool add_text(const journal::Event& event);
-  bool finish(const journal::Event& event, BlockTable& blocks, Tally& tally, Payloads& payloads);
+  bool finish(const journal::Event& event, BlockTable& blocks, Tally& tally, Payloads& payloads, SiteTable& sites);
 
  private:
   std::string pending_;

@@ -229,6 +229,14 @@ std::optional<LayerId> SpaceBlocks::owner_of(Range range) {
   return std::nullopt;
 }
 
+const BlockPart* SpaceBlocks::part_at(Address address) {
+  for (const AllocatorKind allocator : {AllocatorKind::framework, AllocatorKind::system}) {
+    const BlockParts::Entry* entry = tables_.parts[allocator].find(address);
+    if (entry != nullptr && !entry->value.is(BlockPart::hidden)) return &entry->value;
+  }
+  return nullptr;
+}
+
 Bytes SpaceBlocks::outside_framework() {
   Bytes bytes = 0;
   tables_.parts[AllocatorKind::system].for_each(

@@ -33,7 +33,7 @@ class SpaceBlocks {
   [[nodiscard]] BlockParts& parts(AllocatorKind allocator) const { return tables_.parts[allocator]; }
 
   /// `range` does not start at 0.
-  void allocate(AllocatorKind allocator, Range range, CallSlot call);
+  void allocate(AllocatorKind allocator, Range range, CallSlot call, SiteId site);
   void free(AllocatorKind allocator, Address address);
   void unmap(Range range);
   /// Returns false unless `from` starts a system block, and there is room for it at `to`.
@@ -44,6 +44,8 @@ class SpaceBlocks {
 
   /// The owner of the first byte of `range`, if every byte of it is counted.
   std::optional<LayerId> owner_of(Range range);
+  /// The counted part that starts at `address`, or null.
+  const BlockPart* part_at(Address address);
   /// The sum of the system blocks that are counted as themselves.
   Bytes outside_framework();
   Hole largest_hole();
@@ -72,7 +74,8 @@ class SpaceBlocks {
 
 // Nearly every event is one of these two, so they are inlined into the ledger's loop.
 
-[[gnu::always_inline]] inline void SpaceBlocks::allocate(AllocatorKind allocator, Range range, CallSlot call) {
+[[gnu::always_inline]] inline void SpaceBlocks::allocate(AllocatorKind allocator, Range range, CallSlot call,
+                                                         SiteId site) {
   auto [entry, is_new] = parts(allocator).insert(range.begin);
   if (!is_new) [[unlikely]] {
     if (!copy().end_stale(allocator, entry, range)) return;
@@ -83,8 +86,7 @@ class SpaceBlocks {
     entry->value = {.bytes = range.size(), .flags = BlockPart::pooled};  // so that make_way passes over it
     pooled = copy().make_way(range);
   }
-  entry->value.flags = pooled ? BlockPart::pooled : BlockPart::Flag{};
-  owners_.begin_use(space_, entry->value, range.size(), call);
+  owners_.begin_use(space_, entry->value, range.size(), call, site, pooled ? BlockPart::pooled : BlockPart::Flag{});
   if (allocator == AllocatorKind::system && !tables_.segments.ends.empty()) copy().hide_within_segments(range);
 }
 

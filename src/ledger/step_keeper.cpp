@@ -27,8 +27,8 @@ std::vector<Change> holdings_before(const Changes& changes, std::vector<Change> 
   changes.for_each_span([&](std::span<const Change> span) {
     for (const Change& change : span) {
       if (change.kind != Change::use || (by_block && change.birth() > changes.start())) continue;
-      holdings.push_back(
-          Change::of_block(change.space, change.layer(), change.role, -change.bytes, by_block ? change.birth() : 0));
+      holdings.push_back(by_block ? change.undone()
+                                  : Change::of_block(change.space, change.layer(), change.role, -change.bytes));
     }
   });
   net(holdings);
@@ -37,6 +37,17 @@ std::vector<Change> holdings_before(const Changes& changes, std::vector<Change> 
 
 }  // namespace
 
+StepKeeper::StepKeeper(std::vector<KeptStep> steps, StoredKeeper stored)
+    : steps_(std::move(steps)),
+      most_changes_(stored.most_changes < 1024 ? default_most_kept_changes : stored.most_changes),
+      began_ns_(stored.began_ns) {
+  if (stored.log) log_.emplace(std::move(*stored.log), most_changes_);
+}
+
+StoredKeeper StepKeeper::store() {
+  return {most_changes_, began_ns_, log_ ? std::optional(log_->store()) : std::nullopt};
+}
+
 bool StepKeeper::stays(std::uint64_t step, const Tally& tally) {
   return step == 1 || std::ranges::any_of(tally.spaces(), [&](const SpaceTally& space) {
            const std::optional<Moment>& peak_at = space.figures().peak_at;
@@ -44,15 +55,23 @@ bool StepKeeper::stays(std::uint64_t step, const Tally& tally) {
          });
 }
 
-void StepKeeper::keep(std::uint64_t step, BlockTable& blocks, const Tally& tally) {
+void StepKeeper::log(BlockTable& blocks, const Tally& tally) {
+  if (!log_) {
+    const bool by_block = blocks.part_count() <= most_kept_blocks;
+    std::vector<Change> start =
+        holdings_before(blocks.changes(), by_block ? blocks.holdings() : sums_by_layer(tally), by_block);
+    start.insert(start.end(), start_.begin(), start_.end());
+    log_.emplace(StoredStepLog{pack(start)}, most_changes_);
+  }
+  blocks.changes().for_each_span([&](std::span<const Change> span) { log_->add(span); });
+}
+
+void StepKeeper::keep(std::uint64_t step, Time now, const Tally& tally, const SiteTable& sites) {
+  if (!log_) return;
   std::erase_if(steps_,
                 [&](const KeptStep& kept) { return kept.number != tally.steps() && !stays(kept.number, tally); });
-  const bool by_block = blocks.part_count() <= most_kept_blocks;
-  ChangePacker start, changes;
-  start.add(holdings_before(blocks.changes(), by_block ? blocks.holdings() : sums_by_layer(tally), by_block));
-  start.add(start_);
-  blocks.changes().for_each_span([&](std::span<const Change> span) { changes.add(span); });
-  steps_.push_back({step, start.take(), changes.take()});
+  log_->copy_to(steps_.emplace_back(KeptStep{.number = step, .began_ns = began_ns_, .ended_ns = now}), sites);
+  log_.reset();
 }
 
 }  // namespace layermem::ledger

@@ -20,7 +20,8 @@ bool fit_together(const RankFigures& figures, const StoredTally& stored) {
     if (stored.parents[id] != 0 && stored.parents[id] >= id) return false;
   }
   using std::ranges::all_of;
-  return all_of(stored.calls, [&](const TalliedCall& call) { return call.layer < layers && call.parent < slots; }) &&
+  return (!stored.activities || stored.activities->is_sound(stored.spaces.size(), layers)) &&
+         all_of(stored.calls, [&](const TalliedCall& call) { return call.layer < layers && call.parent < slots; }) &&
          all_of(stored.open, [&](CallSlot slot) { return slot < slots; }) &&
          all_of(stored.spaces,
                 [&](const SpaceProgress& space) {
@@ -37,6 +38,7 @@ Tally::Tally() : parents_(1), calls_(1) {
   host.layers.emplace_back().name = outside_layer;
   spaces_.emplace_back(std::move(host), SpaceProgress{.calls = {{}}}, parents_);
   places_[host_space] = 1;
+  activities_.add_space();
 }
 
 Tally::Tally(RankFigures figures, StoredTally stored) {
@@ -45,6 +47,11 @@ Tally::Tally(RankFigures figures, StoredTally stored) {
   calls_ = std::move(stored.calls);
   open_ = std::move(stored.open);
   granted_ = stored.granted;
+  if (stored.activities) {
+    activities_ = std::move(*stored.activities);
+  } else {
+    activities_.start_late(stored.spaces.size());
+  }
   windows_ = WindowTally(figures, std::move(stored.windows));
   for (std::size_t i = 0; i < stored.spaces.size(); ++i) {
     places_[stored.spaces[i].id] = static_cast<std::uint16_t>(i + 1);
@@ -59,12 +66,16 @@ RankFigures Tally::figures() const {
   RankFigures figures = rank_;
   for (const SpaceTally& space : spaces_) figures.spaces.push_back(space.finished_figures(rank_.steps));
   windows_so_far().finish(figures, rank_.steps);
-  if (!open_.empty()) set_moment(figures.open_call.emplace(), open_.back());
+  activities_.finish(figures, rank_.state != State::finished || rank_.ending || is_failing());
+  if (!open_.empty()) {
+    set_moment(figures.open_call.emplace(), open_.back());
+    figures.open_call->activity = activities_.now();
+  }
   return figures;
 }
 
 StoredTally Tally::store() const {
-  StoredTally stored{parents_, calls_, open_, {}, granted_, windows_.store()};
+  StoredTally stored{parents_, calls_, open_, {}, granted_, windows_.store(), activities_};
   for (const SpaceTally& space : spaces_) stored.spaces.push_back(space.progress());
   return stored;
 }
@@ -182,6 +193,10 @@ void Tally::apply(std::span<const Change> changes, const Payloads& payloads, Qua
         pass_edge(change);
         windows_.end_users_windows(rank_.steps);
         break;
+      case Change::no_backward:
+        activities_.expect_no_backward();
+        break;
+      case Change::thinned:
       case Change::use:
         break;
     }
@@ -202,12 +217,20 @@ std::size_t Tally::use(std::span<const Change> changes) {
   if (is_failing()) [[unlikely]] {
     for (const Change& each : changes.first(count)) recover_if_granted(each);
   }
+  if (change.role == Role::activation && activities_.watches_frees()) activities_.see_frees(changes.first(count));
   for (const Bytes bytes : {high, sum - high}) {
     change.bytes = bytes;
     if (bytes == 0) continue;
-    if (SpaceTally& space = space_at(change.space); space.use(change)) {
+    SpaceTally& space = space_at(change.space);
+    if (space.use(change)) {
       std::optional<Moment>& peak_at = space.figures().peak_at;
       set_moment(peak_at ? *peak_at : peak_at.emplace(), change.call);
+    }
+    if (bytes < 0) continue;
+    if (High& highest = activities_.high_in(places_[change.space] - 1); space.figures().live_bytes > highest.bytes) {
+      const TalliedCall& call = calls_[change.call];
+      highest = {space.figures().live_bytes, step(), call.layer,
+                 change.call == no_call ? 0U : 1U + static_cast<unsigned>(call.phase)};
     }
   }
   return count;
@@ -215,6 +238,7 @@ std::size_t Tally::use(std::span<const Change> changes) {
 
 void Tally::end_step(const Change& edge) {
   recover();
+  activities_.expect_no_backward();
   ++rank_.steps;
   for (SpaceTally& space : spaces_) space.end_step(rank_.steps);
   // The events of formats 1 and 2 open no window.
@@ -233,7 +257,7 @@ std::vector<Change> Tally::calls_and_segments() const {
   }
   for (const CallSlot slot : open_) {
     const TalliedCall& call = calls_[slot];
-    changes.push_back(Change::of_enter(slot, call.layer, call.phase, call.parent));
+    changes.push_back(Change::of_enter(slot, call.layer, call.phase, call.parent, 0, 0, call.thread));
   }
   return changes;
 }
@@ -250,6 +274,7 @@ SpaceTally& Tally::add_space(SpaceId id) {
   spaces_.emplace_back(std::move(figures), SpaceProgress{.id = id, .calls = std::vector<CallTally>(calls_.size())},
                        parents_);
   places_[id] = static_cast<std::uint16_t>(spaces_.size());
+  activities_.add_space();
   return spaces_.back();
 }
 
@@ -262,7 +287,16 @@ void Tally::set_moment(Moment& moment, CallSlot slot) const {
 [[gnu::flatten]] void Tally::enter(const Change& change) {
   const Phase phase = change.phase();
   if (change.call >= calls_.size()) calls_.resize(change.call + 1);
-  calls_[change.call] = {change.layer(), phase, change.parent()};
+  calls_[change.call] = {change.layer(), phase, change.parent(), change.thread};
+  if (phase == Phase::backward) {
+    activities_.begin_backward(change, step(), spaces_);
+  } else if (phase == Phase::forward) {
+    // A region may lie around a whole loop, so a model within one counts as outermost.
+    const Phase around = calls_[change.parent()].phase;
+    const bool is_root = around == Phase::forward && parents_[change.layer()] == outside;
+    if (is_root || around == Phase::setup || around == Phase::optimizer)
+      activities_.begin_forward(change, step(), spaces_);
+  }
   for (SpaceTally& space : spaces_) {
     ++space.figures().layers[change.layer()].phases[phase].calls;
     space.enter(change.call, open_);
@@ -272,6 +306,7 @@ void Tally::set_moment(Moment& moment, CallSlot slot) const {
 
 [[gnu::flatten]] void Tally::exit(CallSlot slot) {
   const TalliedCall& call = calls_[slot];
+  if (call.phase == Phase::backward) activities_.end_backward();
   for (SpaceTally& space : spaces_) {
     space.exit(slot, call.parent, open_, space.figures().layers[call.layer].phases[call.phase], rank_.steps == 0);
   }
@@ -288,6 +323,7 @@ void Tally::fail(const Change& change, const Payloads& payloads) {
   Failure failure = change.payload() < payloads.failures.size() ? payloads.failures[change.payload()] : Failure{};
   failure.bytes = change.bytes;
   set_moment(failure.at, change.call);
+  failure.at.activity = activities_.now();
   explain(failure, space.figures());
 
   std::vector<Failure>& failures = rank_.failures;

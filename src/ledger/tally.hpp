@@ -2,6 +2,7 @@
 #pragma once
 
 #include "journal/metadata.hpp"
+#include "ledger/activities.hpp"
 #include "ledger/space_tally.hpp"
 #include "ledger/window_tally.hpp"
 
@@ -14,8 +15,9 @@ struct TalliedCall {
   LayerId layer{};
   Phase phase{};
   CallSlot parent{};
+  ThreadId thread{};
 };
-void fields(TalliedCall& v, auto&& f) { f(1, v.layer), f(2, v.phase), f(3, v.parent); }
+void fields(TalliedCall& v, auto&& f) { f(1, v.layer), f(2, v.phase), f(3, v.parent), f(4, v.thread); }
 
 /// What the tally needs, beside its figures, to go on.
 struct StoredTally {
@@ -25,9 +27,10 @@ struct StoredTally {
   std::vector<SpaceProgress> spaces;
   Bytes granted = 0;
   StoredWindows windows{};
+  std::optional<Activities> activities{};
 };
 void fields(StoredTally& v, auto&& f) {
-  f(1, v.parents), f(2, v.calls), f(3, v.open), f(4, v.spaces), f(5, v.granted), f(6, v.windows);
+  f(1, v.parents), f(2, v.calls), f(3, v.open), f(4, v.spaces), f(5, v.granted), f(6, v.windows), f(7, v.activities);
 }
 
 /// What does not fit into the changes that index it. Kept steps have none of it.
@@ -35,7 +38,7 @@ struct Payloads {
   std::vector<std::string> texts;
   std::vector<Charge> charges;
   std::vector<Limit> limits;
-  std::vector<Failure> failures;  // their holes and pins
+  std::vector<Failure> failures;  // their holes, pins, sites and blocks
 };
 
 inline constexpr std::size_t most_failures = 16;
@@ -58,6 +61,8 @@ class Tally {
   [[nodiscard]] std::uint64_t step() const { return rank_.steps + 1; }
   [[nodiscard]] std::size_t layer_count() const { return parents_.size(); }
   [[nodiscard]] const std::vector<SpaceTally>& spaces() const { return spaces_; }
+
+  SpaceFigures& figures_of(SpaceId space) { return space_at(space).figures(); }
 
   /// These return false for what makes no sense or is over a limit.
   bool define(const journal::LayerMetadata& layer);
@@ -103,6 +108,7 @@ class Tally {
 
   RankFigures rank_;
   WindowTally windows_;
+  Activities activities_;
   std::vector<LayerId> parents_;
   std::vector<TalliedCall> calls_;
   std::vector<CallSlot> open_;

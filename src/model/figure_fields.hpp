@@ -12,9 +12,18 @@ constexpr bool is_known(Role role) { return role <= roles.back(); }
 constexpr bool is_known(State state) { return state <= State::out_of_memory; }
 constexpr bool is_known(LimitKind kind) { return kind <= LimitKind::device; }
 constexpr bool is_known(Cause cause) { return cause <= Cause::fragmented; }
+constexpr bool is_known(Activity activity) { return activity <= Activity::evaluation; }
 constexpr bool is_known(MetricKind kind) { return kind <= MetricKind::timer; }
 
-void fields(Moment& v, auto&& f) { f(1, v.step), f(2, v.layer), f(3, v.phase); }
+void fields(Moment& v, auto&& f) { f(1, v.step), f(2, v.layer), f(3, v.phase), f(4, v.activity); }
+void fields(Site& v, auto&& f) { f(1, v.file), f(2, v.line), f(3, v.function), f(4, v.address), f(5, v.build_id); }
+void fields(Provenance& v, auto&& f) { f(1, v.site), f(2, v.own_site), f(3, v.operator_name); }
+void fields(BlockFigures& v, auto&& f) {
+  f(1, v.layer), f(2, v.role), f(3, v.bytes), f(4, v.count), f(5, v.first_step), f(6, v.made), f(7, v.dtype),
+      f(8, v.shape), f(9, v.shapes_differ);
+}
+void fields(BlockLists& v, auto&& f) { f(1, v.blocks), f(2, v.sites); }
+void fields(ActivityPeak& v, auto&& f) { f(1, v.bytes), f(2, v.at); }
 void fields(PhaseFigures& v, auto&& f) {
   f(1, v.calls), f(2, v.workspace_bytes), f(3, v.retained_bytes), f(4, v.rise_bytes), f(5, v.first_step_growth_bytes);
 }
@@ -40,19 +49,20 @@ void fields(Limit& v, auto&& f) {
   f(1, v.kind), f(2, v.id), f(3, v.bytes), f(4, v.used_bytes), f(5, v.most_used_bytes), f(6, v.spare_bytes);
 }
 void fields(Leak& v, auto&& f) {
-  f(1, v.layer), f(2, v.role), f(3, v.bytes), f(4, v.bytes_per_step), f(5, v.first_step);
+  f(1, v.layer), f(2, v.role), f(3, v.bytes), f(4, v.bytes_per_step), f(5, v.first_step), f(6, v.blocks);
 }
 void fields(SpaceFigures& v, auto&& f) {
   f(1, v.name), f(2, v.sources), f(3, v.min_block_bytes), f(4, v.peak_bytes), f(5, v.live_bytes), f(6, v.peak_at),
       f(7, v.pools), f(8, v.reading), f(9, v.layers), f(10, v.series), f(11, v.marks), f(12, v.allocator),
-      f(13, v.limits), f(14, v.leaks), f(15, v.last_charged_bytes), f(16, v.most_charged_bytes);
+      f(13, v.limits), f(14, v.leaks), f(15, v.last_charged_bytes), f(16, v.most_charged_bytes),
+      f(17, v.blocks_at_peak), f(18, v.blocks_live), f(19, v.activities);
 }
 void fields(Holding& v, auto&& f) { f(1, v.layer), f(2, v.type), f(3, v.bytes); }
 void fields(Pin& v, auto&& f) { f(1, v.layer), f(2, v.role), f(3, v.bytes); }
 void fields(Failure& v, auto&& f) {
   f(1, v.space), f(2, v.bytes), f(3, v.live_bytes), f(4, v.at), f(5, v.recovered), f(6, v.cause), f(7, v.holders),
       f(8, v.other_holders), f(9, v.held_by_others), f(10, v.cached_bytes), f(11, v.largest_hole_bytes), f(12, v.pins),
-      f(13, v.limit);
+      f(13, v.limit), f(14, v.made), f(15, v.blocks);
 }
 void fields(Ending& v, auto&& f) {
   f(1, v.time_ns), f(2, v.witnessed), f(3, v.signal), f(4, v.exit_status), f(5, v.killed_for_memory);
@@ -77,13 +87,15 @@ void fields(RankFigures& v, auto&& f) {
   f(1, v.rank), f(2, v.world_size), f(3, v.program), f(4, v.host), f(5, v.target), f(6, v.tags), f(7, v.steps),
       f(8, v.state), f(9, v.open_call), f(10, v.failures), f(11, v.quality), f(12, v.spaces), f(13, v.notices),
       f(14, v.adapter_notices), f(15, v.ending), f(16, v.metrics), f(17, v.windows), f(18, v.hardware),
-      f(19, v.versions), f(20, v.command);
+      f(19, v.versions), f(20, v.command), f(21, v.has_sites), f(22, v.clock_offset_ns);
 }
 
 // Compiled once, in figure_fields.cpp.
 extern template void wire::encode_onto(std::string&, const RankFigures&);
 extern template void wire::encode_onto(std::string&, const SpaceFigures&);
 extern template void wire::encode_onto(std::string&, const LayerFigures&);
+extern template void wire::encode_onto(std::string&, const Provenance&);
+extern template void wire::decode_field(protozero::pbf_reader&, Provenance&);
 extern template void wire::decode_field(protozero::pbf_reader&, RankFigures&);
 extern template void wire::decode_field(protozero::pbf_reader&, SpaceFigures&);
 extern template void wire::decode_field(protozero::pbf_reader&, LayerFigures&);

@@ -15,6 +15,8 @@ enum ThreadId : std::uint32_t {};
 enum CallSlot : std::uint16_t {};
 enum MetricId : std::uint32_t {};
 enum WindowId : std::uint32_t {};
+/// A Provenance. 0 is none.
+enum SiteId : std::uint32_t {};
 
 /// The layer `(outside)`, which is also the parent of every root.
 inline constexpr LayerId outside{0};
@@ -22,8 +24,9 @@ inline constexpr SpaceId host_space{LAYERMEM_HOST};
 inline constexpr CallSlot no_call{0};
 
 template <class T>
-concept Id = std::same_as<T, LayerId> || std::same_as<T, SpaceId> || std::same_as<T, ThreadId> ||
-             std::same_as<T, CallSlot> || std::same_as<T, MetricId> || std::same_as<T, WindowId>;
+concept Id =
+    std::same_as<T, LayerId> || std::same_as<T, SpaceId> || std::same_as<T, ThreadId> || std::same_as<T, CallSlot> ||
+    std::same_as<T, MetricId> || std::same_as<T, WindowId> || std::same_as<T, SiteId>;
 
 constexpr bool is_known(Id auto /*id*/) { return true; }
 

@@ -2,6 +2,8 @@
 #include <layermem/mpi.h>
 #include <layermem/layermem.hpp>
 
+#include "api/released.hpp"
+
 #include <algorithm>
 #include <atomic>
 #include <utility>
@@ -128,6 +130,17 @@ std::optional<Report> gather(MPI_Comm communicator, const Options& options) {
 
 std::optional<Report> report(MPI_Comm communicator, const ReportOptions& options) {
   return gather(communicator, [&] { return options; });
+}
+
+/// The symbol of release 0.1, whose name has MPI's own type.
+LAYERMEM_API std::optional<Report> released_report(MPI_Comm communicator, const released::ReportOptions& options)
+#ifdef OPEN_MPI
+    asm("_ZN8layermem3mpi6reportEP19ompi_communicator_tRKNS_13ReportOptionsE");
+#else
+    asm("_ZN8layermem3mpi6reportEiRKNS_13ReportOptionsE");
+#endif
+std::optional<Report> released_report(MPI_Comm communicator, const released::ReportOptions& options) {
+  return report(communicator, options.today());
 }
 
 }  // namespace layermem::mpi

@@ -12,6 +12,19 @@ namespace {
 
 using analysis::StepTrace, ledger::Change;
 
+/// Those that are made and freed within one thinned stretch. They are only a sample, which another run does not share.
+std::vector<bool> sampled_blocks(const StepTrace& trace) {
+  std::vector<bool> is_sampled(trace.blocks.size());
+  for (const StepTrace::Thinned& stretch : trace.thinned) {
+    absl::flat_hash_map<std::size_t, Bytes> held;
+    for (std::size_t i = trace.instants[stretch.first].end; i < trace.instants[stretch.end - 1].end; ++i) {
+      const StepTrace::Event& event = trace.events[i];
+      if (event.kind == Change::use) is_sampled[event.block] = (held[event.block] += event.bytes) == 0;
+    }
+  }
+  return is_sampled;
+}
+
 class BlockReader {
  public:
   explicit BlockReader(const SpaceFigures& space)
@@ -26,6 +39,7 @@ class BlockReader {
     read_.peaks.push_back(0);
     read_.most_activations.push_back(0);
     std::vector<std::size_t> ours(trace.blocks.size());
+    const std::vector<bool> is_sampled = sampled_blocks(trace);
     for (std::size_t i = 0; i < trace.events.size(); ++i) {
       const StepTrace::Event& event = trace.events[i];
       const StepTrace::Call& call = trace.calls[event.call];
@@ -36,7 +50,7 @@ class BlockReader {
       } else if (event.kind == Change::exit) {
         open_.erase(call.slot);
         read_.events.push_back({Change::of_exit(call.slot)});
-      } else if (event.kind == Change::use && event.space == id_) {
+      } else if (event.kind == Change::use && event.space == id_ && !is_sampled[event.block]) {
         const StepTrace::Block& block = trace.blocks[event.block];
         if (event.bytes > 0) ours[event.block] = gain(block, call, i < trace.instants.front().end);
         if (event.bytes < 0) shrink(ours[event.block], -event.bytes, call.slot);

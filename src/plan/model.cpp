@@ -246,8 +246,9 @@ Model model_of(std::span<const Rank* const> ranks, const Sizer& sizer, const std
   Model model{ranks.front()};
   if (const auto brief = std::ranges::find_if_not(ranks, has_later_step); brief != ranks.end()) {
     if (const auto split = std::ranges::find_if_not(ranks, has_first_step); split != ranks.end()) {
-      throw Error(absl::StrFormat("no whole step to compare: %s has only step 1, which in %s was settled in parts",
-                                  (*brief)->run->name, (*split)->run->name));
+      throw Error(
+          absl::StrFormat("no whole step to compare: %s has only step 1, which an earlier release did not keep in %s",
+                          (*brief)->run->name, (*split)->run->name));
     }
     model.warnings.push_back((*brief)->run->name + ": it has only step 1 whole. Later steps often need more.");
   }

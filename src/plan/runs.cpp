@@ -41,7 +41,7 @@ std::string shapes_of(const Outline& outline) {
 }
 
 std::string why_no_step(const RankFigures& rank) {
-  if (rank.steps != 0) return "its steps were settled in parts; record with a higher LAYERMEM_JOURNAL_EVENTS";
+  if (rank.steps != 0) return "an earlier release kept none of its long steps; record it again";
   if (rank.state == State::finished) return "no step ended; call layermem_end_step, or let the optimizer step";
   return rank.state == State::running ? "it is still in step 1" : "it died in step 1; record a smaller job";
 }

@@ -27,7 +27,15 @@ bool is_bounded(const T& value) {
                        std::is_same_v<T, std::map<std::string, Bytes>>) {
     return true;  // times, and an allocator's own figures, are never added up
   } else if constexpr (std::is_same_v<T, ledger::StoredPart>) {
-    return is_bounded(value.part.bytes);
+    return is_bounded(Bytes{value.part.bytes});
+  } else if constexpr (wire::Raw<T>) {
+    return true;  // none of the rest is added up
+  } else if constexpr (std::is_same_v<T, BlockLists>) {
+    Bytes room = 2 * most_bytes;
+    const auto fits = [&](const BlockFigures& entry) {
+      return entry.bytes >= 0 && entry.bytes <= room && (room -= entry.bytes, true);
+    };
+    return std::ranges::all_of(value.blocks, fits) && std::ranges::all_of(value.sites, fits);
   } else if constexpr (std::is_same_v<T, TensorFigures>) {
     return is_bounded(std::array{value.bytes, value.halo_bytes, value.duplicate_bytes});
   } else if constexpr (std::is_same_v<T, Failure>) {

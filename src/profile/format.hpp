@@ -11,7 +11,7 @@
 
 namespace layermem::profile {
 
-inline constexpr std::uint32_t format_version = 3;
+inline constexpr std::uint32_t format_version = 4;
 inline constexpr std::array<char, 8> magic{'L', 'A', 'Y', 'E', 'R', 'M', 'E', 'M'};
 inline constexpr std::string_view extension = ".lmem";
 inline constexpr std::uint64_t journal_offset = 4096;

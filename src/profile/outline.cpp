@@ -10,7 +10,8 @@ using protozero::pbf_reader;
 
 // Numbers from model/figure_fields.hpp.
 constexpr std::uint32_t state_figures = 1, rank_spaces = 12, rank_windows = 17, window_latest = 3;
-constexpr std::uint32_t space_layers = 9, space_series = 10, space_marks = 11;
+constexpr std::uint32_t space_layers = 9, space_series = 10, space_marks = 11, space_blocks_at_peak = 17,
+                        space_blocks_live = 18;
 constexpr std::uint32_t layer_name = 1, layer_max_bytes = 6, layer_phases = 9, layer_tensors = 10;
 constexpr std::uint32_t tensor_name = 1, tensor_local_shape = 7, tensor_shard_counts = 13, tensor_shard_index = 14;
 
@@ -99,7 +100,11 @@ void outline_rank(std::string_view encoded, RankFigures& figures, std::vector<Sp
     outlined.layers.clear();
     outlined.splits.clear();
     decode_except(next_bytes(rank), figures.spaces.emplace_back(), [&](pbf_reader& space) {
-      if (space.tag() != space_layers) return skip_if(space, space.tag() == space_series || space.tag() == space_marks);
+      const std::uint32_t tag = space.tag();
+      if (tag != space_layers) {
+        return skip_if(space, tag == space_series || tag == space_marks || tag == space_blocks_at_peak ||
+                                  tag == space_blocks_live);
+      }
       outline_layer(next_bytes(space), outlined);
       return true;
     });

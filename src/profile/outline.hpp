@@ -25,7 +25,7 @@ class Outline {
   /// False unless the file is whole, and its process finished with no failure; read_profile says what is wrong.
   bool read(const std::filesystem::path& path);
 
-  RankFigures figures;               // with no layers, series or marks
+  RankFigures figures;               // with no layers, series, marks or blocks
   std::vector<SpaceOutline> spaces;  // in the order of its spaces; valid until the next read
 
  private:

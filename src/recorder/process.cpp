@@ -58,6 +58,8 @@ RankFigures about_process() {
   about.host = profile::host_name();
   about.target = std::string(absl::StripAsciiWhitespace(environment("LAYERMEM_TARGET")));
   about.tags = tags_variable();
+  about.has_sites = sites_variable();
+  about.clock_offset_ns = now_ns() - monotonic_ns();
   utsname system{};
   uname(&system);
   const std::string cpu = cpu_model(KernelFile("/proc/cpuinfo").text());

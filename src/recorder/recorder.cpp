@@ -1,6 +1,7 @@
 #include "recorder/recorder.hpp"
 
 #include "profile/outcome.hpp"
+#include "recorder/code_sites.hpp"
 #include "recorder/process.hpp"
 #include "support/proc.hpp"
 #include "support/text.hpp"
@@ -93,7 +94,11 @@ bool Recorder::start(const std::string& directory, bool inherited) {
       identity_of_process(inherited ? inherited_origin(launcher) : profile::Origin::participant, launcher);
   if (rank_) std::tie(identity.rank, identity.world_size, identity.lacks_size) = std::tuple_cat(*rank_, std::tuple(0));
 
-  ledger::Ledger ledger(about_process(), most_blocks_variable());
+  // Whoever raises the journal's size wants steps of that size whole. An event makes up to two changes.
+  ledger::Ledger ledger(
+      about_process(), most_blocks_variable(),
+      journal_events > default_journal_events ? 2 * journal_events : ledger::default_most_kept_changes);
+  sites_are_off = !sites_variable();
   std::vector<Event> metadata;
   registry_.replay([&](const Event& event) { metadata.push_back(event); });
 

@@ -97,13 +97,16 @@ void beat_slowly(std::int64_t now_ns);
 
 /// For calls and large blocks. With no thread and no signal handler, this is how a profile knows when its process was
 /// last alive, and how large it was then.
-inline void beat_if_due() {
-  timespec now{};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  const std::int64_t now_ns = now.tv_sec * 1'000'000'000 + now.tv_nsec;
+inline void beat_if_due(std::int64_t now_ns) {
   if (now_ns >= gate.next_beat_ns.load(std::memory_order_relaxed)) [[unlikely]] {
     beat_slowly(now_ns);
   }
+}
+
+inline std::int64_t time_on(clockid_t clock) {
+  timespec now{};
+  clock_gettime(clock, &now);
+  return now.tv_sec * 1'000'000'000 + now.tv_nsec;
 }
 
 /// The hot path.

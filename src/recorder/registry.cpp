@@ -15,6 +15,7 @@ constexpr const char* too_many_layers = "there are more than 1,000,000 layers; f
 constexpr const char* too_long_a_name = "a layer's name has more than 1,024 bytes; it is cut, and ends in a hash";
 constexpr const char* too_many_windows = "there are more than 254 names of windows; further ones are left out";
 constexpr const char* too_many_metrics = "there are more than 4,096 metrics; further ones are left out";
+constexpr const char* too_many_sites = "there are more than 2,000,000 sites; further ones are counted as (other sites)";
 constexpr const char* own_window = "the windows 'step' and 'run' are layermem's own; give yours another name";
 
 }  // namespace
@@ -72,6 +73,18 @@ void Registry::fact(const journal::FactMetadata& fact, const Append& append) {
   write_metadata(facts_[{fact.fact, fact.key}] = fact, append);
 }
 
+SiteId Registry::site(const Provenance& made, const Append& append) {
+  const std::uint64_t key = profile::hash(wire::encode(made));
+  if (const auto known = site_ids_.find(key); known != site_ids_.end()) return known->second;
+  const bool is_over = sites_.size() >= most_sites;
+  if (is_over && !notice(too_many_sites, append)) return SiteId{most_sites + 1};
+  const journal::SiteMetadata added{static_cast<SiteId>(sites_.size() + 1),
+                                    is_over ? Provenance{Site{"(other sites)"}} : made};
+  sites_.set(added.id, sites_.numbered(added.made));
+  write_metadata(added, append);
+  return site_ids_[key] = added.id;
+}
+
 WindowId Registry::window(const std::string& name, const Append& append) {
   if (const auto known = windows_.find(name); known != windows_.end()) return known->second;
   const auto id = static_cast<WindowId>(windows_.size() + own_windows.size());
@@ -116,6 +129,7 @@ void Registry::replay(const Append& append) const {
   for (const auto& [key, fact] : facts_) write_metadata(fact, append);
   for (const auto& [name, id] : windows_) write_metadata(journal::WindowMetadata{id, name}, append);
   for (const auto& [key, metric] : metrics_) write_metadata(metric, append);
+  for (SiteId id{1}; id <= sites_.size(); ++id) write_metadata(journal::SiteMetadata{id, sites_.at(id)}, append);
   for (const std::string_view text : notices_) write_metadata(journal::NoticeMetadata{std::string(text)}, append);
 }
 

@@ -1,8 +1,9 @@
 // What holds for the life of the process and goes into each of its recordings: layers, windows, metrics,
-// tags, facts and sources.
+// tags, facts, sites and sources.
 #pragma once
 
 #include "journal/metadata.hpp"
+#include "model/sites.hpp"
 
 #include <absl/container/flat_hash_map.h>
 
@@ -27,6 +28,8 @@ class Registry {
   void tag(const std::string& key, const std::string& value, const Append& append);
   void source(const journal::SourceMetadata& source, const Append& append);
   void fact(const journal::FactMetadata& fact, const Append& append);
+  /// Where there are too many, the result stands for all further ones.
+  SiteId site(const Provenance& made, const Append& append);
   /// These return 0 if there are too many. So does `window` for layermem's own.
   WindowId window(const std::string& name, const Append& append);
   MetricId metric(MetricFigures metric, const Append& append);
@@ -46,6 +49,8 @@ class Registry {
   std::map<std::pair<journal::Fact, std::string>, journal::FactMetadata> facts_;
   std::map<std::string, WindowId> windows_;
   std::map<std::array<std::string, 3>, journal::MetricMetadata> metrics_;  // by name, layer and device
+  SiteTable sites_;
+  absl::flat_hash_map<std::uint64_t, SiteId> site_ids_;  // by a hash of the whole
   std::set<std::string_view> notices_;
 };
 

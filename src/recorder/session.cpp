@@ -21,6 +21,21 @@ bool is_urgent(const std::vector<Leak>& leaks, const std::optional<model::Outloo
          std::ranges::any_of(leaks, [&](const Leak& leak) { return steps - leak.first_step + 1 >= patience; });
 }
 
+/// Where to settle a part of a step: at the last point with the fewest calls open, since those leave roles undecided.
+std::uint64_t best_cut(journal::Events events) {
+  // A system block's next event may say that it is a pool's or a framework's, so the two are not parted.
+  std::uint64_t cut = events[events.end - 1].stamp.kind == journal::Kind::system_alloc ? events.end - 1 : events.end;
+  std::int64_t depth = 0;  // above that at the cut
+  for (std::uint64_t position = events.end; position-- > events.begin;) {
+    const journal::Kind kind = events[position].stamp.kind;
+    if (kind == journal::Kind::exit) ++depth;
+    if (kind != journal::Kind::enter || --depth >= 0) continue;
+    depth = 0;
+    cut = position;
+  }
+  return cut;
+}
+
 }  // namespace
 
 Session::Session(journal::Ring& ring, std::uint64_t position, ledger::Ledger ledger,
@@ -79,10 +94,7 @@ void Session::make_room() {
   for (std::uint64_t end = ledger_ ? settled_ : head; end > settled_; --end) {
     if (kind_before(end) == journal::Kind::end_step) settle(end);
   }
-  if (settled_ == saved_) {
-    // A system block's next event may say that it is a pool's or a framework's, so the two are not parted.
-    settle(kind_before(head) == journal::Kind::system_alloc ? head - 1 : head);
-  }
+  if (settled_ == saved_) settle(best_cut(ring_.read(head - (head - settled_) / 2, head)));
   save(may_publish());
 }
 

@@ -18,6 +18,7 @@ struct Thread {
   std::uintptr_t stack_floor = 0;  // while inside: any such hook has its frame below this
   std::uint32_t id = 0;            // 0 until it enters a layer
   std::uint32_t tid = 0;           // the kernel's; 0 until it is needed
+  std::uint32_t site = 0;          // of the blocks that it makes
   pid_t forking_from = 0;          // its process, while fork's handlers run
   std::uint64_t calls = 0;
   bool openmp_worker = false;

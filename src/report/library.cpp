@@ -12,10 +12,22 @@ namespace {
 
 using analysis::Merged, analysis::Summary;
 
+/// With no lock, which a forked child could find held.
+template <class Value>
+const Value& made_once(std::atomic<Value*>& place, const auto& make) {
+  if (place != nullptr) return *place;
+  auto* const ours = new Value(make());
+  if (Value* none = nullptr; !place.compare_exchange_strong(none, ours)) delete ours;
+  return *place;
+}
+
 class MergedReport final : public ReportBody {
  public:
   explicit MergedReport(Merged merged) : merged_(std::move(merged)) {}
-  ~MergedReport() override { delete whole_ranks_; }
+  ~MergedReport() override {
+    delete whole_ranks_;
+    delete released_ranks_;
+  }
 
   std::unique_ptr<ReportBody> copy() const override { return std::make_unique<MergedReport>(merged_); }
 
@@ -25,15 +37,15 @@ class MergedReport final : public ReportBody {
     analysis::merge(merged_, std::move(theirs));
     analysis::sum_global_shapes(merged_);
     if (whole_ranks_ != nullptr) *whole_ranks_ = decoded_ranks();  // the caller may have a reference to them
+    if (released_ranks_ != nullptr) *released_ranks_ = ranks_as_released();
   }
 
   const std::vector<RankFigures>& ranks() const override {
-    if (whole_ranks_ != nullptr) return *whole_ranks_;
-    if (merged_.options.brief) return merged_.ranks;
-    // No lock, which a forked child could find held.
-    auto* const ours = new std::vector(decoded_ranks());
-    if (std::vector<RankFigures>* none = nullptr; !whole_ranks_.compare_exchange_strong(none, ours)) delete ours;
-    return *whole_ranks_;
+    if (whole_ranks_ == nullptr && merged_.options.brief) return merged_.ranks;
+    return made_once(whole_ranks_, [&] { return decoded_ranks(); });
+  }
+  const std::vector<released::RankFigures>& released_ranks() const override {
+    return made_once(released_ranks_, [&] { return ranks_as_released(); });
   }
 
   std::string serialize() const override { return analysis::serialize(merged_); }
@@ -66,8 +78,16 @@ class MergedReport final : public ReportBody {
     return ranks;
   }
 
+  std::vector<released::RankFigures> ranks_as_released() const {
+    std::vector<released::RankFigures> ranks;
+    for (const RankFigures& rank : decoded_ranks())
+      ranks.push_back(wire::decode<released::RankFigures>(wire::encode(rank)));
+    return ranks;
+  }
+
   Merged merged_;
   mutable std::atomic<std::vector<RankFigures>*> whole_ranks_ = nullptr;  // decoded only if they are asked for
+  mutable std::atomic<std::vector<released::RankFigures>*> released_ranks_ = nullptr;
 };
 
 ReportLibrary::Body body_of(Merged merged) { return std::make_unique<MergedReport>(std::move(merged)); }

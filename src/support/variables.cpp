@@ -85,8 +85,10 @@ std::string format_tags(const std::map<std::string, std::string>& tags) {
 }
 
 std::uint64_t journal_events_variable() {
-  return std::bit_ceil(count_variable("LAYERMEM_JOURNAL_EVENTS", 1U << 18U, most_journal_events));
+  return std::bit_ceil(count_variable("LAYERMEM_JOURNAL_EVENTS", default_journal_events, most_journal_events));
 }
+
+bool sites_variable() { return environment_switch("LAYERMEM_SITES").value_or(true); }
 
 std::uint64_t most_blocks_variable() { return count_variable("LAYERMEM_MAX_BLOCKS", default_most_blocks, 1U << 30U); }
 
@@ -111,6 +113,7 @@ void check_variables() {
   min_block_variable();
   journal_events_variable();
   most_blocks_variable();
+  sites_variable();
   for (const char* name : {"LAYERMEM_CUDA", "LAYERMEM_CUPTI", "LAYERMEM_NVTX", "LAYERMEM_ENERGY"})
     environment_switch(name);
 }

@@ -12,6 +12,7 @@ namespace layermem {
 
 inline constexpr Bytes default_min_block = 1024;
 inline constexpr std::uint64_t default_most_blocks = 1U << 24U;
+inline constexpr std::uint64_t default_journal_events = 1U << 18U;
 /// Also the most that a reader accepts.
 inline constexpr std::uint64_t most_journal_events = std::uint64_t{1} << 26U;
 
@@ -27,6 +28,8 @@ std::string format_tags(const std::map<std::string, std::string>& tags);
 /// LAYERMEM_JOURNAL_EVENTS, rounded up to a power of two.
 std::uint64_t journal_events_variable();
 
+/// LAYERMEM_SITES.
+bool sites_variable();
 /// LAYERMEM_MAX_BLOCKS.
 std::uint64_t most_blocks_variable();
 

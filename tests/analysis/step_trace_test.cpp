@@ -22,14 +22,8 @@ class StepTracing : public testing::Test {
     return Change::of_block(host_space, layer, Role::activation, bytes, birth, call);
   }
 
-  static std::string packed(const Changes& changes) {
-    ledger::ChangePacker packer;
-    packer.add(changes);
-    return packer.take();
-  }
-
   static analysis::StepTrace traced(const Changes& start, const Changes& changes) {
-    return analysis::trace_of({2, packed(start), packed(changes)}, layers);
+    return analysis::trace_of({2, ledger::pack(start), ledger::pack(changes), true}, layers);
   }
 
   /// What is used after each instant.
@@ -56,9 +50,10 @@ TEST_F(StepTracing, CallsKnowTheirParentsAndASlotThatIsUsedAgainIsANewCall) {
   const auto trace = traced({Change::of_enter(outer, conv, Phase::backward, no_call)},
                             {Change::of_enter(inner, fc, Phase::recompute, outer), Change::of_exit(inner),
                              Change::of_exit(outer), Change::of_enter(inner, fc, Phase::optimizer, no_call)});
-  EXPECT_THAT(trace.calls,
-              ElementsAre(FieldsAre(outside, std::nullopt, 0, no_call), FieldsAre(conv, Phase::backward, 0, outer),
-                          FieldsAre(fc, Phase::recompute, 1, inner), FieldsAre(fc, Phase::optimizer, 0, inner)));
+  EXPECT_THAT(trace.calls, ElementsAre(FieldsAre(outside, std::nullopt, 0, no_call, 0, 0, 0),
+                                       FieldsAre(conv, Phase::backward, 0, outer, 0, 0, 0),
+                                       FieldsAre(fc, Phase::recompute, 1, inner, 0, 0, 0),
+                                       FieldsAre(fc, Phase::optimizer, 0, inner, 0, 0, 0)));
 }
 
 TEST_F(StepTracing, AnAllocationHappensInItsOwnCallAndAFreeInTheLatest) {
@@ -79,7 +74,7 @@ TEST_F(StepTracing, AFreeFindsItsBlockByItsBirth) {
 }
 
 TEST_F(StepTracing, ABlockOutlivesTheStepWhileAPartOfItDoes) {
-  EXPECT_THAT(traced({use(1, 50)}, {use(1, -49)}).blocks, ElementsAre(FieldsAre(50, conv, Role::activation, true)));
+  EXPECT_THAT(traced({use(1, 50)}, {use(1, -49)}).blocks, ElementsAre(FieldsAre(50, conv, Role::activation, true, 0)));
 }
 
 TEST_F(StepTracing, AFreeOfAnOlderBlockComesOutOfItsLayersSum) {
@@ -96,8 +91,8 @@ TEST_F(StepTracing, ThePartsOfOneBlockComeAndGoAtOnce) {
 TEST_F(StepTracing, ABlockThatChangesHandsMakesNoDip) {
   const auto trace = traced({use(1, 100, conv)}, {use(1, -100, conv), use(1, 100, fc)});
   EXPECT_THAT(totals_of(trace), ElementsAre(100, 100));
-  EXPECT_THAT(trace.blocks,
-              ElementsAre(FieldsAre(100, conv, Role::activation, false), FieldsAre(100, fc, Role::activation, true)));
+  EXPECT_THAT(trace.blocks, ElementsAre(FieldsAre(100, conv, Role::activation, false, 0),
+                                        FieldsAre(100, fc, Role::activation, true, 0)));
 }
 
 TEST_F(StepTracing, SegmentsAndFailuresAreEventsOfTheirSpace) {
@@ -119,10 +114,10 @@ TEST_F(StepTracing, AStepThatMakesNoSenseIsAnError) {
   constexpr Bytes huge = Bytes{1} << 62U;
   EXPECT_THROW(traced({}, {use(1, 8, LayerId{layers})}), Error) << "a layer that the rank lacks";
   EXPECT_THROW(traced({use(1, huge)}, {use(2, huge)}), Error) << "a sum that overflows";
-  EXPECT_THROW(traced({}, {{.bytes = phases.size(), .call = outer, .kind = Change::enter}}), Error) << "no phase";
-  std::string cut_short = packed({use(1, 8)});
+  EXPECT_THROW(traced({}, {Change::of_enter(outer, conv, Phase{phases.size()}, no_call)}), Error) << "no phase";
+  std::string cut_short = ledger::pack(Changes{use(1, 8)});
   cut_short.pop_back();
-  EXPECT_THROW(analysis::trace_of({2, "", cut_short}, layers), Error);
+  EXPECT_THROW(analysis::trace_of({2, ledger::pack({}), cut_short, true}, layers), Error);
 }
 
 }  // namespace

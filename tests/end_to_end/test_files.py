@@ -153,7 +153,7 @@ def flipped(data, offset):
         (lambda data: data[:150], "cut short"),
         (lambda data: flipped(data, 150), "checksum"),
         (lambda data: flipped(data, 16), "checksum"),
-        (lambda data: data[:8] + b"\x04" + data[9:], "written by format 4, this is 3; upgrade layermem"),
+        (lambda data: data[:8] + b"\x05" + data[9:], "written by format 5, this is 4; upgrade layermem"),
     ],
 )
 def test_a_file_with_nothing_sound_is_named_and_the_other_ranks_still_report(damage, cause):

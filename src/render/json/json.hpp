@@ -35,6 +35,14 @@ Json json_of_finding(const Finding& finding);
 
 Json json_of_plan(const analysis::Prediction& plan);
 
+// blocks.cpp
+Json json_of_site(const Site& site);
+/// The keys `operator`, `site` and `own_site`.
+Json json_of_provenance(const Provenance& made);
+/// The keys `blocks` and `sites`, each with the suffix.
+Json json_of_blocks(const std::optional<BlockLists>& lists, const std::string& suffix = "");
+Json json_of_activities(const std::vector<ActivityPeak>& peaks);
+
 // windows.cpp
 
 /// The keys `windows`, `metrics`, `energy` and `energy_unavailable` of a rank.

@@ -78,6 +78,8 @@ Json json_of_failure(const Failure& failure) {
                {"largest_hole_bytes", failure.cached_bytes ? Json(failure.largest_hole_bytes) : Json()},
                {"pinned_by", list_of(failure.pins, json_of_pin)},
                {"limit", or_null(failure.limit, json_of_limit)}});
+  json.update(json_of_provenance(failure.made));
+  json.update(json_of_blocks(failure.blocks));
   return json;
 }
 
@@ -119,7 +121,7 @@ Json json_of_space(const SpaceFigures& space) {
   const auto json_of_mark = [](const Mark& mark) -> Json {
     return {{"name", mark.name}, {"ordinal", mark.ordinal}, {"step", mark.step}, {"live_bytes", mark.live_bytes}};
   };
-  return {
+  Json json = {
       {"sources", space.sources},
       {"min_block_bytes", space.min_block_bytes},
       {"reserved_peak_bytes", or_null(space.pools, &PoolFigures::reserved_peak_bytes)},
@@ -138,7 +140,11 @@ Json json_of_space(const SpaceFigures& space) {
       {"peak_at", or_null(space.peak_at, json_of_moment)},
       {"layers", list_of(space.layers, json_of_layer)},
       {"series", list_of(space.series, json_of_steps)},
-      {"marks", list_of(space.marks, json_of_mark)}};
+      {"marks", list_of(space.marks, json_of_mark)},
+      {"activities", json_of_activities(space.activities)}};
+  json.update(json_of_blocks(space.blocks_at_peak, "_at_peak"));
+  json.update(json_of_blocks(space.blocks_live, "_live"));
+  return json;
 }
 
 Json json_of_rank(const RankFigures& rank) {
@@ -153,6 +159,7 @@ Json json_of_rank(const RankFigures& rank) {
                {"hardware", rank.hardware},
                {"versions", rank.versions},
                {"command", rank.command},
+               {"has_sites", rank.has_sites.value_or(false)},
                {"steps", rank.steps},
                {"state", name_of(rank.state)},
                {"open_call", or_null(rank.open_call, json_of_moment)},
@@ -202,7 +209,8 @@ Json json_across_ranks(const Summary& summary) {
 Json json_of_moment(const Moment& moment) {
   return {{"step", moment.step},
           {"layer", moment.layer},
-          {"phase", or_null(moment.phase, [](Phase p) { return name_of(p); })}};
+          {"phase", or_null(moment.phase, [](Phase p) { return name_of(p); })},
+          {"activity", or_null(moment.activity, [](Activity a) { return name_of(a); })}};
 }
 
 Json json_of_roles(const ByRole& bytes) {

@@ -1,0 +1,146 @@
+#include "ledger/step_log.hpp"
+
+#include <algorithm>
+
+namespace layermem::ledger {
+namespace {
+
+// Shares of the room. The peak keeps up to three stretches, and the latest changes have the rest.
+constexpr std::size_t share_of_first = 4, share_of_stretch = 8, share_of_thinned = 8, least_share_of_stretch = 160;
+/// What a thinned stretch counts for beside its changes, which bounds their number.
+constexpr std::size_t cost_of_thinned = 64;
+
+}  // namespace
+
+StepLog::StepLog(StoredStepLog stored, std::size_t most) : log_(std::move(stored)), most_(most) {
+  for (const Stretch& stretch : log_.stretches) changes_.push_back(unpack(stretch.packed));
+  if (changes_.empty()) begin_stretch(true);
+}
+
+const StoredStepLog& StepLog::store() {
+  for (std::size_t i = 0; i < changes_.size(); ++i) {
+    if (std::string& packed = log_.stretches[i].packed; packed.empty()) packed = pack(changes_[i]);
+  }
+  return log_;
+}
+
+void StepLog::add(std::span<const Change> changes) {
+  const std::size_t longest = most_ / share_of_stretch, shortest = most_ / least_share_of_stretch;
+  while (!changes.empty()) {
+    std::vector<Change>& kept = changes_.back();
+    Stretch& stretch = log_.stretches.back();
+    stretch.packed.clear();
+    bool begins_pass = false;
+    Bytes level = log_.level, high = stretch.high;
+    const Change *change = changes.data(), *const end = change + changes.size();
+    for (; change != end && kept.size() < longest; ++change) {
+      if (change->kind == Change::use) {
+        high = std::max(high, level += change->bytes);
+      } else if (change->kind == Change::enter) {
+        begins_pass =
+            change->phase() == Phase::forward && std::exchange(log_.has_backward, false) && kept.size() >= shortest;
+        if (begins_pass) break;
+        log_.has_backward |= change->phase() == Phase::backward;
+      }
+      if (is_kept(*change)) kept.push_back(*change);
+    }
+    log_.level = level;
+    stretch.high = high;
+    stretch.whole_count = kept.size();
+    changes = {change, end};
+    if (!changes.empty()) begin_stretch(begins_pass);
+  }
+  make_room();
+}
+
+void StepLog::begin_stretch(bool begins_pass) {
+  make_room();
+  log_.stretches.push_back({.begins_pass = begins_pass, .high = log_.level});
+  changes_.emplace_back();
+}
+
+void StepLog::make_room() {
+  for (;;) {
+    std::size_t all = 0, thinned = 0;
+    for (std::size_t i = 0; i < changes_.size(); ++i) {
+      all += changes_[i].size();
+      if (log_.stretches[i].thinness != Thinness::whole) thinned += changes_[i].size() + cost_of_thinned;
+    }
+    if (thinned > most_ / share_of_thinned && join_thinned()) continue;
+    const std::size_t next = all > most_ ? next_to_thin() : 0;
+    if (next == 0) return;
+    thin_at(next, Thinness::blocks);
+  }
+}
+
+/// The oldest that may be; or 0.
+std::size_t StepLog::next_to_thin() const {
+  const std::vector<Stretch>& stretches = log_.stretches;
+  const auto peak =
+      static_cast<std::size_t>(std::ranges::max_element(stretches, {}, &Stretch::high) - stretches.begin());
+  std::uint64_t count = 0;
+  for (std::size_t i = 0; i + 1 < stretches.size(); ++i) {
+    count += stretches[i].whole_count;
+    const bool is_at_peak =
+        i == peak || (i + 1 == peak && !stretches[peak].begins_pass) || (i == peak + 1 && !stretches[i].begins_pass);
+    if (i != 0 && count > most_ / share_of_first && !is_at_peak && stretches[i].thinness == Thinness::whole) return i;
+  }
+  return 0;
+}
+
+void StepLog::thin_at(std::size_t place, Thinness thinness) {
+  thin(changes_[place], thinness);
+  // So that several fit, and the timeline keeps its outline.
+  if (thinness == Thinness::blocks && changes_[place].size() > most_ / share_of_thinned / 4) {
+    thin(changes_[place], thinness = Thinness::sums);
+  }
+  log_.stretches[place].thinness = thinness;
+  log_.stretches[place].packed.clear();
+}
+
+/// Joins the two thinned neighbours that stand for the fewest changes. False if there are none.
+bool StepLog::join_thinned() {
+  std::vector<Stretch>& stretches = log_.stretches;
+  std::size_t later = 0;
+  const auto count_at = [&](std::size_t i) { return stretches[i - 1].whole_count + stretches[i].whole_count; };
+  for (std::size_t i = 1; i + 1 < stretches.size(); ++i) {
+    if (std::min(stretches[i - 1].thinness, stretches[i].thinness) == Thinness::whole) continue;
+    if (later == 0 || count_at(i) < count_at(later)) later = i;
+  }
+  if (later == 0) return false;
+  Stretch& joined = stretches[later - 1];
+  joined.whole_count = count_at(later);
+  joined.high = std::max(joined.high, stretches[later].high);
+  changes_[later - 1].insert(changes_[later - 1].end(), changes_[later].begin(), changes_[later].end());
+  thin_at(later - 1, std::max(joined.thinness, stretches[later].thinness));
+  stretches.erase(stretches.begin() + static_cast<std::ptrdiff_t>(later));
+  changes_.erase(changes_.begin() + static_cast<std::ptrdiff_t>(later));
+  return true;
+}
+
+void StepLog::copy_to(KeptStep& step, const SiteTable& sites) const {
+  absl::flat_hash_map<SiteId, SiteId> own_ids;
+  const auto packed_with_own_sites = [&](std::vector<Change> changes) {
+    for (Change& change : changes) {
+      if (change.kind != Change::use || change.site() == 0) continue;
+      SiteId& own = own_ids[change.site()];
+      if (own == 0)
+        step.sites.set(own = static_cast<SiteId>(own_ids.size()), step.sites.numbered(sites.at(change.site())));
+      change.detail = own;
+    }
+    return pack(changes);
+  };
+  std::vector<Change> all;
+  for (std::size_t i = 0; i < changes_.size(); ++i) {
+    const Stretch& stretch = log_.stretches[i];
+    const auto left_out = static_cast<Bytes>(stretch.whole_count - std::min(stretch.whole_count, changes_[i].size()));
+    if (stretch.thinness != Thinness::whole) all.push_back({.bytes = left_out, .kind = Change::thinned});
+    all.insert(all.end(), changes_[i].begin(), changes_[i].end());
+    if (stretch.thinness != Thinness::whole) all.push_back({.bytes = -1, .kind = Change::thinned});
+  }
+  step.is_compact = true;
+  step.start = packed_with_own_sites(unpack(log_.start));
+  step.changes = packed_with_own_sites(std::move(all));
+}
+
+}  // namespace layermem::ledger

@@ -1,0 +1,52 @@
+// The changes of one step so far, in bounded room. Where they are too many, these stay whole: the first, those around
+// the peak, and the latest. The stretches between them are thinned.
+#pragma once
+
+#include "ledger/kept_step.hpp"
+#include "ledger/thinning.hpp"
+
+namespace layermem::ledger {
+
+/// A forward with its backward, or a part of a long one.
+struct Stretch {
+  std::string packed{};  // empty until it is stored
+  Thinness thinness{};
+  bool begins_pass = false;
+  std::uint64_t whole_count = 0;  // of its changes, before any thinning
+  Bytes high = 0;                 // of all spaces together, from the step's start
+};
+void fields(Stretch& v, auto&& f) {
+  f(1, v.packed), f(2, v.thinness), f(3, v.begins_pass), f(4, v.whole_count), f(5, v.high);
+}
+
+struct StoredStepLog {
+  std::string start;  // packed
+  std::vector<Stretch> stretches{};
+  Bytes level = 0;            // as `high`, now
+  bool has_backward = false;  // in the last stretch
+};
+void fields(StoredStepLog& v, auto&& f) { f(1, v.start), f(2, v.stretches), f(3, v.level), f(4, v.has_backward); }
+
+class StepLog {
+ public:
+  /// Throws Error if `stored` makes no sense. `most` is in changes.
+  StepLog(StoredStepLog stored, std::size_t most);
+  const StoredStepLog& store();
+
+  void add(std::span<const Change> changes);
+  /// Sets the start, the changes and the sites.
+  void copy_to(KeptStep& step, const SiteTable& sites) const;
+
+ private:
+  void begin_stretch(bool begins_pass);
+  void make_room();
+  [[nodiscard]] std::size_t next_to_thin() const;
+  void thin_at(std::size_t place, Thinness thinness);
+  bool join_thinned();
+
+  StoredStepLog log_;
+  std::vector<std::vector<Change>> changes_;  // of each stretch
+  std::size_t most_;
+};
+
+}  // namespace layermem::ledger
