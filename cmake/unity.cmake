@@ -1,6 +1,7 @@
 # Compiles the sources of each of a target's folders as one unit. Much of a file's compile time goes into the headers
 # and templates that it shares with its neighbours. So names that are private to a file must be unique in its folder.
 # CMake's own unity files hold absolute paths, which would keep ccache from sharing objects between build trees.
+# The sources in `hot_sources` make a unit of their own, which is compiled for speed.
 function(compile_by_folder target)
   if(NOT LAYERMEM_UNITY)
     return()
@@ -9,6 +10,9 @@ function(compile_by_folder target)
   foreach(source IN LISTS sources)
     string(REGEX MATCH "^[a-z_]+/" folder ${source})
     string(MAKE_C_IDENTIFIER "${folder}all" unit)
+    if(source IN_LIST hot_sources)
+      set(unit hot)
+    endif()
     string(APPEND text_of_${unit} "#include \"${source}\"\n")
     list(APPEND units ${unit})
   endforeach()
@@ -18,6 +22,9 @@ function(compile_by_folder target)
     set(path ${CMAKE_CURRENT_BINARY_DIR}/units/${target}/${unit}.cpp)
     file(CONFIGURE OUTPUT ${path} CONTENT "${text_of_${unit}}")
     target_sources(${target} PRIVATE ${path})
+    if(unit STREQUAL "hot")
+      set_property(SOURCE ${path} PROPERTY COMPILE_OPTIONS $<$<CONFIG:Release>:-O2>)
+    endif()
   endforeach()
   target_include_directories(${target} PRIVATE .)
 endfunction()

@@ -8,6 +8,10 @@ find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 # Every job loads this code, so it is kept small. The hot paths say for themselves what is inlined.
 add_compile_options($<$<CONFIG:Release>:-O2> -ffunction-sections)
 set(rarely_run $<$<CONFIG:Release>:-Os>)
+set(hot_sources activities attribution block_lister block_parts block_table calls changes kept_step ledger space_blocks space_tally
+  step_log tally thinning)
+list(TRANSFORM hot_sources REPLACE ".+" "ledger/\\0.cpp")
+list(APPEND hot_sources api/hooks.cpp journal/ring.cpp profile/format.cpp profile/outline.cpp)
 
 set(public_headers include callbacks/pmr callbacks/rocksdb callbacks/training)
 list(TRANSFORM public_headers PREPEND ${PROJECT_SOURCE_DIR}/)
@@ -43,6 +47,7 @@ target_compile_options(layermem_support PRIVATE ${rarely_run})
 # What recording and reading share.
 sources_in(model journal ledger profile)
 add_library(layermem_recording STATIC ${sources})
+target_compile_options(layermem_recording PRIVATE ${rarely_run})
 target_include_directories(layermem_recording SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_recording
   PUBLIC layermem_support absl::btree absl::cleanup absl::flat_hash_map absl::inlined_vector Threads::Threads)
@@ -79,6 +84,7 @@ add_dependencies(layermem layermem_report)
 target_include_directories(layermem PUBLIC
   "$<BUILD_INTERFACE:${public_headers}>" $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_definitions(layermem PRIVATE LAYERMEM_BUILD="${build}")
+target_compile_options(layermem PRIVATE ${rarely_run})
 target_compile_features(layermem INTERFACE cxx_std_17)
 target_link_libraries(layermem PRIVATE layermem_recorder nlohmann_json::nlohmann_json ${CMAKE_DL_LIBS})
 

@@ -51,6 +51,19 @@ inline Statistic statistic_of(const RankFigures& rank, const std::string& window
   return window_of(rank, window).all.of(place_of(rank, metric));
 }
 
+/// Each layer's listed blocks must be what it holds, in every role.
+inline void expect_blocks_agree(const SpaceFigures& space, const BlockLists& lists, ByRole LayerFigures::* holds) {
+  std::map<std::string, ByRole> listed;
+  ByRole by_site;
+  for (const BlockFigures& entry : lists.blocks) listed[entry.layer][entry.role.value()] += entry.bytes;
+  for (const BlockFigures& entry : lists.sites) by_site[entry.role.value()] += entry.bytes;
+  for (const LayerFigures& layer : space.layers) {
+    EXPECT_EQ(held(listed[layer.name]), held(layer.*holds)) << layer.name;
+    for (const Role role : roles) by_site[role] -= (layer.*holds)[role];
+  }
+  EXPECT_EQ(held(by_site), Held());
+}
+
 inline void expect_sums_agree(const SpaceFigures& space) {
   Bytes at_peak = 0, live = 0;
   for (const LayerFigures& layer : space.layers) {

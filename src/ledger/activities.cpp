@@ -41,6 +41,7 @@ void Activities::start_late(std::size_t spaces) {
 void Activities::begin_forward(const Change& call, std::uint64_t step, std::span<const SpaceTally> spaces) {
   if (forwards_.empty()) decide(0, Activity::setup);
   if (has_backward_) decide(first_of_training(), Activity::training);
+  if (has_step_ended_) decide(0, Activity::evaluation);
   if (forwards_.size() == most_forwards) join_oldest();
   forwards_.push_back({call.opened(), call.layer()});
   for (std::size_t i = 0; i < spaces.size(); ++i) {
@@ -54,6 +55,7 @@ void Activities::begin_backward(const Change& call, std::uint64_t step, std::spa
   if (has_backward_) return;
   if (forwards_.empty()) begin_forward(call, step, spaces);
   has_backward_ = true;
+  has_step_ended_ = false;
   const auto first = std::ranges::find(forwards_, 0U, &Forward::has_no_backward);
   watched_from_ = first == forwards_.end() ? UINT64_MAX : first->opened;
 }
@@ -74,7 +76,7 @@ std::optional<Activity> Activities::now() const {
   if (is_late_) return std::nullopt;
   if (forwards_.empty()) return Activity::setup;
   if (has_backward_) return Activity::training;
-  return forwards_.back().has_no_backward != 0 ? std::optional(Activity::evaluation) : std::nullopt;
+  return has_step_ended_ || forwards_.back().has_no_backward != 0 ? std::optional(Activity::evaluation) : std::nullopt;
 }
 
 void Activities::finish(RankFigures& figures, bool may_go_on) const {
@@ -139,7 +141,7 @@ void Activities::decide(std::size_t first_of_rest, std::optional<Activity> rest)
     space.undecided.clear();
   }
   forwards_.clear();
-  has_backward_ = false;
+  has_backward_ = has_step_ended_ = false;
   oldest_freed_ = 0;
 }
 

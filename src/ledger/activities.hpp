@@ -38,6 +38,7 @@ class Activities {
   [[gnu::noinline]] void begin_backward(const Change& call, std::uint64_t step, std::span<const SpaceTally> spaces);
   void end_backward() { open_backwards_ -= open_backwards_ == 0 ? 0 : 1; }
   void expect_no_backward();
+  void end_step() { has_step_ended_ = !forwards_.empty() && !has_backward_; }
 
   /// A backward frees the activations of the forwards that it belongs to.
   [[nodiscard]] bool watches_frees() const { return open_backwards_ != 0 && forwards_.size() > 1; }
@@ -57,7 +58,7 @@ class Activities {
 
   friend void fields(Activities& v, auto&& f) {
     f(1, v.forwards_), f(2, v.spaces_), f(3, v.has_backward_), f(4, v.open_backwards_), f(5, v.watched_from_),
-        f(6, v.oldest_freed_), f(7, v.is_late_);
+        f(6, v.oldest_freed_), f(7, v.is_late_), f(8, v.has_step_ended_);
   }
 
  private:
@@ -68,7 +69,7 @@ class Activities {
 
   std::vector<Forward> forwards_;  // since the last decision
   std::vector<SpaceHighs> spaces_;
-  bool has_backward_ = false;  // since the last forward
+  bool has_backward_ = false, has_step_ended_ = false;  // since the last forward
   std::uint32_t open_backwards_ = 0;
   Position watched_from_ = 0, oldest_freed_ = 0;  // births; 0 if none was freed
   bool is_late_ = false;

@@ -24,7 +24,8 @@ class AddressTable {
   };
 
   [[nodiscard]] std::size_t size() const { return size_; }
-  void prefetch(Address address) const {
+  // Out of line, GCC takes it for a function with no effect, and drops the call.
+  [[gnu::always_inline]] void prefetch(Address address) const {
     const Entry* home = slots_.begin() + home_of(address);
     __builtin_prefetch(home);
     __builtin_prefetch(home + 1);  // erasing looks there

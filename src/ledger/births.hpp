@@ -34,9 +34,9 @@ struct Births {
   [[nodiscard]] std::uint64_t step_of(Position birth) const;
   [[nodiscard]] const BlockShape* shape_of(Position birth, Bytes bytes) const;
 
-  /// Pruning visits every part, so it waits until as many entries have come.
-  [[nodiscard]] bool needs_pruning(std::size_t parts) const {
-    return steps.size() + shapes.size() > 2 * kept + parts + 1024;
+  /// Pruning visits every part, so it waits until `patience` entries have come.
+  [[nodiscard]] bool needs_pruning(std::size_t patience) const {
+    return steps.size() + shapes.size() > kept + patience;
   }
   /// Forgets what no live block needs.
   void prune(BlockTable& blocks);

@@ -46,7 +46,7 @@ void BlockHistory::after_batch(const BlockLister& lister, Tally& tally, Births& 
     if (to_peak) undone += to_peak->undo.size();
   }
   const std::size_t parts = lister.blocks.part_count();
-  const bool prunes = births.needs_pruning(parts);
+  const bool prunes = births.needs_pruning(births.kept + parts + 1024);
   if (prunes || undone > parts / 2 + 16384) list_peaks(lister, tally);
   if (prunes) births.prune(lister.blocks);
 }

@@ -4,6 +4,7 @@
 #include "ledger/change.hpp"
 #include "support/page_array.hpp"
 
+#include <algorithm>
 #include <cstdint>
 #include <cstring>
 #include <span>
@@ -14,6 +15,24 @@ namespace layermem::ledger {
 /// For a loop over events or changes. Processors stop loading ahead by themselves at the end of a page.
 [[gnu::always_inline]] inline void prefetch_after(const void* item) {
   __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<std::uintptr_t>(item) + 2048));
+}
+
+/// Changes to one account that follow each other. Only their highest sum and their last can show in any figure.
+struct Run {
+  std::size_t count = 0;
+  Bytes sum = 0, high = 0;
+};
+
+/// The one that `changes` starts with.
+[[gnu::always_inline]] inline Run run_of(std::span<const Change> changes) {
+  const std::uint64_t account = changes.front().account();
+  Run run{1, changes.front().bytes, changes.front().bytes};
+  for (; run.count < changes.size() && changes[run.count].account() == account; ++run.count) {
+    prefetch_after(&changes[run.count]);
+    run.sum += changes[run.count].bytes;
+    run.high = std::max(run.high, run.sum);
+  }
+  return run;
 }
 
 /// Replaces changes of one instant by their sums for each block, owner and role, in order of birth.

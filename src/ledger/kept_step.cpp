@@ -10,45 +10,58 @@
 namespace layermem::ledger {
 namespace {
 
-constexpr unsigned kind_bits = 3, most_cache_bits = 15;
+constexpr unsigned kind_bits = 3, most_cache_bits = 16;
 
 /// A change without its kind and birth: its role and space, layer, call, bytes or time, and site or parent and thread.
 using PackedFields = std::array<std::uint64_t, 8 - kind_bits>;
 
 bool is_of_call(Change::Kind kind) { return kind == Change::enter || kind == Change::exit; }
 
+[[gnu::always_inline]] inline PackedFields fields_of_amount(const Change& change) {
+  return {static_cast<unsigned>(change.role) | unsigned{change.space} << 4U, change.subject, change.call,
+          protozero::encode_zigzag64(change.bytes), change.detail};
+}
+
 /// What packer and unpacker both know of the changes so far.
 class PackingContext {
  public:
-  explicit PackingContext(unsigned cache_bits) : gains_(std::size_t{1} << cache_bits) {}
+  explicit PackingContext(unsigned cache_bits) : gains_(std::size_t{1} << cache_bits), mask_(gains_.size() - 1) {}
 
   Position birth = 0;  // of the latest block
   Time tick = 0;       // of the latest edge of a call
 
   /// A block that was gained is lost whole, and anything else is like the last.
-  [[nodiscard]] PackedFields expected(Change::Kind kind) const {
+  [[nodiscard, gnu::always_inline]] PackedFields expected(Change::Kind kind, const Change* changes) const {
+    if (kind == Change::use) {
+      const std::uint32_t end = gains_[birth & mask_];
+      if (end == 0 || changes[end - 1].birth() != birth) return last_;
+      PackedFields loss = fields_of_amount(changes[end - 1]);
+      if (changes[end - 1].role != Role::workspace) loss[2] = no_call;
+      --loss[3];
+      return loss;
+    }
     if (kind == Change::exit) return {0, 0, last_[2], 0, 0};
-    if (kind == Change::enter) return entered_;
-    if (kind != Change::use) return {last_[0] >> 4U << 4U, 0, 0, last_[3], 0};
-    const auto& [born, loss] = gains_[birth & (gains_.size() - 1)];
-    return born == birth ? loss : last_;
+    return kind == Change::enter ? entered_ : PackedFields{last_[0] >> 4U << 4U, 0, 0, last_[3], 0};
   }
 
-  void learn(const Change& change, const PackedFields& fields) {
-    if (change.kind == Change::enter) entered_ = fields;
-    if (change.kind == Change::enter) std::tie(last_[1], last_[2]) = std::tie(fields[1], fields[2]);
-    if (change.kind == Change::pool) last_[3] = fields[3];
-    if (change.kind != Change::use) return;
-    last_[3] = fields[3];
-    if (change.bytes < 0) return;
-    last_ = fields;
-    gains_[birth & (gains_.size() - 1)] = {
-        birth, {fields[0], fields[1], change.role == Role::workspace ? fields[2] : 0, fields[3] - 1, fields[4]}};
+  /// `end` is 1 above the change's place.
+  [[gnu::always_inline]] void learn(const Change& change, std::size_t end, const PackedFields& fields) {
+    if (change.kind == Change::use && change.bytes > 0) {
+      last_ = fields;
+      gains_[birth & mask_] = end;
+    } else if (change.kind == Change::use || change.kind == Change::pool) {
+      last_[3] = fields[3];
+    } else if (change.kind == Change::enter) {
+      entered_ = fields;
+      last_[1] = fields[1];
+      last_[2] = fields[2];
+    }
   }
 
  private:
   PackedFields last_{}, entered_{};
-  std::vector<std::pair<Position, PackedFields>> gains_;
+  std::vector<std::uint32_t> gains_;  // by the low bits of their births
+  std::size_t mask_;
 };
 
 /// Returns the difference, and moves `last` on.
@@ -58,32 +71,34 @@ std::uint64_t step_to(std::uint64_t value, std::uint64_t& last) {
 
 }  // namespace
 
-std::string pack(std::span<const Change> changes) {
+[[gnu::flatten]] std::string pack(std::span<const Change> changes) {
   const unsigned cache_bits = std::min<unsigned>(std::bit_width(changes.size()), most_cache_bits);
   PackingContext context(cache_bits);
   std::string packed(1, static_cast<char>(cache_bits));
-  for (const Change& change : changes) {
-    std::array<char, 64> buffer;
-    std::size_t size = 1;
-    if (change.kind == Change::use)
-      size += protozero::add_varint_to_buffer(&buffer[size], step_to(change.birth(), context.birth));
-    const PackedFields expected = context.expected(change.kind);
-    const PackedFields fields{
-        static_cast<unsigned>(change.role) | unsigned{change.space} << 4U, change.subject, change.call,
-        is_of_call(change.kind) ? step_to(change.call_time() >> journal::tick_bits, context.tick)
-                                : protozero::encode_zigzag64(change.bytes),
-        change.kind == Change::enter ? change.parent() | std::uint64_t{change.thread} << 16U : change.detail};
+  std::array<char, 4096> buffer;
+  char* at = buffer.data();
+  for (std::size_t end = 0; const Change& change : changes) {
+    char* const first = at++;
+    if (change.kind == Change::use) at += protozero::add_varint_to_buffer(at, step_to(change.birth(), context.birth));
+    const PackedFields expected = context.expected(change.kind, changes.data());
+    PackedFields fields = fields_of_amount(change);
+    if (is_of_call(change.kind)) {
+      fields[3] = step_to(change.call_time() >> journal::tick_bits, context.tick);
+      fields[4] |= std::uint64_t{change.thread} << 16U;
+    }
     unsigned head = change.kind;
+#pragma GCC unroll 5
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if (fields[i] == expected[i]) continue;
       head |= 1U << (kind_bits + i);
-      size += protozero::add_varint_to_buffer(&buffer[size], fields[i]);
+      at += protozero::add_varint_to_buffer(at, fields[i]);
     }
-    buffer[0] = static_cast<char>(head);
-    packed.append(buffer.data(), size);
-    context.learn(change, fields);
+    *first = static_cast<char>(head);
+    context.learn(change, ++end, fields);
+    if (at > &buffer[buffer.size() - 64])
+      packed.append(buffer.data(), std::exchange(at, buffer.data()) - buffer.data());
   }
-  return packed;
+  return packed.append(buffer.data(), at - buffer.data());
 }
 
 std::vector<Change> unpack(const std::string& packed) try {
@@ -96,7 +111,7 @@ std::vector<Change> unpack(const std::string& packed) try {
     Change& change = changes.emplace_back();
     change.kind = static_cast<Change::Kind>(head & ((1U << kind_bits) - 1));
     if (change.kind == Change::use) change.operand = context.birth += protozero::decode_zigzag64(next());
-    PackedFields fields = context.expected(change.kind);
+    PackedFields fields = context.expected(change.kind, changes.data());
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if ((head >> (kind_bits + i) & 1U) != 0) fields[i] = next();
     }
@@ -113,7 +128,7 @@ std::vector<Change> unpack(const std::string& packed) try {
       change.bytes = static_cast<Bytes>((context.tick += change.bytes) << journal::tick_bits);
     change.detail = change.kind == Change::enter ? fields[4] & UINT16_MAX : fields[4];
     if (change.kind == Change::enter) change.thread = static_cast<ThreadId>(fields[4] >> 16U);
-    context.learn(change, fields);
+    context.learn(change, changes.size(), fields);
   }
   return changes;
 } catch (const protozero::exception& error) {

@@ -69,10 +69,11 @@ void Ledger::settle(journal::Events events, Cut cut) {
   }
   const RankFigures& rank = tally_.rank();
   if (cut == Cut::journal_full) {
-    if (has_news) log_batch();
-    if (has_news && !std::exchange(split_, true)) ++blocks_.quality().split_steps;
+    if (!has_news) return;
+    log_batch(false);
+    if (!std::exchange(split_, true)) ++blocks_.quality().split_steps;
   } else if (StepKeeper::stays(tally_.step(), tally_) || rank.state != State::finished || rank.ending) {
-    if (has_news) log_batch();
+    if (has_news) log_batch(true);
     keeper_.keep(tally_.step(), blocks_.now(), tally_, sites_);
   }
 }
@@ -104,6 +105,7 @@ SavedState Ledger::state() {
 
 SavedState Ledger::state_to_continue() {
   history_.list_peaks(lister(), tally_);
+  if (births_.needs_pruning(blocks_.part_count() / 16)) births_.prune(blocks_);
   SavedState state{tally_.figures(), kept_steps(), std::nullopt};
   state.figures.quality = blocks_.quality();
   if (state.figures.state != State::finished) {
@@ -119,6 +121,12 @@ SavedState Ledger::state_to_continue() {
                       keeper_.store()};
   }
   return state;
+}
+
+std::uint64_t Ledger::bulk_bytes() const {
+  constexpr std::uint64_t packed_change = 5;
+  return blocks_.part_count() * sizeof(StoredPart) + sites_.size() * sizeof(StoredSite) +
+         keeper_.logged() * packed_change;
 }
 
 void Ledger::take(journal::Events events) {
@@ -375,8 +383,8 @@ void Ledger::close_batch() {
 }
 
 /// A state of an earlier format has no log of the step's earlier parts.
-void Ledger::log_batch() {
-  if (!split_ || keeper_.has_log()) keeper_.log(blocks_, tally_);
+void Ledger::log_batch(bool is_last) {
+  if (!split_ || keeper_.has_log()) keeper_.log(blocks_, tally_, is_last);
 }
 
 void Ledger::end_step(const Event& event) {
@@ -393,7 +401,7 @@ void Ledger::end_step(const Event& event) {
 
 void Ledger::keep_latest_step() {
   if (!std::exchange(latest_is_unpacked_, false)) return;
-  keeper_.log(blocks_, tally_);
+  keeper_.log(blocks_, tally_, true);
   keeper_.keep(tally_.steps(), latest_ended_ns_, tally_, sites_);
   keeper_.begin_step(latest_ended_ns_);
 }

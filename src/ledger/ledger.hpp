@@ -71,7 +71,8 @@ class Ledger {
   [[nodiscard]] SavedState state();
   /// The same without the lists of live blocks, which whoever continues it makes anew.
   [[nodiscard]] SavedState state_to_continue();
-  [[nodiscard]] std::size_t site_count() const { return sites_.size(); }
+  /// About how much of a saved state its blocks, sites and unfinished step take.
+  [[nodiscard]] std::uint64_t bulk_bytes() const;
   BlockTable& blocks() { return blocks_; }
   [[nodiscard]] const Tally& tally() const { return tally_; }
   WindowTally& windows() { return tally_.windows(); }
@@ -95,7 +96,7 @@ class Ledger {
   BlockLister lister() { return {blocks_, tally_, sites_, births_}; }
 
   void begin_batch();
-  void log_batch();
+  void log_batch(bool is_last);
   void close_batch();
   void end_step(const journal::Event& event);
   void keep_latest_step();

@@ -55,7 +55,7 @@ bool StepKeeper::stays(std::uint64_t step, const Tally& tally) {
          });
 }
 
-void StepKeeper::log(BlockTable& blocks, const Tally& tally) {
+void StepKeeper::log(BlockTable& blocks, const Tally& tally, bool is_last) {
   if (!log_) {
     const bool by_block = blocks.part_count() <= most_kept_blocks;
     std::vector<Change> start =
@@ -63,7 +63,7 @@ void StepKeeper::log(BlockTable& blocks, const Tally& tally) {
     start.insert(start.end(), start_.begin(), start_.end());
     log_.emplace(StoredStepLog{pack(start)}, most_changes_);
   }
-  blocks.changes().for_each_span([&](std::span<const Change> span) { log_->add(span); });
+  log_->add(blocks.changes(), is_last);
 }
 
 void StepKeeper::keep(std::uint64_t step, Time now, const Tally& tally, const SiteTable& sites) {

@@ -31,8 +31,10 @@ class StepKeeper {
   /// Call it before the tally gets a batch of changes.
   void remember_start(const Tally& tally) { start_ = tally.calls_and_segments(); }
   /// Adds the batch that the tally got last. The first of a step must begin with it.
-  void log(BlockTable& blocks, const Tally& tally);
+  void log(BlockTable& blocks, const Tally& tally, bool is_last);
   [[nodiscard]] bool has_log() const { return log_.has_value(); }
+  /// In changes.
+  [[nodiscard]] std::size_t logged() const { return log_ ? log_->size() : 0; }
   /// Keeps what has been logged, as all of `step` so far.
   void keep(std::uint64_t step, Time now, const Tally& tally, const SiteTable& sites);
 

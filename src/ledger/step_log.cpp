@@ -7,6 +7,8 @@ namespace {
 
 // Shares of the room. The peak keeps up to three stretches, and the latest changes have the rest.
 constexpr std::size_t share_of_first = 4, share_of_stretch = 8, share_of_thinned = 8, least_share_of_stretch = 160;
+/// In times the room.
+constexpr std::size_t very_long = 4;
 /// What a thinned stretch counts for beside its changes, which bounds their number.
 constexpr std::size_t cost_of_thinned = 64;
 
@@ -24,7 +26,54 @@ const StoredStepLog& StepLog::store() {
   return log_;
 }
 
-void StepLog::add(std::span<const Change> changes) {
+void StepLog::add(const Changes& batch, bool is_last) {
+  std::uint64_t so_far = 0;
+  for (const Stretch& stretch : log_.stretches) so_far += stretch.whole_count;
+  // A job with no steps pays this for every event. So what later batches would push out is thinned at once.
+  const bool hurries = !is_last && so_far > very_long * most_;
+  const std::size_t count = batch.next() - batch.start(), older = count - std::min(count, most_ / share_of_stretch);
+  std::size_t done = hurries && older != 0 && add_outline(batch, older) ? older : 0;
+  batch.for_each_span([&](std::span<const Change> span) {
+    const std::size_t skipped = std::min(done, span.size());
+    done -= skipped;
+    add_whole(span.subspan(skipped));
+  });
+  make_room(hurries ? 0 : most_);
+}
+
+/// Adds the first `count` changes as one stretch of sums, unless they have a new peak.
+bool StepLog::add_outline(const Changes& batch, std::size_t count) {
+  std::vector<Change> outline;
+  Stretch stretch{.whole_count = count, .high = log_.level};
+  Bytes level = log_.level;
+  batch.for_each_span([&](std::span<const Change> span) {
+    span = span.first(std::min(count, span.size()));
+    for (count -= span.size(); !span.empty();) {
+      Change change = span.front();
+      const Run run = change.kind == Change::use ? run_of(span) : Run{1};
+      span = span.subspan(run.count);
+      if (change.kind != Change::use) {
+        if (is_kept(change)) outline.push_back(change);
+        continue;
+      }
+      stretch.high = std::max(stretch.high, level + run.high);
+      level += run.sum;
+      for (const Bytes bytes : {run.high, run.sum - run.high}) {
+        change.bytes = bytes;
+        if (bytes != 0) outline.push_back(change);
+      }
+    }
+  });
+  if (stretch.high > std::ranges::max_element(log_.stretches, {}, &Stretch::high)->high) return false;
+  log_.level = level;
+  log_.stretches.push_back(stretch);
+  changes_.push_back(std::move(outline));
+  thin_at(changes_.size() - 1, Thinness::sums);
+  begin_stretch(false);
+  return true;
+}
+
+void StepLog::add_whole(std::span<const Change> changes) {
   const std::size_t longest = most_ / share_of_stretch, shortest = most_ / least_share_of_stretch;
   while (!changes.empty()) {
     std::vector<Change>& kept = changes_.back();
@@ -50,26 +99,30 @@ void StepLog::add(std::span<const Change> changes) {
     changes = {change, end};
     if (!changes.empty()) begin_stretch(begins_pass);
   }
-  make_room();
 }
 
 void StepLog::begin_stretch(bool begins_pass) {
-  make_room();
+  make_room(most_);
   log_.stretches.push_back({.begins_pass = begins_pass, .high = log_.level});
-  changes_.emplace_back();
+  changes_.emplace_back().reserve(begins_pass ? 0 : most_ / share_of_stretch);
 }
 
-void StepLog::make_room() {
+std::size_t StepLog::size() const {
+  std::size_t count = 0;
+  for (const std::vector<Change>& some : changes_) count += some.size();
+  return count;
+}
+
+void StepLog::make_room(std::size_t most) {
   for (;;) {
-    std::size_t all = 0, thinned = 0;
+    std::size_t thinned = 0;
     for (std::size_t i = 0; i < changes_.size(); ++i) {
-      all += changes_[i].size();
       if (log_.stretches[i].thinness != Thinness::whole) thinned += changes_[i].size() + cost_of_thinned;
     }
     if (thinned > most_ / share_of_thinned && join_thinned()) continue;
-    const std::size_t next = all > most_ ? next_to_thin() : 0;
+    const std::size_t next = size() > most ? next_to_thin() : 0;
     if (next == 0) return;
-    thin_at(next, Thinness::blocks);
+    thin_at(next, std::max(Thinness::blocks, log_.stretches[next - 1].thinness));
   }
 }
 
@@ -79,7 +132,7 @@ std::size_t StepLog::next_to_thin() const {
   const auto peak =
       static_cast<std::size_t>(std::ranges::max_element(stretches, {}, &Stretch::high) - stretches.begin());
   std::uint64_t count = 0;
-  for (std::size_t i = 0; i + 1 < stretches.size(); ++i) {
+  for (std::size_t i = 0; i + 2 < stretches.size(); ++i) {
     count += stretches[i].whole_count;
     const bool is_at_peak =
         i == peak || (i + 1 == peak && !stretches[peak].begins_pass) || (i == peak + 1 && !stretches[i].begins_pass);

@@ -2,6 +2,7 @@
 // the peak, and the latest. The stretches between them are thinned.
 #pragma once
 
+#include "ledger/changes.hpp"
 #include "ledger/kept_step.hpp"
 #include "ledger/thinning.hpp"
 
@@ -33,13 +34,18 @@ class StepLog {
   StepLog(StoredStepLog stored, std::size_t most);
   const StoredStepLog& store();
 
-  void add(std::span<const Change> changes);
+  /// `is_last` unless more of the step will follow.
+  void add(const Changes& batch, bool is_last);
+  /// In changes.
+  [[nodiscard]] std::size_t size() const;
   /// Sets the start, the changes and the sites.
   void copy_to(KeptStep& step, const SiteTable& sites) const;
 
  private:
+  void add_whole(std::span<const Change> changes);
+  bool add_outline(const Changes& batch, std::size_t count);
   void begin_stretch(bool begins_pass);
-  void make_room();
+  void make_room(std::size_t most);
   [[nodiscard]] std::size_t next_to_thin() const;
   void thin_at(std::size_t place, Thinness thinness);
   bool join_thinned();

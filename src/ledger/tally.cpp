@@ -203,17 +203,10 @@ void Tally::apply(std::span<const Change> changes, const Payloads& payloads, Qua
   }
 }
 
-/// Applies the changes to one account that `changes` starts with, and returns how many there were. Only their highest
-/// sum and their last can show in any figure.
+/// Applies the run that `changes` starts with, and returns its length.
 std::size_t Tally::use(std::span<const Change> changes) {
   Change change = changes.front();
-  Bytes sum = change.bytes, high = sum;
-  std::size_t count = 1;
-  for (; count < changes.size() && changes[count].account() == change.account(); ++count) {
-    prefetch_after(&changes[count]);
-    sum += changes[count].bytes;
-    high = std::max(high, sum);
-  }
+  const auto [count, sum, high] = run_of(changes);
   if (is_failing()) [[unlikely]] {
     for (const Change& each : changes.first(count)) recover_if_granted(each);
   }
@@ -238,7 +231,7 @@ std::size_t Tally::use(std::span<const Change> changes) {
 
 void Tally::end_step(const Change& edge) {
   recover();
-  activities_.expect_no_backward();
+  activities_.end_step();
   ++rank_.steps;
   for (SpaceTally& space : spaces_) space.end_step(rank_.steps);
   // The events of formats 1 and 2 open no window.

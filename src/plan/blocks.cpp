@@ -45,8 +45,8 @@ class BlockReader {
       const StepTrace::Call& call = trace.calls[event.call];
       if (event.kind == Change::enter) {
         open_.insert(call.slot);
-        read_.events.push_back(
-            {Change::of_enter(call.slot, call.layer, call.phase.value_or(Phase{}), trace.calls[call.parent].slot)});
+        read_.events.push_back({Change::of_enter(call.slot, call.layer, call.phase.value_or(Phase{}),
+                                                 trace.calls[call.parent].slot, read_.events.size())});
       } else if (event.kind == Change::exit) {
         open_.erase(call.slot);
         read_.events.push_back({Change::of_exit(call.slot)});
@@ -80,7 +80,7 @@ class BlockReader {
     }
     read_.blocks.push_back({born.bytes, born.layer, event, SIZE_MAX, born.outlives_step});
     held_.push_back({&group, born.role, born.bytes});
-    add_use(Change::of_block(host_space, born.layer, born.role, born.bytes, 0, call.slot), block);
+    add_use(Change::of_block(host_space, born.layer, born.role, born.bytes, event, call.slot), block);
     return block;
   }
 
@@ -92,7 +92,8 @@ class BlockReader {
       read_.blocks[block].freed = read_.events.size();
       --held.group->count;
     }
-    add_use(Change::of_block(host_space, read_.blocks[block].layer, held.role, -bytes, 0, call), block);
+    add_use(Change::of_block(host_space, read_.blocks[block].layer, held.role, -bytes, read_.blocks[block].born, call),
+            block);
   }
 
   void add_use(const Change& change, std::size_t block) {

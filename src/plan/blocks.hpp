@@ -34,7 +34,8 @@ struct Block {
 };
 
 struct Event {
-  ledger::Change change;  // `use`, `enter`, `exit`, or `stop` for the end of a step; its space is the host
+  ledger::Change change;  // `use`, `enter`, `exit`, or `stop` for the end of a step; its space is the host, and its
+                          // positions are events
   std::size_t block = 0;
 };
 

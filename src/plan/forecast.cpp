@@ -51,7 +51,8 @@ SpaceFigures tallied(const SpaceFigures& base, std::span<const Change> changes) 
     tally.end_step(*end);
     changes = {end + 1, changes.end()};
   }
-  SpaceFigures figures = tally.spaces().front().finished_figures(tally.steps());
+  tally.rank().state = State::finished;
+  SpaceFigures figures = std::move(tally.figures().spaces.front());
   figures.name = base.name;
   figures.sources = base.sources;
   figures.min_block_bytes = base.min_block_bytes;

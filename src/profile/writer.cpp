@@ -88,11 +88,10 @@ void Writer::write(ledger::Ledger& ledger, journal::Events turn, bool publish) {
   // the saved state as they are, until that has tripled.
   const std::uint64_t turn_bytes = (turn.end - turn.begin) * sizeof(journal::Event);
   const std::uint64_t part_bytes = bytes_of_parts(ledger.blocks());
-  const bool has_many_blocks =
-      ledger.blocks().part_count() * sizeof(ledger::StoredPart) + ledger.site_count() * sizeof(StoredSite) > turn_bytes;
+  const bool is_bulky = ledger.bulk_bytes() > turn_bytes;
   const Header& header = primary().header();
   const bool has_room = header.state_offset >= end_of_journal(header);  // the first may lie before the journal
-  if (!publish && has_many_blocks && has_room && header.state_bytes + turn_bytes <= 3 * whole_bytes_) {
+  if (!publish && is_bulky && has_room && header.state_bytes + turn_bytes <= 3 * whole_bytes_) {
     primary().extend_state([&](const Emit& emit) { emit_turn(turn, emit); }, turn.end);
     return;
   }

@@ -43,7 +43,21 @@ TEST_F(Limits, WithManyLiveBlocksTheFileIsWholeAfterEveryTurnAndStaysBounded) {
     layermem_profile_path(path.data(), path.size());
     largest = std::max(largest, std::filesystem::file_size(path.data()));
   }
-  EXPECT_LT(largest, 10 * 32 * live);
+  // A saved state has the blocks, and up to four steps of 6,000 changes that start with them all.
+  EXPECT_LT(largest, 10 * (32 * live + 4 * 5 * (6000 + live)) / 2);
+}
+
+TEST_F(Limits, SitesHoldForEveryLaterRecordingAndTheSameDescriptionHasTheSameId) {
+  const layermem_site site{sizeof site, "lib.py", 3, "f", "aten::cat", "mine.py", 8, "main"};
+  const std::uint32_t id = layermem_define_site(&site);
+  for (int recording = 0; recording < 2; ++recording) {
+    start();
+    EXPECT_EQ(layermem_define_site(&site), id);
+    const AtSite here(id);
+    layermem_on_alloc(host, at(MiB), 8);
+    const Provenance made = finish().spaces[0].blocks_at_peak.value().blocks.at(0).made;
+    EXPECT_EQ(std::tuple(made.site.value().line, made.own_site.value().function), std::tuple(3, "main"));
+  }
 }
 
 TEST_F(Limits, ShortTurnsDoNotGrowTheFirstSavedStateIntoTheJournal) {

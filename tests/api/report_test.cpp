@@ -1,3 +1,4 @@
+#include "api/released.hpp"
 #include "recording.hpp"
 
 #include <layermem/layermem.hpp>
@@ -62,7 +63,10 @@ TEST_F(Reports, ItsStructsHaveTheSizesOfTheirVersion) {
                           sizeof(Leak),          sizeof(Failure),       sizeof(layermem::Holding),
                           sizeof(Pin),           sizeof(MetricFigures), sizeof(WindowFigures),
                           sizeof(Statistic),     sizeof(WindowValues)}),
-              ElementsAre(88, 224, 232, 152, 64, 576, 448, 592, 256, 32, 56, 48, 64, 312, 136, 48, 248, 184, 40, 48));
+              ElementsAre(96, 224, 528, 152, 64, 592, 584, 592, 256, 32, 56, 48, 120, 640, 136, 48, 248, 184, 40, 48));
+  EXPECT_THAT((std::array{sizeof(released::ReportOptions), sizeof(released::Finding), sizeof(released::RankFigures),
+                          sizeof(released::SpaceFigures), sizeof(released::Leak), sizeof(released::Failure)}),
+              ElementsAre(88, 232, 576, 448, 64, 312));
 }
 
 TEST_F(Reports, ReadingOneIsNotTheJobsIo) {

@@ -52,6 +52,9 @@ def report(*arguments):
         for space in rank["spaces"].values():
             assert sum(sum(layer["at_peak"].values()) for layer in space["layers"]) == space["peak_bytes"]
             assert sum(sum(layer["live"].values()) for layer in space["layers"]) == space["live_bytes"]
+            for moment, whole in (("at_peak", space["peak_bytes"]), ("live", space["live_bytes"])):
+                for entries in (space[f"blocks_{moment}"], space[f"sites_{moment}"]):
+                    assert entries is None or sum(entry["bytes"] for entry in entries) == (whole or 0)
     return result
 
 

@@ -11,7 +11,8 @@ MAY_INCLUDE = {folder: PIPELINE[: place + 1] for place, folder in enumerate(PIPE
     "api": ["api", "monitors", "recorder", *RECORDING],
     "report": ["report", *PIPELINE, "api/report_library.hpp"],
     "cli": ["cli", *PIPELINE, "sources/cuda/library.hpp"],  # doctor loads the driver as the source does
-    **{folder: [folder, "support", "model/space.hpp"] for folder in ("monitors", "mpi", "sources")},
+    **{folder: [folder, "support", "model/space.hpp"] for folder in ("monitors", "sources")},
+    "mpi": ["mpi", "api/released.hpp"],
 }
 FOLDERS = {path.name for path in (ROOT / "src").iterdir() if path.is_dir()}
 

@@ -339,13 +339,18 @@ def test_runs_that_cannot_be_compared_are_refused(other, tags, cause):
     assert cause in refusal(net(4).record("a", batch=4), other.record("b", **tags), "--set=batch=64")
 
 
-def test_missing_ranks_and_split_steps_are_refused():
+def test_missing_ranks_are_refused():
     net(4).record("a", batch=4)
     assert "no profile of rank 1" in refusal("a", net(8).record("b", 0, 2, batch=8), "--set=batch=64")
     assert "different rank counts" in refusal("a", net(8).record("b", 1, 2, batch=8), "--set=batch=64")
-    long = chain({f"layer{i}": (8, 8, 8) for i in range(500)})
-    long.record("c", env={"LAYERMEM_JOURNAL_EVENTS": "1024"}, batch=8)
-    assert "LAYERMEM_JOURNAL_EVENTS" in refusal("a", "c", "--set=batch=64")
+
+
+def test_steps_that_were_settled_in_parts_are_predicted_to_the_byte():
+    def long(batch):
+        return chain({f"layer{i}": (8, (i + 1) * batch, 8) for i in range(500)})
+
+    runs = [long(batch).record(f"{batch}", env={"LAYERMEM_JOURNAL_EVENTS": "1024"}, batch=batch) for batch in (4, 8)]
+    assert plan(*runs, "--set=batch=64")["plan"]["peak_bytes"] == long(64).peak
 
 
 def test_a_tag_can_be_ignored_and_weights_can_grow():

@@ -1,5 +1,6 @@
 import collections
 import json
+import time
 from pathlib import Path
 
 from running import host, layers, mpirun, report, run
@@ -55,6 +56,18 @@ def test_a_death_between_steps_is_marked():
     assert "died in step 2, outside any layer" in [event["name"] for event in traced()]
 
 
-def test_a_step_that_is_not_kept_is_said_to_be_missing():
+def test_a_step_that_is_settled_in_parts_is_whole():
     run("scripted", "start", *["alloc=1"] * 40, "step", env={"LAYERMEM_JOURNAL_EVENTS": "16"})
-    assert "LAYERMEM_JOURNAL_EVENTS" in run("layermem", "report", "--format", "trace").stderr
+    assert [event["args"]["bytes"] for event in traced() if event["name"] == "host used"] == [*range(1, 41), 0]
+
+
+def test_calls_and_steps_have_the_clocks_times():
+    start = time.monotonic()
+    run("scripted", "start", "sleep=30", "enter=a", "alloc=9", "sleep=50", "exit", "step", "sleep=20", "step")
+    elapsed = 1e6 * (time.monotonic() - start)
+    first, begin, end, second = (event for event in traced() if event["ph"] in "XBE")
+    assert first["ts"] == 0
+    assert begin["ts"] >= 30_000
+    assert end["ts"] - begin["ts"] >= 50_000
+    assert end["ts"] <= first["dur"] <= second["ts"] < first["dur"] + 1
+    assert 20_000 <= second["dur"] < elapsed - first["dur"]

@@ -6,13 +6,14 @@
 
 namespace layermem::test {
 
-/// With `system`, the malloc source reports the blocks in place of a framework.
-inline Script script_of(const Program& program, bool system = false) {
-  Script script;
+/// With `system`, the malloc source reports the blocks in place of a framework. The line of an action is its number,
+/// from 1.
+inline Script script_of(const Program& program, bool system = false, Script script = {}) {
   std::map<std::size_t, std::uint64_t> calls;
   for (std::size_t t = 0; t < program.size(); ++t) {
     const Action& action = program[t];
     script.thread = action.thread + 1;
+    if (action.kind == Action::alloc || action.kind == Action::system_alloc) script.go_to(t + 1);
     switch (action.kind) {
       case Action::alloc:
         script.add(system ? Kind::system_alloc : Kind::alloc, action.address, action.bytes);

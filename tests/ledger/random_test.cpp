@@ -5,13 +5,49 @@
 namespace layermem::test {
 namespace {
 
+using ByLine = std::map<std::uint32_t, Bytes>;
+
+void expect_lists_agree(const SpaceFigures& space) {
+  expect_blocks_agree(space, space.blocks_at_peak.value(), &LayerFigures::at_peak);
+  expect_blocks_agree(space, space.blocks_live.value(), &LayerFigures::live);
+}
+
+ByLine bytes_by_line(const BlockLists& lists) {
+  ByLine lines;
+  for (const BlockFigures& entry : lists.blocks) lines[entry.made.site.value().line] += entry.bytes;
+  return lines;
+}
+
+/// For a program with one source.
+ByLine lines_at_peak(const Program& program) {
+  std::map<std::uint64_t, ByLine::value_type> live;
+  ByLine at_peak;
+  Bytes peak = 0;
+  for (std::uint32_t line = 1; line <= program.size(); ++line) {
+    const Action& action = program[line - 1];
+    if (action.kind == Action::free) live.erase(action.address);
+    if (action.kind != Action::alloc || action.bytes == 0) continue;
+    live.try_emplace(action.address, line, action.bytes);
+    Bytes sum = 0;
+    for (const auto& [address, block] : live) sum += block.second;
+    if (sum <= peak) continue;
+    peak = sum;
+    at_peak.clear();
+    for (const auto& [address, block] : live) at_peak.insert(block);
+  }
+  return at_peak;
+}
+
 class RandomPrograms : public testing::TestWithParam<bool> {};
 
 TEST_P(RandomPrograms, GiveTheNaiveModelsFigures) {
   for (unsigned seed = 1; seed <= 150 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     const Program program = random_program(seed, {.cuts = GetParam()});
-    expect_same_figures(script_of(program, seed % 2 == 0).figures(), naive_figures(program));
+    const RankFigures figures = script_of(program, seed % 2 == 0).figures();
+    expect_same_figures(figures, naive_figures(program));
+    expect_lists_agree(figures.spaces[0]);
+    EXPECT_EQ(bytes_by_line(figures.spaces[0].blocks_at_peak.value()), lines_at_peak(program));
   }
 }
 
@@ -19,7 +55,9 @@ TEST_P(RandomPrograms, WithPoolsAndOverlappingSourcesGiveTheNaiveModelsFigures) 
   for (unsigned seed = 1; seed <= 150 && !HasFailure(); ++seed) {
     SCOPED_TRACE(seed);
     const Program program = random_program_with_pools(seed, {.actions = 120, .cuts = GetParam()});
-    expect_same_figures(script_of(program).figures(), naive_figures(program));
+    const RankFigures figures = script_of(program).figures();
+    expect_same_figures(figures, naive_figures(program));
+    expect_lists_agree(figures.spaces[0]);
   }
 }
 
@@ -42,6 +80,7 @@ TEST(Ledger, FiguresAddUpWhateverTheEvents) {
     }
     for (const SpaceFigures& space : script.figures().spaces) {
       expect_sums_agree(space);
+      expect_lists_agree(space);
       const PoolFigures pools = space.pools.value_or(PoolFigures{});
       EXPECT_LE(pools.cached_bytes, pools.reserved_bytes);
       EXPECT_GE(pools.reserved_bytes, 0);

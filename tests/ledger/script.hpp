@@ -16,6 +16,18 @@ class Script {
   std::uint32_t thread = 1;
   bool openmp_worker = false;
   std::uint8_t space = LAYERMEM_HOST;
+  SiteId site{};
+
+  Script() = default;
+  explicit Script(std::uint64_t most_kept_changes) : ledger_({}, default_most_blocks, most_kept_changes) {}
+
+  /// From now on, blocks are made on this line of `model.py`.
+  void go_to(std::uint32_t line) {
+    describe(journal::SiteMetadata{site = SiteId{line}, {Site{"model.py", line, "forward"}, {}, "aten::op"}});
+  }
+  void set_shape(Address address, const char* dtype, const std::vector<std::int64_t>& extents) {
+    journal::write_shape(space, address, dtype, extents, [&](const journal::Event& event) { add(event); });
+  }
 
   LayerId layer(const std::string& name) {
     if (const auto known = ids_.find(name); known != ids_.end()) return known->second;
@@ -46,7 +58,10 @@ class Script {
   void end_step() { add(Kind::end_step); }
 
   void add(Kind kind, Address address = 0, Bytes bytes = 0) {
-    add({address, static_cast<std::uint64_t>(bytes), {thread, kind, space, static_cast<std::uint8_t>(openmp_worker)}});
+    const bool has_site = kind == Kind::alloc || kind == Kind::system_alloc || kind == Kind::failure;
+    add(journal::with_site(
+        {address, static_cast<std::uint64_t>(bytes), {thread, kind, space, static_cast<std::uint8_t>(openmp_worker)}},
+        has_site ? site : 0));
   }
   void add(const journal::Event& event) { events_.push_back(event); }
 
