@@ -96,10 +96,14 @@ class StepDecoder {
     return found == by_slot_.end() ? 0 : found->second;
   }
 
-  void gain(const Change& change, std::size_t call) {
+  void gain(Change change, std::size_t call) {
+    Account& account = accounts_[{change.space, change.layer(), change.role}];
+    const Bytes paid = std::min(account.owed, change.bytes);
+    account.owed -= paid;
+    if ((change.bytes -= paid) == 0) return;
     live_[{change.birth(), change.space, change.layer(), change.role}].push_back(trace.blocks.size());
     trace.events.push_back({Change::use, change.space, change.bytes, call, trace.blocks.size()});
-    by_account_[{change.space, change.layer(), change.role}].push_back(trace.blocks.size());
+    account.blocks.push_back(trace.blocks.size());
     trace.blocks.push_back({change.bytes, change.layer(), change.role, true, change.site()});
     held_.push_back(change.bytes);
   }
@@ -113,10 +117,17 @@ class StepDecoder {
       rest = take_from(account->second, rest, change.space, call);
       if (account->second.empty()) live_.erase(account);
     }
-    if (rest != 0) take_from(by_account_[{change.space, change.layer(), change.role}], rest, change.space, call);
+    if (rest == 0) return;
+    Account& account = accounts_[{change.space, change.layer(), change.role}];
+    account.owed += take_from(account.blocks, rest, change.space, call);
   }
 
   using Places = absl::InlinedVector<std::size_t, 1>;
+
+  struct Account {
+    Places blocks;   // with some that are gone
+    Bytes owed = 0;  // an instant's losses come first, and may be of what it then gains
+  };
 
   /// From the newest of `blocks`. Returns what they did not have.
   Bytes take_from(Places& blocks, Bytes rest, SpaceId space, std::size_t call) {
@@ -137,7 +148,7 @@ class StepDecoder {
   std::vector<std::size_t> open_;  // the oldest first
   std::vector<Bytes> held_;        // by block
   absl::flat_hash_map<std::tuple<ledger::Position, SpaceId, LayerId, Role>, Places> live_;
-  absl::flat_hash_map<std::tuple<SpaceId, LayerId, Role>, Places> by_account_;  // with some that are gone
+  absl::flat_hash_map<std::tuple<SpaceId, LayerId, Role>, Account> accounts_;
 };
 
 }  // namespace

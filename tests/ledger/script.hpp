@@ -61,7 +61,7 @@ class Script {
     const bool has_site = kind == Kind::alloc || kind == Kind::system_alloc || kind == Kind::failure;
     add(journal::with_site(
         {address, static_cast<std::uint64_t>(bytes), {thread, kind, space, static_cast<std::uint8_t>(openmp_worker)}},
-        has_site ? site : 0));
+        has_site ? site : SiteId{}));
   }
   void add(const journal::Event& event) { events_.push_back(event); }
 
