@@ -4,6 +4,8 @@ find_package(nlohmann_json 3.9 REQUIRED)
 find_package(CLI11 2 REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
+find_path(ELFIN_INCLUDE_DIR libelfin/elf/elf++.hh REQUIRED)
+find_library(ELFIN_LIBRARY libelf++.a REQUIRED)
 
 # Every job loads this code, so it is kept small. The hot paths say for themselves what is inlined.
 add_compile_options($<$<CONFIG:Release>:-O2> -ffunction-sections)
@@ -56,8 +58,9 @@ target_link_libraries(layermem_recording
 sources_in(analysis plan render)
 add_library(layermem_pipeline STATIC ${sources})
 include(render/html/page/embed.cmake)
+target_include_directories(layermem_pipeline SYSTEM PRIVATE ${ELFIN_INCLUDE_DIR})
 target_include_directories(layermem_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-target_link_libraries(layermem_pipeline PUBLIC layermem_recording PRIVATE nlohmann_json::nlohmann_json)
+target_link_libraries(layermem_pipeline PUBLIC layermem_recording PRIVATE nlohmann_json::nlohmann_json ${ELFIN_LIBRARY})
 
 # Nobody links it: liblayermem loads it. Both know the headers between them by their hash.
 add_public_library(layermem_report report ${CMAKE_CURRENT_SOURCE_DIR}/report/exports.map report/library.cpp)

@@ -2,6 +2,7 @@
 
 #include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
+#include "analysis/symbols.hpp"
 #include "model/layer_names.hpp"
 #include "model/space.hpp"
 #include "model/statistics.hpp"
@@ -135,6 +136,7 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
   drop_metrics_of_other_spaces(rank, options.space);
   if (options.pictures) merged.details.push_back(detail_of(rank, std::move(steps), options));
   std::erase_if(rank.spaces, [&](const SpaceFigures& space) { return !is_picked(space.name, options.space); });
+  name_functions(rank);
   for (SpaceFigures& space : rank.spaces) {
     if (space.is_unwatched_device()) {
       std::erase_if(space.layers, [](const LayerFigures& layer) { return layer.tensors.empty(); });

@@ -10,6 +10,7 @@
 #include "recorder/code_sites.hpp"
 #include "recorder/openmp.hpp"
 #include "recorder/recorder.hpp"
+#include "support/unloading.hpp"
 
 namespace {
 
@@ -95,8 +96,17 @@ void record_exit(layermem_call call, std::uint32_t thread) {
   record({call, static_cast<std::uint64_t>(time_on(CLOCK_MONOTONIC)), {thread, Kind::exit}});
 }
 
-[[gnu::always_inline]] inline std::uint32_t site_for(const void* caller, bool may_wait) {
-  return this_thread.site != 0 ? this_thread.site : site_of_code(caller, may_wait);
+[[gnu::noinline]] void record_failure(layermem_space space, size_t bytes, std::uint32_t site) {
+  if (space == LAYERMEM_HOST) guarded([] { Recorder::instance().read_host_memory(false, false); });
+  record_owned(Kind::failure, space, nullptr, bytes, site);
+}
+
+[[gnu::always_inline]] inline void record_from(layermem_space space, const void* address, size_t bytes,
+                                               const void* caller, bool is_mapping) {
+  if (!follows_memory()) return;
+  const std::uint32_t site = this_thread.site != 0 ? this_thread.site : site_of_code(caller, !is_mapping);
+  if (address == nullptr) return record_failure(space, bytes, site);
+  record_owned(Kind::system_alloc, space, address, bytes, site, is_mapping);
 }
 
 }  // namespace
@@ -149,9 +159,7 @@ void layermem_on_free(layermem_space space, const void* address) {
 }
 
 void layermem_on_failure(layermem_space space, size_t bytes) {
-  if (!follows_memory()) return;
-  if (space == LAYERMEM_HOST) guarded([] { Recorder::instance().read_host_memory(false, false); });
-  record_owned(Kind::failure, space, nullptr, bytes);
+  if (follows_memory()) record_failure(space, bytes, this_thread.site);
 }
 
 void layermem_on_segment_alloc(layermem_space space, const void* address, size_t bytes) {
@@ -196,11 +204,15 @@ void layermem_on_system_map(layermem_space space, const void* address, size_t by
 }
 
 void layermem_on_system_alloc_from(layermem_space space, const void* address, size_t bytes, const void* caller) {
-  if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes, site_for(caller, true));
+  record_from(space, address, bytes, caller, false);
 }
 
 void layermem_on_system_map_from(layermem_space space, const void* address, size_t bytes, const void* caller) {
-  if (follows_memory()) record_owned(Kind::system_alloc, space, address, bytes, site_for(caller, false), true);
+  record_from(space, address, bytes, caller, true);
+}
+
+void layermem_on_unload() {
+  if (gate.ring.is_open()) forget_callers();
 }
 
 void layermem_on_system_unmap(layermem_space space, const void* address, size_t bytes) {

@@ -39,6 +39,8 @@ enum class Kind : std::uint8_t {
   lost,   // events that a stalled thread kept out
   shape,  // 12 bytes of a block's shape
   no_backward,
+  library,    // 16 bytes of its build id and path
+  code_site,  // defines a site in a library
 };
 
 /// What a charge's `address` holds.

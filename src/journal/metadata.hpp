@@ -116,6 +116,8 @@ struct SiteMetadata {
 void fields(SiteMetadata& v, auto&& f) { f(1, v.id), f(2, v.made); }
 
 inline constexpr std::size_t text_bytes = 16;
+/// Of a library's build id, a space, and its path.
+inline constexpr std::size_t most_library_bytes = 80 * text_bytes;
 
 /// Passes the events of `metadata` to `append`. Other events may come between them, but not other metadata's.
 template <class Metadata, class Append>

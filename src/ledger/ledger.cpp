@@ -42,7 +42,7 @@ Ledger::Ledger(SavedState state)
     : tally_(std::move(state.figures), std::move(progress_of(state).tally)),
       blocks_(progress_of(state).blocks, state.parts, tally_.layer_count(), tally_.rank().quality),
       keeper_(std::move(state.steps), std::move(progress_of(state).keeper)),
-      metadata_(std::move(progress_of(state).metadata)),
+      metadata_(std::move(progress_of(state).metadata), std::move(progress_of(state).libraries)),
       sites_(std::move(progress_of(state).sites)),
       births_(std::move(progress_of(state).births)),
       split_(progress_of(state).split),
@@ -118,7 +118,8 @@ SavedState Ledger::state_to_continue() {
                       refused_,
                       sites_,
                       births_,
-                      keeper_.store()};
+                      keeper_.store(),
+                      metadata_.libraries()};
   }
   return state;
 }
@@ -280,6 +281,10 @@ bool Ledger::take(const Event& event, journal::Events later) {
       return metadata_.add_text(event);
     case Kind::metadata:
       return metadata_.finish(event, blocks_, tally_, payloads_, sites_);
+    case Kind::library:
+      return metadata_.add_library_text(event);
+    case Kind::code_site:
+      return metadata_.add_code_site(event, tally_, sites_);
     case Kind::stop:
       if (event.address != 0) blocks_.now() = event.address;
       if (!tally_.rank().ending) blocks_.end_all_threads();  // an exit with an error keeps the call that it came from

@@ -23,10 +23,11 @@ struct Progress {
   SiteTable sites;
   Births births;
   StoredKeeper keeper;
+  MetadataReader::Libraries libraries;
 };
 void fields(Progress& v, auto&& f) {
   f(1, v.blocks), f(2, v.tally), f(3, v.metadata), f(4, v.split), f(5, v.spaces_with_framework), f(6, v.failing_thread),
-      f(7, v.refused), f(8, v.sites), f(9, v.births), f(10, v.keeper);
+      f(7, v.refused), f(8, v.sites), f(9, v.births), f(10, v.keeper), f(11, v.libraries);
 }
 
 /// Some of the events of one turn of the journal.

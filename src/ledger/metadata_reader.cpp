@@ -1,6 +1,7 @@
 #include "ledger/metadata_reader.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <utility>
 
 namespace layermem::ledger {
@@ -29,6 +30,36 @@ bool take_fact(RankFigures& rank, journal::FactMetadata fact) {
 bool MetadataReader::add_text(const journal::Event& event) {
   if (pending_.size() >= most_metadata_bytes) return false;
   pending_.append(reinterpret_cast<const char*>(&event), journal::text_bytes);
+  return true;
+}
+
+bool MetadataReader::add_library_text(const journal::Event& event) {
+  const std::size_t at = event.stamp.detail * journal::text_bytes;
+  if (at >= journal::most_library_bytes || event.stamp.subject > most_sites) return false;
+  while (libraries_.size() <= event.stamp.subject) libraries_.emplace_back();
+  std::string& text = libraries_[event.stamp.subject];
+  text.resize(std::max(text.size(), at + journal::text_bytes));
+  std::memcpy(&text[at], &event, journal::text_bytes);
+  return true;
+}
+
+bool MetadataReader::add_code_site(const journal::Event& event, Tally& tally, SiteTable& sites) const {
+  const SiteId id{event.stamp.subject};
+  if (id == 0 || id > most_sites + 1) return false;
+  Provenance made{Site{other_sites}};
+  if (id > most_sites) {
+    tally.add_notice(too_many_sites);
+  } else {
+    // A recording that has just started may lack the library, or a part of it.
+    const auto library = static_cast<std::uint32_t>(event.bytes);
+    const std::string_view text = library < libraries_.size() ? libraries_[library].c_str() : "";
+    const std::size_t space = text.find(' ');
+    if (text.size() != event.bytes >> 32U || space == std::string_view::npos) return true;
+    made.site->file = text.substr(space + 1);
+    made.site->address = event.address;
+    made.site->build_id = text.substr(0, space);
+  }
+  sites.set(id, sites.numbered(made));
   return true;
 }
 

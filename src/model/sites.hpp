@@ -10,6 +10,9 @@ namespace layermem {
 
 /// The site after these stands for all further ones.
 inline constexpr std::uint32_t most_sites = 2'000'000;
+inline constexpr const char* other_sites = "(other sites)";
+inline constexpr const char* too_many_sites =
+    "there are more than 2,000,000 sites; further ones are counted as (other sites)";
 
 /// A Provenance whose texts are numbered from 1.
 struct StoredSite {

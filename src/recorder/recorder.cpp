@@ -99,6 +99,7 @@ bool Recorder::start(const std::string& directory, bool inherited) {
       about_process(), most_blocks_variable(),
       journal_events > default_journal_events ? 2 * journal_events : ledger::default_most_kept_changes);
   sites_are_off = !sites_variable();
+  forget_callers();
   std::vector<Event> metadata;
   registry_.replay([&](const Event& event) { metadata.push_back(event); });
 

@@ -3,6 +3,7 @@
 #include "model/layer_names.hpp"
 #include "model/statistics.hpp"
 #include "profile/format.hpp"
+#include "recorder/code_sites.hpp"
 #include "support/text.hpp"
 
 #include <absl/strings/str_format.h>
@@ -15,7 +16,6 @@ constexpr const char* too_many_layers = "there are more than 1,000,000 layers; f
 constexpr const char* too_long_a_name = "a layer's name has more than 1,024 bytes; it is cut, and ends in a hash";
 constexpr const char* too_many_windows = "there are more than 254 names of windows; further ones are left out";
 constexpr const char* too_many_metrics = "there are more than 4,096 metrics; further ones are left out";
-constexpr const char* too_many_sites = "there are more than 2,000,000 sites; further ones are counted as (other sites)";
 constexpr const char* own_window = "the windows 'step' and 'run' are layermem's own; give yours another name";
 
 }  // namespace
@@ -76,10 +76,10 @@ void Registry::fact(const journal::FactMetadata& fact, const Append& append) {
 SiteId Registry::site(const Provenance& made, const Append& append) {
   const std::uint64_t key = profile::hash(wire::encode(made));
   if (const auto known = site_ids_.find(key); known != site_ids_.end()) return known->second;
-  const bool is_over = sites_.size() >= most_sites;
-  if (is_over && !notice(too_many_sites, append)) return SiteId{most_sites + 1};
-  const journal::SiteMetadata added{static_cast<SiteId>(sites_.size() + 1),
-                                    is_over ? Provenance{Site{"(other sites)"}} : made};
+  const SiteId id = new_site_id();
+  const bool is_over = id > most_sites;
+  if (is_over && !notice(too_many_sites, append)) return id;
+  const journal::SiteMetadata added{id, is_over ? Provenance{Site{other_sites}} : made};
   sites_.set(added.id, sites_.numbered(added.made));
   write_metadata(added, append);
   return site_ids_[key] = added.id;

@@ -49,4 +49,8 @@ target_sources(driver_script PRIVATE ../programs/scripted.c)
 
 find_cuda_library(cudart_static libcudart_static.a)
 add_cuda_program(runtime_calls_shared runtime_calls ${LAYERMEM_cudart})
+add_cuda_program(cuda_callers_shared cuda_callers ${LAYERMEM_cudart} stand_in_driver)
+add_cuda_program(cuda_callers_static cuda_callers ${LAYERMEM_cudart_static} stand_in_driver Threads::Threads rt)
+add_cuda_program(cuda_callers_built_in cuda_callers stand_in_driver)  # as a static cudart is
+target_sources(cuda_callers_built_in PRIVATE stand_in/runtime.cpp)
 add_cuda_program(runtime_calls_static runtime_calls ${LAYERMEM_cudart_static} ${CMAKE_DL_LIBS} Threads::Threads rt)

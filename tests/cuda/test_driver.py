@@ -183,6 +183,6 @@ def test_every_callback_has_its_real_name_and_is_driven_by_a_test(stand_in):
     enabled, fired = (
         {(int(line[1]), int(line[2])) for line in lines if line[0] == kind} for kind in ("enabled", "fired")
     )
-    assert enabled == fired
-    assert {domain for domain, _ in enabled} == {1, 3}  # the driver's calls, and resources
+    assert {each for each in enabled if each[0] != 2} == fired  # these programs have no cudart
+    assert {domain for domain, _ in enabled} == {1, 2, 3}  # the driver's calls, cudart's, and resources
     assert {number for domain, number in enabled if domain == 1} >= IDS

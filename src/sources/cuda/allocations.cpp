@@ -21,15 +21,15 @@ Allocations::Key Allocations::made_up_address(std::size_t bytes) {
 
 void Allocations::report_new(const Block& block) {
   watch(block.space);
-  report(layermem_on_system_alloc, block.space, pointer(block.address), block.bytes);
+  report(layermem_on_system_alloc_from, block.space, pointer(block.address), block.bytes, block.caller.address());
 }
 
 void Allocations::add(Key address, std::size_t bytes, layermem_space space, const void* context) {
-  if (address != 0) report_new(blocks_[address] = {space, address, bytes, context});
+  if (address != 0) report_new(blocks_[address] = {space, address, bytes, context, Caller::of_this_thread()});
 }
 
 void Allocations::add_by_handle(Key handle, std::size_t bytes, layermem_space space, const void* context) {
-  report_new(blocks_[handle] = {space, made_up_address(bytes), bytes, context});
+  report_new(blocks_[handle] = {space, made_up_address(bytes), bytes, context, Caller::of_this_thread()});
 }
 
 Allocations::Undo Allocations::free(Key key, layermem_space space) {
@@ -55,7 +55,8 @@ void Allocations::end_context(const void* context) {
 }
 
 void Allocations::create(Key handle, std::size_t bytes, layermem_space space) {
-  const auto physical = std::make_shared<Physical>(Physical{{space, made_up_address(bytes), bytes}});
+  const auto physical =
+      std::make_shared<Physical>(Physical{{space, made_up_address(bytes), bytes, nullptr, Caller::of_this_thread()}});
   handles_.emplace(handle, physical);
   report_new(*physical);
 }
@@ -131,11 +132,14 @@ Allocations::Undo Allocations::unmap(Key address, std::size_t bytes) {
 }
 
 void Allocations::report_all() {
-  std::set<const Block*> all;
-  for (const auto& [key, block] : blocks_) all.insert(&block);
+  std::set<Block*> all;
+  for (auto& [key, block] : blocks_) all.insert(&block);
   for (const auto& [handle, physical] : handles_) all.insert(physical.get());
   for (const auto& [address, physical] : mappings_) all.insert(physical.get());
-  for (const Block* block : all) report_new(*block);
+  for (Block* block : all) {
+    block->caller.check_loaded();
+    report_new(*block);
+  }
 }
 
 }  // namespace layermem::gpu

@@ -1,6 +1,8 @@
 // The driver's live allocations, and their reports to the core. It uses no CUDA type.
 #pragma once
 
+#include "sources/cuda/callers.hpp"
+
 #include <layermem/source.h>
 
 #include <cstdint>
@@ -52,6 +54,7 @@ class Allocations {
     Key address;  // as the core knows it
     std::size_t bytes;
     const void* context = nullptr;
+    Caller caller{};
   };
   struct Physical : Block {
     int handles = 1;

@@ -41,7 +41,7 @@ struct Site {
   [[nodiscard]] bool got(layermem_space space, std::size_t bytes) const {
     if (ended_with(CUDA_ERROR_OUT_OF_MEMORY)) {
       seen.allocations.watch(space);
-      report(layermem_on_failure, space, bytes);
+      report(layermem_on_system_alloc_from, space, nullptr, bytes, Caller::of_this_thread().address());
     }
     return succeeded();
   }

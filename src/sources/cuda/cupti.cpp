@@ -1,4 +1,4 @@
-// The subscription to CUPTI's callbacks. Only the driver's are enabled: cudart's calls come down to those.
+// The subscription to CUPTI's callbacks. The driver's say what happens; cudart's only say who called.
 #include "sources/cuda/library.hpp"
 #include "sources/cuda/source.hpp"
 #include "support/launcher.hpp"
@@ -6,6 +6,7 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <cupti_activity.h>
+#include <cupti_runtime_cbid.h>
 
 #include <algorithm>
 #include <array>
@@ -54,6 +55,11 @@ const Cupti& cupti() {
 }
 
 void CUPTIAPI on_callback(void* /*unused*/, CUpti_CallbackDomain domain, CUpti_CallbackId id, const void* data) try {
+  if (domain == CUPTI_CB_DOMAIN_RUNTIME_API) {
+    const auto& call = *static_cast<const CUpti_CallbackData*>(data);
+    runtime_parameters = call.callbackSite == CUPTI_API_ENTER ? call.functionParams : nullptr;
+    return;
+  }
   const Pause pause;
   const LockedSeen seen;
   if (!seen) return;
@@ -79,7 +85,23 @@ std::string holder_of_subscription([[maybe_unused]] CUpti_SubscriberHandle& subs
   return name[0] == '\0' ? "another tool, such as Nsight or torch.profiler," : name.data();
 }
 
+/// If one is refused, the site of its blocks is inside a static cudart.
+void enable_runtime_callbacks(CUpti_SubscriberHandle subscriber) {
+  for (const CUpti_CallbackId id :
+       {CUPTI_RUNTIME_TRACE_CBID_cudaMalloc_v3020, CUPTI_RUNTIME_TRACE_CBID_cudaMallocPitch_v3020,
+        CUPTI_RUNTIME_TRACE_CBID_cudaMalloc3D_v3020, CUPTI_RUNTIME_TRACE_CBID_cudaMallocManaged_v6000,
+        CUPTI_RUNTIME_TRACE_CBID_cudaMallocHost_v3020, CUPTI_RUNTIME_TRACE_CBID_cudaHostAlloc_v3020,
+        CUPTI_RUNTIME_TRACE_CBID_cudaHostRegister_v4000, CUPTI_RUNTIME_TRACE_CBID_cudaMallocArray_v3020,
+        CUPTI_RUNTIME_TRACE_CBID_cudaMalloc3DArray_v3020, CUPTI_RUNTIME_TRACE_CBID_cudaMallocMipmappedArray_v5000,
+        CUPTI_RUNTIME_TRACE_CBID_cudaMallocAsync_v11020, CUPTI_RUNTIME_TRACE_CBID_cudaMallocAsync_ptsz_v11020,
+        CUPTI_RUNTIME_TRACE_CBID_cudaMallocFromPoolAsync_v11020,
+        CUPTI_RUNTIME_TRACE_CBID_cudaMallocFromPoolAsync_ptsz_v11020}) {
+    cupti().enable(1, subscriber, CUPTI_CB_DOMAIN_RUNTIME_API, id);
+  }
+}
+
 std::vector<std::string> enable_callbacks(CUpti_SubscriberHandle subscriber) {
+  if (layermem_wants_sites() != 0) enable_runtime_callbacks(subscriber);
   std::vector<std::string> refused;
   for (const DriverCall& call : driver_calls()) {
     // A CUPTI that is older than a call comes with a toolkit that does not make it.

@@ -1,7 +1,9 @@
 // The malloc family. Each hook forwards to the next allocator in the process, whichever that is.
 #include "sources/malloc/source.hpp"
+#include "support/unloading.hpp"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <malloc.h>
 #include <strings.h>
 #include <unistd.h>
@@ -82,12 +84,12 @@ bool is_known(const Hook& hook, void* block) {
          (hook.least() == 0 || next.usable_size == nullptr || next.usable_size(block) >= hook.least());
 }
 
-void* report(const Hook& hook, void* block, std::size_t bytes) {
+void* report(const Hook& hook, void* block, std::size_t bytes, const void* caller) {
   if (!hook.reports()) return block;
   if (block == nullptr) [[unlikely]] {
-    if (bytes != 0 && errno == ENOMEM) layermem_on_failure(LAYERMEM_HOST, bytes);
+    if (bytes != 0 && errno == ENOMEM) layermem_on_system_alloc_from(LAYERMEM_HOST, nullptr, bytes, caller);
   } else if (bytes >= hook.least()) {
-    layermem_on_system_alloc(LAYERMEM_HOST, block, bytes);
+    layermem_on_system_alloc_from(LAYERMEM_HOST, block, bytes, caller);
   } else if (is_known(hook, block)) {
     layermem_on_system_alloc(LAYERMEM_HOST, block, 0);
   }
@@ -99,23 +101,23 @@ std::size_t product(std::size_t count, std::size_t size) {
   return __builtin_mul_overflow(count, size, &bytes) ? SIZE_MAX : bytes;
 }
 
-void* allocate(std::size_t bytes) {
+void* allocate(std::size_t bytes, const void* caller) {
   const Hook hook;
-  return report(hook, real().malloc(bytes), bytes);
+  return report(hook, real().malloc(bytes), bytes, caller);
 }
 
-int allocate_aligned(void** block, std::size_t alignment, std::size_t bytes) {
+int allocate_aligned(void** block, std::size_t alignment, std::size_t bytes, const void* caller) {
   const Hook hook;
   const int error = real().posix_memalign(block, alignment, bytes);
-  if (error == 0) report(hook, *block, bytes);
-  if (error == ENOMEM && hook.reports()) layermem_on_failure(LAYERMEM_HOST, bytes);
+  if (error == 0) report(hook, *block, bytes, caller);
+  if (error == ENOMEM && hook.reports()) layermem_on_system_alloc_from(LAYERMEM_HOST, nullptr, bytes, caller);
   return error;
 }
 
-void* reallocate(void* block, std::size_t bytes) {
-  if (block == nullptr) return allocate(bytes);
+void* reallocate(void* block, std::size_t bytes, const void* caller) {
+  if (block == nullptr) return allocate(bytes, caller);
   if (is_bootstrap(block)) [[unlikely]] {
-    void* moved = allocate(bytes);
+    void* moved = allocate(bytes, caller);
     const auto available =
         static_cast<std::size_t>(bootstrap.data() + bootstrap.size() - static_cast<std::byte*>(block));
     return moved == nullptr ? nullptr : std::memmove(moved, block, std::min(bytes, available));
@@ -127,11 +129,15 @@ void* reallocate(void* block, std::size_t bytes) {
   if (moved == nullptr && bytes != 0 && known) {
     layermem_undo_system_free(LAYERMEM_HOST, block, next.usable_size == nullptr ? 0 : next.usable_size(block));
   }
-  return report(hook, moved, bytes);
+  return report(hook, moved, bytes, caller);
 }
 
 void release(void* block) {
   if (block == nullptr || is_bootstrap(block)) return;
+  // The loader frees its record of a library after it has unmapped that, and before it can load another.
+  if (_r_debug.r_state == r_debug::RT_DELETE) [[unlikely]] {
+    layermem_on_unload();
+  }
   // The allocator is about to read the block's header; this lets that cache miss overlap with the report.
   __builtin_prefetch(static_cast<char*>(block) - sizeof(std::size_t), 1);
   const Hook hook;
@@ -204,42 +210,42 @@ LAYERMEM_HOOK void layermem_malloc_source() {}
 /// Lets it see that this thread has left a hook by a longjmp.
 LAYERMEM_HOOK unsigned* layermem_malloc_open_hooks() { return &open_hooks; }
 
-LAYERMEM_HOOK void* malloc(std::size_t bytes) noexcept { return allocate(bytes); }
+LAYERMEM_HOOK void* malloc(std::size_t bytes) noexcept { return allocate(bytes, own_caller()); }
 LAYERMEM_HOOK void free(void* block) noexcept { release(block); }
-LAYERMEM_HOOK void* realloc(void* block, std::size_t bytes) noexcept { return reallocate(block, bytes); }
+LAYERMEM_HOOK void* realloc(void* block, std::size_t bytes) noexcept { return reallocate(block, bytes, own_caller()); }
 
 LAYERMEM_HOOK void* reallocarray(void* block, std::size_t count, std::size_t size) noexcept {
-  return reallocate(block, product(count, size));
+  return reallocate(block, product(count, size), own_caller());
 }
 
 LAYERMEM_HOOK void* calloc(std::size_t count, std::size_t size) noexcept {
   const Hook hook;
-  return report(hook, real().calloc(count, size), product(count, size));
+  return report(hook, real().calloc(count, size), product(count, size), own_caller());
 }
 
 LAYERMEM_HOOK int posix_memalign(void** block, std::size_t alignment, std::size_t bytes) noexcept {
-  return allocate_aligned(block, alignment, bytes);
+  return allocate_aligned(block, alignment, bytes, own_caller());
 }
 
 LAYERMEM_HOOK void* aligned_alloc(std::size_t alignment, std::size_t bytes) noexcept {
   const Hook hook;
-  return report(hook, real().aligned_alloc(alignment, bytes), bytes);
+  return report(hook, real().aligned_alloc(alignment, bytes), bytes, own_caller());
 }
 
 LAYERMEM_HOOK void* memalign(std::size_t alignment, std::size_t bytes) noexcept {
   const Hook hook;
-  return report(hook, real().memalign(alignment, bytes), bytes);
+  return report(hook, real().memalign(alignment, bytes), bytes, own_caller());
 }
 
 // Not every allocator has these two, and glibc's must not be mixed with another's free.
 
 LAYERMEM_HOOK void* valloc(std::size_t bytes) noexcept {
   const Hook hook;
-  return report(hook, real().memalign(page_size(), bytes), bytes);
+  return report(hook, real().memalign(page_size(), bytes), bytes, own_caller());
 }
 
 LAYERMEM_HOOK void* pvalloc(std::size_t bytes) noexcept {
   const Hook hook;
   const std::size_t pages = bytes == 0 ? 1 : (bytes - 1) / page_size() + 1, rounded = product(pages, page_size());
-  return report(hook, real().memalign(page_size(), rounded), rounded);
+  return report(hook, real().memalign(page_size(), rounded), rounded, own_caller());
 }

@@ -64,27 +64,28 @@ void remember(void* address, std::size_t bytes, bool writable) {
   with_mappings([&](Mappings& known) { (writable ? known.writable : known.read_only).add(pages_of(address, bytes)); });
 }
 
-void follow(const Hook& hook, void* address, std::size_t bytes, bool writable) {
+void follow(const Hook& hook, void* address, std::size_t bytes, bool writable, const void* caller) {
   remember(address, bytes, writable);
-  if (writable && bytes >= hook.least()) layermem_on_system_map(LAYERMEM_HOST, address, bytes);
+  if (writable && bytes >= hook.least()) layermem_on_system_map_from(LAYERMEM_HOST, address, bytes, caller);
 }
 
-void* map(void* wanted, std::size_t bytes, int protection, int flags, int file, off_t offset) {
+[[gnu::noinline]] void* map(void* wanted, std::size_t bytes, int protection, int flags, int file, off_t offset,
+                            const void* caller) {
   const Hook hook;
   void* address = next_mmap != nullptr ? next_mmap(wanted, bytes, protection, flags, file, offset)
                                        : pointer(syscall(SYS_mmap, wanted, bytes, protection, flags, file, offset));
   if (!hook.reports()) return address;
   const bool anonymous = (flags & MAP_ANONYMOUS) != 0, writable = (protection & PROT_WRITE) != 0;
   if (address == MAP_FAILED) {
-    if (anonymous && writable && errno == ENOMEM) layermem_on_failure(LAYERMEM_HOST, bytes);
+    if (anonymous && writable && errno == ENOMEM) layermem_on_system_map_from(LAYERMEM_HOST, nullptr, bytes, caller);
     return address;
   }
   forget(pages_of(address, bytes));  // what MAP_FIXED replaced, or what was unmapped behind our back
-  if (anonymous) follow(hook, address, bytes, writable);
+  if (anonymous) follow(hook, address, bytes, writable, caller);
   return address;
 }
 
-void protect(const Hook& hook, Range pages, bool writable) {
+void protect(const Hook& hook, Range pages, bool writable, const void* caller) {
   for (;;) {
     std::optional<Range> changed;
     with_mappings([&](Mappings& known) {
@@ -97,12 +98,14 @@ void protect(const Hook& hook, Range pages, bool writable) {
     if (!changed) return;
     const auto bytes = static_cast<std::size_t>(changed->size());
     if (!writable) layermem_on_system_unmap(LAYERMEM_HOST, pointer(changed->begin), bytes);
-    if (writable && bytes >= hook.least()) layermem_on_system_map(LAYERMEM_HOST, pointer(changed->begin), bytes);
+    if (writable && bytes >= hook.least()) {
+      layermem_on_system_map_from(LAYERMEM_HOST, pointer(changed->begin), bytes, caller);
+    }
     pages.begin = changed->end;
   }
 }
 
-void* remap(void* old, std::size_t old_bytes, std::size_t bytes, int flags, void* wanted) {
+void* remap(void* old, std::size_t old_bytes, std::size_t bytes, int flags, void* wanted, const void* caller) {
   const Hook hook;
   const Was was = hook.reports() ? forget(pages_of(old, old_bytes)) : Was::unknown;
   void* address = next_mremap != nullptr ? next_mremap(old, old_bytes, bytes, flags, wanted)
@@ -110,7 +113,7 @@ void* remap(void* old, std::size_t old_bytes, std::size_t bytes, int flags, void
   if (!hook.reports()) return address;
   if (address != MAP_FAILED) {
     forget(pages_of(address, bytes));
-    if (was != Was::unknown) follow(hook, address, bytes, was == Was::writable);
+    if (was != Was::unknown) follow(hook, address, bytes, was == Was::writable, caller);
   } else if (was != Was::unknown) {
     remember(old, old_bytes, was == Was::writable);
     if (was == Was::writable) layermem_undo_system_free(LAYERMEM_HOST, old, old_bytes);
@@ -138,12 +141,12 @@ void prepare_mappings() {
 using namespace layermem::malloc_source;
 
 LAYERMEM_HOOK void* mmap(void* address, std::size_t bytes, int protection, int flags, int file, off_t offset) noexcept {
-  return map(address, bytes, protection, flags, file, offset);
+  return map(address, bytes, protection, flags, file, offset, own_caller());
 }
 
 LAYERMEM_HOOK void* mmap64(void* address, std::size_t bytes, int protection, int flags, int file,
                            off64_t offset) noexcept {
-  return map(address, bytes, protection, flags, file, offset);
+  return map(address, bytes, protection, flags, file, offset, own_caller());
 }
 
 LAYERMEM_HOOK int munmap(void* address, std::size_t bytes) noexcept {
@@ -156,7 +159,9 @@ LAYERMEM_HOOK int mprotect(void* address, std::size_t bytes, int protection) noe
   const Hook hook;
   const int result = next_mprotect != nullptr ? next_mprotect(address, bytes, protection)
                                               : static_cast<int>(syscall(SYS_mprotect, address, bytes, protection));
-  if (result == 0 && hook.reports()) protect(hook, pages_of(address, bytes), (protection & PROT_WRITE) != 0);
+  if (result == 0 && hook.reports()) {
+    protect(hook, pages_of(address, bytes), (protection & PROT_WRITE) != 0, own_caller());
+  }
   return result;
 }
 
@@ -165,5 +170,5 @@ LAYERMEM_HOOK void* mremap(void* old, std::size_t old_bytes, std::size_t bytes, 
   va_start(rest, flags);
   void* wanted = (flags & MREMAP_FIXED) != 0 ? va_arg(rest, void*) : nullptr;
   va_end(rest);
-  return remap(old, old_bytes, bytes, flags, wanted);
+  return remap(old, old_bytes, bytes, flags, wanted, own_caller());
 }

@@ -1,10 +1,15 @@
 // operator new and delete. The C++ library's own would reach the malloc hooks too, but it rounds aligned sizes up, and
 // allocators such as jemalloc replace it with one that does not call malloc.
+#include "sources/malloc/source.hpp"
+
 #include <algorithm>
 #include <cstdlib>
 #include <new>
 
 namespace {
+
+using layermem::malloc_source::caller_of_new;
+using layermem::malloc_source::own_caller;
 
 void* allocate(std::size_t bytes, std::size_t alignment) {
   if (alignment == 0) return std::malloc(bytes);
@@ -12,8 +17,9 @@ void* allocate(std::size_t bytes, std::size_t alignment) {
   return posix_memalign(&block, std::max(alignment, sizeof(void*)), bytes) == 0 ? block : nullptr;
 }
 
-void* allocate_or_throw(std::size_t bytes, std::align_val_t alignment = {}) {
+void* allocate_or_throw(const void* caller, std::size_t bytes, std::align_val_t alignment = {}) {
   for (;;) {
+    caller_of_new = caller;
     if (void* block = allocate(bytes, static_cast<std::size_t>(alignment))) return block;
     const std::new_handler handler = std::get_new_handler();
     if (handler == nullptr) throw std::bad_alloc();
@@ -23,7 +29,8 @@ void* allocate_or_throw(std::size_t bytes, std::align_val_t alignment = {}) {
 
 /// The standard defines the other forms through the two plain ones, which a program may have replaced.
 template <class Allocate>
-void* or_null(Allocate&& allocate) noexcept {
+void* or_null(const void* caller, Allocate&& allocate) noexcept {
+  caller_of_new = caller;
   try {
     return allocate();
   } catch (const std::bad_alloc&) {
@@ -35,25 +42,33 @@ void* or_null(Allocate&& allocate) noexcept {
 
 #pragma GCC visibility push(default)
 
-void* operator new(std::size_t bytes) { return allocate_or_throw(bytes); }
-void* operator new(std::size_t bytes, std::align_val_t alignment) { return allocate_or_throw(bytes, alignment); }
+void* operator new(std::size_t bytes) { return allocate_or_throw(own_caller(), bytes); }
+void* operator new(std::size_t bytes, std::align_val_t alignment) {
+  return allocate_or_throw(own_caller(), bytes, alignment);
+}
 void operator delete(void* block) noexcept { std::free(block); }
 void operator delete(void* block, std::align_val_t /*alignment*/) noexcept { std::free(block); }
 
-void* operator new[](std::size_t bytes) { return operator new(bytes); }
-void* operator new[](std::size_t bytes, std::align_val_t alignment) { return operator new(bytes, alignment); }
+void* operator new[](std::size_t bytes) {
+  caller_of_new = own_caller();
+  return operator new(bytes);
+}
+void* operator new[](std::size_t bytes, std::align_val_t alignment) {
+  caller_of_new = own_caller();
+  return operator new(bytes, alignment);
+}
 
 void* operator new(std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  return or_null([&] { return operator new(bytes); });
+  return or_null(own_caller(), [&] { return operator new(bytes); });
 }
 void* operator new[](std::size_t bytes, const std::nothrow_t& /*tag*/) noexcept {
-  return or_null([&] { return operator new[](bytes); });
+  return or_null(own_caller(), [&] { return operator new[](bytes); });
 }
 void* operator new(std::size_t bytes, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
-  return or_null([&] { return operator new(bytes, alignment); });
+  return or_null(own_caller(), [&] { return operator new(bytes, alignment); });
 }
 void* operator new[](std::size_t bytes, std::align_val_t alignment, const std::nothrow_t& /*tag*/) noexcept {
-  return or_null([&] { return operator new[](bytes, alignment); });
+  return or_null(own_caller(), [&] { return operator new[](bytes, alignment); });
 }
 
 void operator delete(void* block, std::size_t /*bytes*/) noexcept { operator delete(block); }

@@ -5,6 +5,7 @@
 
 #include <atomic>
 #include <cstddef>
+#include <functional>
 #include <limits>
 
 #define LAYERMEM_HOOK extern "C" __attribute__((visibility("default")))
@@ -37,6 +38,20 @@ class Hook {
   [[nodiscard]] bool reports() const { return open_hooks == 1 && least() != off; }
   [[nodiscard]] std::size_t least() const { return min_block.load(std::memory_order_relaxed); }
 };
+
+// The linker's names for the start of this library, and the end of its code.
+extern const char library_begin[] asm("__ehdr_start") __attribute__((visibility("hidden")));
+extern const char library_end[] asm("__etext") __attribute__((visibility("hidden")));
+
+/// Who called the operator new that is running. It is set before each call that one makes, and read only after such.
+[[gnu::tls_model("initial-exec")]] inline constinit thread_local const void* caller_of_new = nullptr;
+
+/// Who called the hook that this is inlined into, or else the operator new that called it.
+[[gnu::always_inline]] inline const void* own_caller() {
+  const void* const caller = __builtin_return_address(0);
+  const std::less<const void*> before;
+  return before(caller, library_begin) || before(library_end, caller) ? caller : caller_of_new;
+}
 
 /// Makes the table of mappings safe across fork.
 void prepare_mappings();

@@ -94,6 +94,11 @@ CUresult traced(CUpti_CallbackId id, const char* name, const void* parameters, c
   return result;
 }
 
+void trace_runtime(CUpti_CallbackId id, CUpti_ApiCallbackSite site, const void* parameters) {
+  const CUpti_CallbackData data{.callbackSite = site, .functionParams = parameters};
+  call_back(CUPTI_CB_DOMAIN_RUNTIME_API, id, &data);
+}
+
 void trace_resource(CUpti_CallbackId id, CUcontext context, CUstream stream) {
   const CUpti_ResourceData data{.context = context, .resourceHandle = {.stream = stream}};
   call_back(CUPTI_CB_DOMAIN_RESOURCE, id, &data);

@@ -71,6 +71,7 @@ extern std::function<void(CUpti_CallbackDomain, CUpti_CallbackId, const void*)>&
 /// Every call of the driver goes through one of these.
 CUresult untraced(const char* name, const std::function<CUresult()>& body);
 CUresult traced(CUpti_CallbackId id, const char* name, const void* parameters, const std::function<CUresult()>& body);
+void trace_runtime(CUpti_CallbackId id, CUpti_ApiCallbackSite site, const void* parameters);
 void trace_resource(CUpti_CallbackId id, CUcontext context, CUstream stream = nullptr);
 
 struct Traced {

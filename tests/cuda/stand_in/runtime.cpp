@@ -38,6 +38,18 @@ cudaError_t in_context(CUresult (*function)(Parameters...), Arguments... argumen
   return checked(function((Parameters)arguments...));  // NOLINT(google-readability-casting)
 }
 
+/// As in the real one, the parameters of a traced call lie in the frame of the function that the program called.
+class TracedCall {
+ public:
+  explicit TracedCall(CUpti_CallbackId id) : id_(id) { stand_in::trace_runtime(id_, CUPTI_API_ENTER, this); }
+  ~TracedCall() { stand_in::trace_runtime(id_, CUPTI_API_EXIT, this); }
+  TracedCall(const TracedCall&) = delete;
+  TracedCall& operator=(const TracedCall&) = delete;
+
+ private:
+  CUpti_CallbackId id_;
+};
+
 int unsupported() { return CUDA_ERROR_NOT_SUPPORTED; }
 
 }  // namespace
@@ -87,7 +99,10 @@ cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
   return in_context(cuMemGetInfo, free, total);
 }
 
-cudaError_t cudaMalloc(void** address, size_t bytes) { return in_context(cuMemAlloc, address, bytes); }
+[[gnu::no_sanitize_address]] cudaError_t cudaMalloc(void** address, size_t bytes) {
+  const TracedCall call(CUPTI_RUNTIME_TRACE_CBID_cudaMalloc_v3020);
+  return in_context(cuMemAlloc, address, bytes);
+}
 cudaError_t cudaFree(void* address) { return in_context(cuMemFree, address); }
 cudaError_t cudaMallocHost(void** address, size_t bytes) { return in_context(cuMemHostAlloc, address, bytes, 0); }
 cudaError_t cudaHostAlloc(void** address, size_t bytes, unsigned) { return cudaMallocHost(address, bytes); }
