@@ -21,11 +21,14 @@ LAYERMEM_API void layermem_on_system_free(layermem_space space, const void* addr
 /* layermem_on_system_alloc for a mapping. Collectors map and unmap while other threads are parked, so this and the next
  * neither allocate nor wait, unless the journal's spare slots are full too. */
 LAYERMEM_API void layermem_on_system_map(layermem_space space, const void* address, size_t bytes);
-/* These two give the block a site, unless the thread has set one. `caller` is the allocator's return address. */
+/* These two give the block a site, unless the thread has set one. `caller` is the allocator's return address.
+ * With a NULL `address` they report a request that failed. */
 LAYERMEM_API void layermem_on_system_alloc_from(layermem_space space, const void* address, size_t bytes,
                                                 const void* caller);
 LAYERMEM_API void layermem_on_system_map_from(layermem_space space, const void* address, size_t bytes,
                                               const void* caller);
+/* A library has been unloaded, so its addresses may come to be another's. It neither allocates nor waits. */
+LAYERMEM_API void layermem_on_unload(void);
 /* Frees whatever system blocks, or parts of them, lie in the range. */
 LAYERMEM_API void layermem_on_system_unmap(layermem_space space, const void* address, size_t bytes);
 /* Takes back the latest free or unmap of `address`, because the call that it announced failed. If that has been

@@ -10,7 +10,6 @@
 #include "recorder/code_sites.hpp"
 #include "recorder/openmp.hpp"
 #include "recorder/recorder.hpp"
-#include "support/unloading.hpp"
 
 namespace {
 
@@ -211,7 +210,7 @@ void layermem_on_system_map_from(layermem_space space, const void* address, size
   record_from(space, address, bytes, caller, true);
 }
 
-void layermem_on_unload() {
+void layermem_on_unload(void) {
   if (gate.ring.is_open()) forget_callers();
 }
 

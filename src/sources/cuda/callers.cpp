@@ -1,7 +1,5 @@
 #include "sources/cuda/callers.hpp"
 
-#include "support/unloading.hpp"
-
 #include <link.h>
 #include <unwind.h>
 

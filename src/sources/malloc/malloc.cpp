@@ -1,6 +1,5 @@
 // The malloc family. Each hook forwards to the next allocator in the process, whichever that is.
 #include "sources/malloc/source.hpp"
-#include "support/unloading.hpp"
 
 #include <dlfcn.h>
 #include <link.h>
