@@ -126,6 +126,25 @@ pytorch_environment() {
   python_environment "${requirements[@]}"
 }
 
+# Puts the other Pythons that the wheel supports at the end of PATH. Debian has only one, so this takes micromamba.
+other_pythons() {
+  command -v micromamba >/dev/null || return 0
+  local version
+  for version in 3.10 3.11 3.12 3.13 3.14; do
+    [[ -x /usr/bin/python$version ]] && continue
+    one_at_a_time python install_python "$version" || say "Python $version cannot be installed, so its test is skipped"
+    PATH=$PATH:$cache/python-$version/bin
+  done
+}
+
+install_python() {
+  [[ -e $cache/python-$1/complete ]] && return
+  say "installing Python $1 in $cache/python-$1"
+  rm -rf "$cache/python-$1"
+  micromamba create --quiet --yes --prefix "$cache/python-$1" --channel conda-forge "python=$1" >&2 &&
+    touch "$cache/python-$1/complete"
+}
+
 has_cuda_toolkit() { [[ -n ${CUDA_HOME:-} || -e /usr/local/cuda/include/cudnn.h ]]; }
 
 # Enough for the CUDA source. Without a toolkit, these are NVIDIA's small packages, of PyTorch's version.

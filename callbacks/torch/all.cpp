@@ -10,6 +10,8 @@
 #include "backward.cpp"
 #include "calls.cpp"
 #include "casts.cpp"
+#include "lines.cpp"
+#include "operators.cpp"
 #include "tensors.cpp"
 #include "watch.cpp"
 // NOLINTEND(bugprone-suspicious-include)

@@ -41,6 +41,20 @@ bool is_gloo_thread() {
   return gloo;
 }
 
+/// While it lives, the thread's site is that of a new block. One that the program has set stays.
+class AtNewBlock : detail::Scope {
+ public:
+  AtNewBlock(const void* address, std::size_t bytes)
+      : before_(
+            layermem_set_site(finds_sites.load(std::memory_order_relaxed) ? site_of_new_block(address, bytes) : 0)) {
+    if (before_ != 0) layermem_set_site(before_);
+  }
+  ~AtNewBlock() { layermem_set_site(before_); }
+
+ private:
+  std::uint32_t before_;
+};
+
 class Allocator final : public c10::Allocator {
  public:
   c10::DataPtr allocate(std::size_t bytes) override {
@@ -48,7 +62,7 @@ class Allocator final : public c10::Allocator {
     try {
       data = inner->allocate(bytes);
     } catch (...) {
-      layermem_on_failure(LAYERMEM_HOST, bytes);
+      if (attached) report(host, nullptr, bytes);
       throw;
     }
     const bool sees_free = data.compare_exchange_deleter(inner_deleter, report_and_free);
@@ -69,7 +83,11 @@ Allocator* const wrapper = new Allocator;
 
 void report(Space space, const void* address, std::size_t bytes) {
   const std::optional<Phase> phase = before_allocation();
-  layermem_on_alloc(space, address, bytes);
+  {
+    const AtNewBlock site(address, bytes);
+    if (address == nullptr) return layermem_on_failure(space, bytes);
+    layermem_on_alloc(space, address, bytes);
+  }
   if (bytes <= exchange.largest) {
     layermem_declare(space, address, bytes, exchange.layer, LAYERMEM_COMMUNICATION);
   } else if (phase == Phase::forward || phase == Phase::recompute) {
@@ -112,6 +130,11 @@ void adopt(c10::StorageImpl& storage, bool borrowed_too) {
     return;
   }
   layermem_on_alloc(LAYERMEM_HOST, data.get(), storage.nbytes());
+}
+
+void adopt_new(c10::StorageImpl& storage) {
+  const AtNewBlock site(nullptr, 0);
+  adopt(storage, false);
 }
 
 void look_for_frees() {

@@ -65,6 +65,17 @@ void arrange_end_of(int task) {
   autograd::Engine::get_default_engine().queue_callback([task, on_failure] { end_task(task); });
 }
 
+RunningNode running_node_of(const at::RecordFunction& function, const autograd::Node* node) {
+  const auto number = static_cast<std::uint64_t>(function.seqNr());
+  const bool accumulates = number == UINT64_MAX;
+  const LinesId lines = accumulates ? lines_of_accumulator(node) : lines_of_node(function.forwardThreadId(), number);
+  for (std::size_t i = 0; node != nullptr && i < node->num_outputs(); ++i) {
+    const autograd::Node* next = node->next_edge(i).function.get();
+    if (next != nullptr && next->sequence_nr() == UINT64_MAX) set_lines_of_accumulator(next, lines);
+  }
+  return {lines, accumulates, lines == 0 ? nullptr : innermost_frame(), function.name()};
+}
+
 std::unique_ptr<at::ObserverContext> on_node(const at::RecordFunction& function) {
   if (!attached) return nullptr;
   const auto number = static_cast<std::uint64_t>(function.seqNr());
@@ -75,7 +86,7 @@ std::unique_ptr<at::ObserverContext> on_node(const at::RecordFunction& function)
                         : number == UINT64_MAX ? current_layer()
                                                : layer_of_node(function.forwardThreadId(), number);
   const int task = node == nullptr ? -1 : autograd::get_current_graph_task_id();
-  if (begin_node(layer, task)) arrange_end_of(task);
+  if (begin_node(layer, task, finds_sites ? running_node_of(function, node) : RunningNode{})) arrange_end_of(task);
 
   if (owner && !function.inputs().empty() && function.inputs()[0].isTensor()) {
     relabel_gradient(function.inputs()[0].toTensor(), owner);

@@ -3,6 +3,7 @@
 
 #include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
+#include <c10/core/AutogradState.h>
 #include <c10/core/GradMode.h>
 
 #include <algorithm>
@@ -43,6 +44,7 @@ struct Frame {
   Phase phase;
   Kind kind;
   bool had_grad_mode;
+  RunningNode running;  // this frame's, or that of the one around it
 };
 
 // Without a destructor, because tensors are made and freed until a thread's very end.
@@ -97,7 +99,8 @@ layermem_call push(LayerId layer, Phase phase, Frame::Kind kind, int task = -1) 
   if (stack.depth == deepest) return 0;
   begin_span(layer);
   const layermem_call call = layermem_enter(layer, static_cast<layermem_phase>(phase));
-  stack.frames[stack.depth++] = {call, layer, task, phase, kind, false};
+  const RunningNode around = stack.depth == 0 ? RunningNode{} : stack.top()->running;
+  stack.frames[stack.depth++] = {call, layer, task, phase, kind, false, around};
   if (task != -1) {
     if (const Locked locked; locked) task_calls.push_back({call, task});
   }
@@ -144,6 +147,12 @@ void exit(layermem_call call) {
   if (call != 0) pop_through([&](const Frame& frame) { return frame.call == call; });
 }
 
+void check_for_no_backward() {
+  // An autograd.Function, such as a reentrant checkpoint, turns both modes off, and has a backward.
+  const c10::AutogradState& state = c10::AutogradState::get_tls_state();
+  if (state.get_inference_mode() || (!state.get_grad_mode() && state.get_fw_grad_mode())) layermem_no_backward();
+}
+
 std::size_t call_depth() {
   drop_what_others_closed();
   return stack.depth;
@@ -179,7 +188,7 @@ LayerId layer_of_node(std::uint64_t thread, std::uint64_t sequence_number) {
   return after == spans.begin() ? 0 : std::prev(after)->layer;
 }
 
-bool begin_node(LayerId layer, int task) {
+bool begin_node(LayerId layer, int task, const RunningNode& node) {
   if (stack.top_is(Frame::checkpoint)) pop_to(stack.depth - 1);
   const bool same_task = stack.top_is(Frame::between_nodes) && stack.top()->task == task;
   if (stack.top_is(Frame::between_nodes) && (!same_task || stack.top()->layer != layer)) pop_to(stack.depth - 1);
@@ -189,7 +198,19 @@ bool begin_node(LayerId layer, int task) {
   }
   stack.top()->kind = Frame::node;
   stack.top()->had_grad_mode = c10::GradMode::is_enabled();
+  stack.top()->running = node;
   return !same_task && task != -1;
+}
+
+RunningNode running_node() {
+  drop_what_others_closed();
+  const Frame* top = stack.top();
+  if (top == nullptr) return {};
+  RunningNode node = top->running;
+  if (node.lines == 0) return node;
+  node.has_lines_inside |= top->kind == Frame::entered || top->kind == Frame::between_nodes ||
+                           (!top->had_grad_mode && c10::GradMode::is_enabled());
+  return node;
 }
 
 void end_node() {
@@ -200,6 +221,7 @@ void end_node() {
   while (stack.depth != 0 && !stack.top_is(Frame::node)) pop_to(stack.depth - 1);
   if (stack.depth == 0) return;
   stack.top()->kind = Frame::between_nodes;
+  stack.top()->running.name = nullptr;
   if (stack.top()->task == -1) pop_to(stack.depth - 1);  // it was called by hand
 }
 

@@ -66,7 +66,7 @@ void on_entry(const caching::TraceEntry& entry) {
     case caching::TraceEntry::SEGMENT_UNMAP:
       return layermem_on_segment_free(use(entry.device_), address, entry.size_);
     case caching::TraceEntry::OOM:
-      return layermem_on_failure(use(entry.device_), entry.size_);
+      return report(use(entry.device_), nullptr, entry.size_);
     default:
       return;
   }

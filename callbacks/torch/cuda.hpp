@@ -4,8 +4,9 @@
 #include <layermem/layermem.h>
 
 namespace layermem::libtorch {
+/// A null address is a failed request.
 using ReportBlock = void (*)(layermem_space space, const void* address, size_t bytes);
-}
+}  // namespace layermem::libtorch
 
 /// Reports what the caching allocator holds, and from now on passes each new block to `report`. Null ends that.
 extern "C" LAYERMEM_API void layermem_torch_follow_cuda(layermem::libtorch::ReportBlock report);

@@ -1,6 +1,8 @@
 // What the files of this adapter share. It holds no tensor, not even weakly: torch.utils.swap_tensors would refuse it.
 #pragma once
 
+#include "frames.hpp"
+
 #include <layermem/layermem.hpp>
 
 #include <c10/core/TensorImpl.h>
@@ -13,8 +15,10 @@
 namespace layermem::libtorch {
 
 using LayerId = std::uint32_t;
+/// The lines of a site and its own site. 0 is none.
+using LinesId = std::uint32_t;
 
-inline std::atomic<bool> attached = false;
+inline std::atomic<bool> attached = false, finds_sites = false;
 
 /// For the adapter's tables, whose memory is not the job's. Nothing that takes Python's lock may run under it. It is
 /// false if a thread has stalled with the lock.
@@ -30,18 +34,20 @@ class Locked : Pause {
 
 // watch.cpp
 
-/// Returns why it cannot, or null.
-const char* attach();
+/// Returns why it cannot, or null. Without a reader, blocks have operators but no lines.
+const char* attach(const python::FrameReader* reader);
 void detach();
 
 // allocator.cpp
 
-/// A new block of PyTorch's, with any role that this moment gives it.
+/// A new block of PyTorch's, with its site and any role that this moment gives it. A null address is a failed request.
 void report(Space space, const void* address, std::size_t bytes);
 bool install_allocator();
 /// Reports a host storage whose allocation may not have been seen, and arranges to see its free. `borrowed_too`
 /// includes memory that is not PyTorch's own, such as NumPy's or a mapped file's.
 void adopt(c10::StorageImpl& storage, bool borrowed_too);
+/// The same for one that has just been made, so that this is its site.
+void adopt_new(c10::StorageImpl& storage);
 bool is_followed(c10::StorageImpl& storage);
 /// Reports the frees of borrowed memory, which can only be found by looking.
 void look_for_frees();
@@ -56,9 +62,19 @@ inline thread_local Exchange exchange;
 
 // calls.cpp
 
+/// The autograd node that a thread is running, or has just run.
+struct RunningNode {
+  LinesId lines;          // that made it
+  bool has_lines_inside;  // Python that runs now is a hook or a recomputation, and keeps its own lines
+  const void* frame;      // Python's innermost when it began; null without `lines`
+  const char* name;       // null once it has ended
+};
+
 /// Returns 0 if no call was opened.
 layermem_call enter(LayerId layer, Phase phase);
 void exit(layermem_call call);
+/// For a forward that has just begun outside all others: says so if no backward can follow it.
+void check_for_no_backward();
 /// With these, a caller that an exception may reach between any two lines can close whatever it has opened.
 std::size_t call_depth();
 void exit_to(std::size_t depth);
@@ -68,7 +84,9 @@ std::optional<Phase> before_allocation();
 /// The layer that was innermost when `thread` made the autograd node with this sequence number.
 LayerId layer_of_node(std::uint64_t thread, std::uint64_t sequence_number);
 /// Returns whether this thread is new to the graph task, so that end_task must be arranged.
-bool begin_node(LayerId layer, int task);
+bool begin_node(LayerId layer, int task, const RunningNode& node);
+/// All zero outside backward.
+RunningNode running_node();
 void end_node();
 void end_task(int task);
 void forget_nodes();
@@ -77,6 +95,29 @@ void forget_nodes();
 
 void follow_backward();
 void leave_backward();
+
+// operators.cpp
+
+void follow_operators();
+void leave_operators();
+/// A large block also gets its shape, when an operator returns it.
+std::uint32_t site_of_new_block(const void* address, std::size_t bytes);
+
+// lines.cpp
+
+void follow_lines(const python::FrameReader* reader);
+void leave_lines();
+/// For a forked child.
+void forget_other_threads_readings();
+const void* innermost_frame();
+LinesId current_lines(const RunningNode& node);
+std::uint32_t site_of(LinesId lines, const char* operator_name);
+/// For the nodes that this thread has made with sequence numbers from `first` to before `end`.
+void set_lines_of_nodes(std::uint64_t first, std::uint64_t end, LinesId lines);
+LinesId lines_of_node(std::uint64_t thread, std::uint64_t sequence_number);
+/// A node that accumulates a leaf's gradient has no number. It takes the lines of the last node that fed it.
+void set_lines_of_accumulator(const void* node, LinesId lines);
+LinesId lines_of_accumulator(const void* node);
 
 // tensors.cpp
 

@@ -9,7 +9,9 @@ using namespace layermem;
 using libtorch::LayerId;
 using Tensors = const c10::TensorImpl* const*;
 
-LAYERMEM_EXPORT const char* layermem_torch_attach() { return libtorch::attach(); }
+LAYERMEM_EXPORT const char* layermem_torch_attach(const python::FrameReader* reader) {
+  return libtorch::attach(reader);
+}
 LAYERMEM_EXPORT void layermem_torch_detach() { libtorch::detach(); }
 
 LAYERMEM_EXPORT void layermem_torch_report(Space space, const void* address, std::size_t bytes) {
@@ -20,6 +22,7 @@ LAYERMEM_EXPORT layermem_call layermem_torch_enter(LayerId layer, layermem_phase
   return libtorch::enter(layer, static_cast<Phase>(phase));
 }
 LAYERMEM_EXPORT void layermem_torch_exit(layermem_call call) { libtorch::exit(call); }
+LAYERMEM_EXPORT void layermem_torch_check_for_no_backward() { libtorch::check_for_no_backward(); }
 LAYERMEM_EXPORT std::size_t layermem_torch_call_depth() { return libtorch::call_depth(); }
 LAYERMEM_EXPORT void layermem_torch_exit_to(std::size_t depth) { libtorch::exit_to(depth); }
 LAYERMEM_EXPORT LayerId layermem_torch_current_layer() { return libtorch::current_layer(); }
@@ -33,6 +36,7 @@ LAYERMEM_EXPORT void layermem_torch_swap_exchange(std::uint64_t* layer_and_large
 }
 
 LAYERMEM_EXPORT void layermem_torch_adopt_storage(c10::StorageImpl* storage) { libtorch::adopt(*storage, false); }
+LAYERMEM_EXPORT void layermem_torch_adopt_new(c10::StorageImpl* storage) { libtorch::adopt_new(*storage); }
 
 /// With their gradients.
 LAYERMEM_EXPORT void layermem_torch_adopt(Tensors tensors, std::size_t count) {

@@ -12,7 +12,7 @@
 
 namespace layermem::libtorch {
 
-const char* attach() {
+const char* attach(const python::FrameReader* reader) {
   // A forked child records nothing, and must not find the tables locked by a thread that it does not have.
   static thread_local bool has_lock = false;
   static constexpr auto unlock = [] {
@@ -22,6 +22,7 @@ const char* attach() {
       pthread_atfork([] { has_lock = layermem_lock(&Locked::mutex) == 0; }, unlock,
                      [] {
                        attached = false;
+                       forget_other_threads_readings();
                        unlock();
                      });
   detach();
@@ -30,6 +31,11 @@ const char* attach() {
   }
   layermem_add_framework_source(LAYERMEM_HOST, "torch");
   follow_backward();
+  finds_sites = layermem_wants_sites() != 0;
+  if (finds_sites) {
+    follow_lines(reader);
+    follow_operators();
+  }
   attached = true;
   return nullptr;
 }
@@ -37,6 +43,8 @@ const char* attach() {
 void detach() {
   attached = false;
   leave_backward();
+  leave_operators();
+  leave_lines();
   look_for_frees();
   forget_borrowed();
   forget_owners();
@@ -44,7 +52,7 @@ void detach() {
 }
 
 Watch::Watch() {
-  const char* error = attach();
+  const char* error = attach(nullptr);
   if (error != nullptr) layermem_warn(error);
   started_ = error == nullptr;
   if (started_ && layermem_torch_follow_cuda != nullptr) layermem_torch_follow_cuda(report);
@@ -55,7 +63,10 @@ Watch::~Watch() {
   detach();
 }
 
-Call::Call(Layer layer, Phase phase) : call_(enter(layer.id(), phase)) {}
+Call::Call(Layer layer, Phase phase) : call_(enter(layer.id(), phase)) {
+  if (call_ != 0 && phase == Phase::forward && call_depth() == 1) check_for_no_backward();
+}
+
 Call::~Call() { exit(call_); }
 
 void declare(const at::Tensor& tensor, Layer layer, Role role) {

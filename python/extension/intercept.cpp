@@ -32,14 +32,6 @@ thread_local PyObject* let_through = nullptr;
 thread_local int open_modules = 0;
 
 Vectorcall& vectorcall_of(PyObject* function) {
-  // How every type object begins. The stable ABI has no getter for the offset.
-  struct TypeHead {
-    PyVarObject head;
-    const char* name;
-    Py_ssize_t size, item_size;
-    destructor destroy;
-    Py_ssize_t vectorcall_offset;
-  };
   const Py_ssize_t offset = reinterpret_cast<const TypeHead*>(Py_TYPE(function))->vectorcall_offset;
   return *reinterpret_cast<Vectorcall*>(reinterpret_cast<char*>(function) + offset);
 }

@@ -10,6 +10,15 @@ namespace layermem::python {
 
 using Owned = std::unique_ptr<PyObject, decltype([](PyObject* object) { Py_DecRef(object); })>;
 
+/// How every type object begins. The stable ABI has no getter for the offset, and no setters.
+struct TypeHead {
+  PyVarObject head;
+  const char* name;
+  Py_ssize_t size, item_size;
+  destructor destroy;
+  Py_ssize_t vectorcall_offset;
+};
+
 PyObject* load(PyObject* module, PyObject* arguments);
 PyObject* plan(PyObject* module, PyObject* arguments);
 PyObject* render(PyObject* module, PyObject* arguments);
@@ -19,6 +28,9 @@ PyObject* diff(PyObject* module, PyObject* arguments);
 PyObject* add_logger(PyObject* module, PyObject* arguments);
 PyObject* take_record(PyObject* module, PyObject* arguments);
 PyObject* find(PyObject* module, PyObject* kinds);
+
+PyObject* frames(PyObject* module, PyObject* arguments);
+PyObject* frame_reader(PyObject* module, PyObject* arguments);
 
 PyObject* intercept(PyObject* module, PyObject* arguments);
 PyObject* release(PyObject* module, PyObject* unused);

@@ -67,6 +67,7 @@ def core() -> Functions:
         "enter": (c_uint64, c_uint32, c_int),
         "exit": (None, c_uint64),
         "end_step": (None,),
+        "wants_sites": (c_int,),
         "describe": (None, c_uint32, POINTER(Tensor)),
         "notice": (None, c_char_p),
         "on_immediate_exit": (None, c_int),

@@ -37,6 +37,16 @@ def take_record() -> tuple[int, tuple[str, int, int, int, int, dict[str, float]]
 def find(*kinds: type) -> list[Any]:
     """The instances of these classes, among everything that the collector knows."""
 
+def frames(layout: tuple[int, ...], most: int, /) -> list[tuple[int, ...]]:
+    """What this layout finds in the thread's frames, innermost first. A wrong one does no harm.
+
+    Each has the offset of its instruction; the addresses of its code, and of that code's file, name and line table; the
+    first line; and the index of the first RESUME.
+    """
+
+def frame_reader(layout: tuple[int, ...], rules: list[tuple[bytes, bool, int]], /) -> int:
+    """The address of a FrameReader, or 0 if it could give stale lines. The first call's arguments stay in force."""
+
 def intercept(
     function: FunctionType,
     handler: Callable[[FunctionType, object, tuple[Any, ...], dict[str, Any], bool], Any],

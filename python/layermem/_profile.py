@@ -32,6 +32,7 @@ class Profile:
         tags: Mapping[str, object] | None = None,
         log: loggers.Choice | Iterable[loggers.Choice] | None = None,
         log_every: int = 1,
+        sites: bool = True,
     ):
         if not hasattr(log_every, "__index__") or not 0 < log_every < 2**31:
             raise Error(f"log_every: {log_every!r} is not a whole number of 1 or more")
@@ -39,7 +40,7 @@ class Profile:
             raise Error(f"tags: {tags!r} is not a mapping, such as {{'batch': 8}}")
         self._energy, self._target, self._tags = energy, target, dict(tags or {})
         self._loggers, self._log_every = loggers.chosen(log), int(log_every)
-        self._given = (model, optimizer)
+        self._given, self._sites = (model, optimizer), sites
         self._output = os.path.abspath(os.path.expanduser(output)) if output else None
         self._tracker: Tracker | None = None
         self._path = ""
@@ -58,7 +59,7 @@ class Profile:
 
         models, optimizers = arguments.models(self._given[0]), arguments.optimizers(self._given[1])
         native.functions()
-        with _shared_run_id():
+        with _variables({**_shared_run_id(), **({} if self._sites else {"LAYERMEM_SITES": "0"})}):
             if _api.core().start(self._output and os.fsencode(self._output)) != 0:
                 raise Error(f"cannot record in {self._output or 'the output directory'}; the line above says why")
         try:
@@ -122,6 +123,7 @@ def profile(
     tags: Mapping[str, object] | None = None,
     log: loggers.Choice | Iterable[loggers.Choice] | None = None,
     log_every: int = 1,
+    sites: bool = True,
 ) -> Profile:
     """Records PyTorch inside a `with` statement.
 
@@ -129,14 +131,36 @@ def profile(
     is a directory, by default LAYERMEM_OUTPUT or ./layermem-out. `energy`, `target` and `tags` are as for
     `layermem run`, and hold for the process's later recordings too. `log` is "jsonl", "tensorboard", "wandb", one of
     `layermem.loggers`, a function of a Record, or a list of those; each gets `log_every` steps as one record.
+    `sites=False` is `--no-sites`.
     """
     return Profile(
-        model, optimizer, output=output, energy=energy, target=target, tags=tags, log=log, log_every=log_every
+        model,
+        optimizer,
+        output=output,
+        energy=energy,
+        target=target,
+        tags=tags,
+        log=log,
+        log_every=log_every,
+        sites=sites,
     )
 
 
 @contextlib.contextmanager
-def _shared_run_id() -> Iterator[None]:
+def _variables(values: dict[str, str]) -> Iterator[None]:
+    before = {name: os.environ.get(name) for name in values}
+    os.environ.update(values)
+    try:
+        yield
+    finally:
+        for name, value in before.items():
+            if value is None:
+                del os.environ[name]
+            else:
+                os.environ[name] = value
+
+
+def _shared_run_id() -> dict[str, str]:
     """Ranks that torch.multiprocessing or Lightning started have no launcher to give them a name for their run."""
     import multiprocessing
 
@@ -148,11 +172,5 @@ def _shared_run_id() -> Iterator[None]:
             shared = f"torch-{os.environ.get('MASTER_ADDR')}-{os.environ['MASTER_PORT']}"
         elif (parent := multiprocessing.parent_process()) is not None:
             shared = f"torch-{parent.pid}"
-    if shared:
-        jobs = (os.environ.get(name) for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"))
-        os.environ["LAYERMEM_RUN_ID"] = "-".join([shared, *filter(None, jobs)]).replace("/", "_")
-    try:
-        yield
-    finally:
-        if shared:
-            del os.environ["LAYERMEM_RUN_ID"]
+    jobs = (os.environ.get(name) for name in ("SLURM_JOB_ID", "PBS_JOBID", "LSB_JOBID", "FLUX_JOB_ID"))
+    return {"LAYERMEM_RUN_ID": "-".join([shared, *filter(None, jobs)]).replace("/", "_")} if shared else {}

@@ -70,6 +70,26 @@ def test_recomputation_is_found_on_the_autograd_thread(machine):
     assert profile.layer("Checkpointed.0")["phases"]["recompute"]["calls"] == 3
 
 
+def test_blocks_and_failed_requests_have_their_lines(machine):
+    profile, _, _ = play(machine, "sited")
+    source = (PROGRAMS / "torch_scenes.py").read_text().splitlines()
+
+    def made(entry):
+        assert entry["site"] == entry["own_site"]
+        return entry["operator"], source[entry["site"]["line"] - 1].strip()
+
+    large = [entry for entry in profile.gpu["blocks_live"] if entry["bytes"] == OUTPUT]
+    assert [(entry["dtype"], entry["shape"]) for entry in large] == [("float32", [300, 1000])] * 3
+    assert sorted(map(made, large)) == [
+        ("aten::exp", "kept.extend([model, batch, batch.exp()])"),
+        ("aten::mul", "y = (x.to(self.weight.device) * self.weight).tanh()"),  # on autograd's thread
+        ("aten::ones", 'batch = torch.ones(BATCH, WIDTH, device="cuda", requires_grad=True)'),
+    ]
+    assert list(map(made, profile.rank["failures"])) == [
+        ("aten::empty", 'return torch.empty(size, dtype=torch.uint8, device="cuda")')
+    ]
+
+
 def test_a_graph_may_pass_between_the_host_and_a_device(machine):
     profile, _, stats = play(machine, "mixed")
     check_peaks(profile.gpu, stats)

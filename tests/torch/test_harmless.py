@@ -48,7 +48,7 @@ def test_backward_on_another_thread():
         thread.start()
         thread.join()
     profile = Rank(profile)
-    assert profile.host["peak_at"] == {"step": 1, "layer": "Sequential.1", "phase": "backward"}
+    assert profile.host["peak_at"] == {"step": 1, "layer": "Sequential.1", "phase": "backward", "activity": "training"}
     assert profile["Sequential.1"]["at_peak"]["workspace"] == 16 * MIB
 
 

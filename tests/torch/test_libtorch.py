@@ -18,3 +18,6 @@ def test_the_example_builds_against_the_installed_package_and_finds_each_owner()
     assert (profile["net.head"]["type"], profile["net.head"]["max"]["gradient"]) == ("Linear", head)
     assert profile["(optimizer)"]["max"]["optimizer_state"] == hidden + head
     assert (profile.steps, profile.calls("net.head")) == (3, {"forward": 3, "backward": 3})
+    blocks = [each for each in profile.host["blocks_at_peak"] if each["layer"] == "net.hidden" and each["shape"]]
+    made = {(each["role"], each["operator"], *each["shape"]) for each in blocks}
+    assert made >= {("weight", "aten::empty", 2048, 512), ("gradient", "aten::mm", 2048, 512)}

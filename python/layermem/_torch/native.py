@@ -14,16 +14,18 @@ from layermem._error import Error, raise_if_the_jobs
 from layermem._torch import build
 
 SIGNATURES: dict[str, tuple[Any, ...]] = {
-    "attach": (c_char_p,),
+    "attach": (c_char_p, c_void_p),
     "detach": (None,),
     "report": (None, c_uint32, c_void_p, c_size_t),
     "enter": (c_uint64, c_uint32, c_int),
     "exit": (None, c_uint64),
+    "check_for_no_backward": (None,),
     "call_depth": (c_size_t,),
     "exit_to": (None, c_size_t),
     "current_layer": (c_uint32,),
     "swap_exchange": (None, c_void_p),
     "adopt_storage": (None, c_void_p),
+    "adopt_new": (None, c_void_p),
     "adopt": (None, c_void_p, c_size_t),
     "look_for_frees": (None,),
     "address": (c_void_p, c_void_p),

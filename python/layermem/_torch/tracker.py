@@ -16,9 +16,9 @@ from torch._guards import CompileContext
 from torch.nn import Module
 from torch.optim import Optimizer
 
-from layermem import _api, _core, _logs, loggers
+from layermem import _api, _core, _frames, _logs, loggers
 from layermem._api import Phase, Role
-from layermem._error import Error
+from layermem._error import Error, raise_if_the_jobs
 from layermem._torch import native, sharding, tensors
 from layermem._torch.cuda import Cuda
 from layermem._torch.distconv import DistConv
@@ -68,7 +68,7 @@ class Tracker:
         self._has_compiled_function = False
 
     def start(self) -> None:
-        if error := self.native.attach():
+        if error := self.native.attach(_frame_reader()):
             raise Error(error.decode())
         self.attached = True
         self._cuda = Cuda()
@@ -77,7 +77,7 @@ class Tracker:
         self.guarded(self._adopt)
         self._patches.after(Optimizer, "_patch_step_function", self._add_optimizer)
         # This constructor, which deepcopy uses, goes round PyTorch's allocator.
-        self._patches.after(torch.UntypedStorage, "__init__", lambda storage: self.native.adopt_storage(storage._cdata))
+        self._patches.after(torch.UntypedStorage, "__init__", lambda storage: self.native.adopt_new(storage._cdata))
         for name in ("register_parameter", "__setstate__"):
             self._patches.after(Module, name, self._note_new_module)
         self._patches.after_import("torch._inductor.output_code", self._intercept_inductor)
@@ -180,6 +180,8 @@ class Tracker:
         depth = self.native.call_depth()
         try:
             self.native.enter(known.layer, Phase.FORWARD)
+            if outermost and not self._stepping:
+                self.native.check_for_no_backward()
             output = _core.proceed(function, dynamo, args, kwargs)
         finally:
             self.native.exit_to(depth)
@@ -296,6 +298,17 @@ class Tracker:
         self._optimizers.declare_state(optimizer)
         if outermost:
             self.steps.after_optimizer(optimizer)
+
+
+def _frame_reader() -> int | None:
+    generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
+    directories = [os.path.dirname(torch.__file__), *([os.path.abspath(generated)] if generated else [])]
+    try:
+        return _frames.reader(directories) if _api.core().wants_sites() else None
+    except Exception as error:  # an audit hook may forbid sys._getframe
+        raise_if_the_jobs(error)
+        _api.notice(str(error) if isinstance(error, Error) else f"tensors have operators but no lines: {error!r}")
+        return None
 
 
 def _proceed(function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:

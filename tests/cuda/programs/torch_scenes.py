@@ -126,6 +126,15 @@ def full():
     facts["refused"] = free * 2
 
 
+def sited():
+    model = Scale("cuda")
+    batch = torch.ones(BATCH, WIDTH, device="cuda", requires_grad=True)
+    kept.extend([model, batch, batch.exp()])
+    model(batch).sum().backward()
+    with contextlib.suppress(torch.OutOfMemoryError):
+        block(1 << 40)
+
+
 def fragments():
     unit = torch.cuda.mem_get_info()[0] // 10 >> 21 << 21
     block(8 * unit)

@@ -1,0 +1,150 @@
+// Follows ATen's operators: which is the outermost, which autograd nodes it makes, and the shapes of large results.
+#include "parts.hpp"
+
+#include <ATen/SequenceNumber.h>
+#include <ATen/record_function.h>
+
+#include <cstring>
+#include <string_view>
+
+namespace layermem::libtorch {
+namespace {
+
+constexpr std::size_t least_shaped_bytes = 256U << 10U;
+
+struct LargeBlock {
+  const void* address;
+  std::size_t bytes;
+  std::uint64_t shape_hash;  // 0 until it has a shape
+  std::uint32_t depth;       // of the innermost operator that is running, and was when the block was made
+};
+
+struct Operators {
+  const at::RecordFunction* outermost;
+  std::uint64_t first_node;
+  LinesId lines;
+  std::uint32_t site;  // 0 until it allocates
+  std::uint32_t depth;
+  std::size_t large_count;
+  std::array<LargeBlock, 16> large;  // the latest
+};
+thread_local Operators operators;
+
+at::CallbackHandle operator_callback = 0;
+std::atomic<bool> chooses_results = false;
+
+/// PyTorch reads this after an operator's start callbacks, and has no setter for it.
+bool& needs_results(const at::RecordFunction& function) {
+  auto* first_member = reinterpret_cast<char*>(const_cast<at::RecordFunction*>(&function)) + sizeof(void*);
+  return reinterpret_cast<at::StepCallbacks*>(first_member)->needs_outputs_;
+}
+
+bool can_choose_results() {
+  static_assert(sizeof(at::RecordFunction) >= sizeof(void*) + sizeof(at::StepCallbacks));
+  const auto agrees = [](bool needs) {
+    at::StepCallbacks callbacks;
+    callbacks.needs_outputs_ = needs;
+    const at::RecordFunction function(std::move(callbacks));
+    return std::memcmp(&needs_results(function), &needs, sizeof needs) == 0;
+  };
+  return agrees(true) && agrees(false);
+}
+
+/// To hand over such a result, PyTorch would copy a tensor that Python holds, and wait for Python's lock to do so.
+bool returns_its_argument(std::string_view name) {
+  return !name.empty() && name.back() == '_' && name != "aten::resize_";
+}
+
+void shape_block(Operators& running, const c10::TensorImpl& result) {
+  c10::StorageImpl* storage = result.is_python_dispatch() ? nullptr : storage_of(result);
+  if (storage == nullptr || storage->nbytes() < least_shaped_bytes || result.dim() > LAYERMEM_MAX_DIMENSIONS) return;
+  const void* address = storage->_mutable_data_ptr_no_checks().get();
+  for (std::size_t i = 0; i < std::min(running.large_count, running.large.size()); ++i) {
+    LargeBlock& block = running.large[i];
+    if (block.address != address || block.depth != running.depth) continue;
+    const c10::ScalarType type = result.dtype().toScalarType();
+    std::uint64_t hash = static_cast<std::uint64_t>(type) + 1;
+    for (const std::int64_t size : result.sizes()) hash = (hash * 0x9E3779B97F4A7C15) ^ size;
+    // An outer operator's view of the whole is the shape that its caller knows.
+    const bool is_whole = result.numel() * result.itemsize() == block.bytes;
+    if (block.shape_hash != 0 && (!is_whole || hash == block.shape_hash)) continue;
+    block.shape_hash = hash;
+    const std::string dtype(c10::getDtypeNames(type).first);
+    layermem_set_shape(space_of(result), address, dtype.c_str(), result.dim(), result.sizes().data());
+  }
+}
+
+/// At once, and not when the outermost operator ends: a block may be freed, or the job killed, before that.
+void shape_blocks(Operators& running, const at::RecordFunction& function) {
+  try {
+    for (const c10::IValue& result : function.outputs()) {
+      if (result.isTensor()) shape_block(running, *result.toTensor().unsafeGetTensorImpl());
+      if (!result.isTensorList()) continue;
+      for (const c10::IValue& each : result.toListRef()) shape_block(running, *each.toTensor().unsafeGetTensorImpl());
+    }
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a dtype without a name
+  }
+  for (LargeBlock& block : running.large) block.depth = std::min(block.depth, running.depth - 1);
+}
+
+std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& function) {
+  Operators& running = operators;
+  const char* name = function.name();
+  if (running.depth == 0) {
+    if (!attached.load(std::memory_order_relaxed)) return nullptr;
+    if (std::strncmp(name, "aten::", std::strlen("aten::")) != 0) {
+      // Such as an autograd.Function, which makes its node before it runs any operator.
+      if (const std::int64_t node = function.seqNr(); node >= 0) {
+        set_lines_of_nodes(node, node + 1, current_lines(running_node()));
+      }
+      return nullptr;
+    }
+    running.lines = current_lines(running_node());
+    running.outermost = &function;
+    running.first_node = at::sequence_number::peek();
+    running.site = 0;
+  }
+  ++running.depth;
+  if (chooses_results.load(std::memory_order_relaxed) && !returns_its_argument(name)) needs_results(function) = true;
+  return nullptr;
+}
+
+void after_operator(const at::RecordFunction& function, at::ObserverContext* /*context*/) {
+  Operators& running = operators;
+  if (running.depth == 0) return;
+  if (running.large_count != 0) shape_blocks(running, function);
+  if (&function == running.outermost) {
+    set_lines_of_nodes(running.first_node, at::sequence_number::peek(), running.lines);
+    running.depth = running.large_count = 0;
+  } else if (running.depth > 1) {
+    --running.depth;
+  }
+}
+
+}  // namespace
+
+void follow_operators() {
+  chooses_results = can_choose_results();
+  operator_callback = at::addGlobalCallback(at::RecordFunctionCallback(before_operator, after_operator)
+                                                .scopes({at::RecordScope::FUNCTION})
+                                                .needsOutputs(!chooses_results));
+}
+
+void leave_operators() {
+  if (operator_callback != 0) at::removeCallback(std::exchange(operator_callback, 0));
+}
+
+std::uint32_t site_of_new_block(const void* address, std::size_t bytes) {
+  Operators& running = operators;
+  if (running.depth == 0) {
+    const RunningNode node = running_node();
+    return site_of(current_lines(node), node.name);
+  }
+  if (bytes >= least_shaped_bytes) {
+    running.large[running.large_count++ % running.large.size()] = {address, bytes, 0, running.depth};
+  }
+  if (running.site == 0) running.site = site_of(running.lines, running.outermost->name());
+  return running.site;
+}
+
+}  // namespace layermem::libtorch

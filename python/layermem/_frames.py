@@ -1,0 +1,96 @@
+"""Where each Python keeps its frames, and whose code each file is. extension/frames.cpp reads them."""
+
+import enum
+import opcode
+import os
+import sys
+import sysconfig
+from collections.abc import Iterator
+from types import CodeType, FrameType
+from typing import NamedTuple
+
+from layermem import _api, _core
+from layermem._error import Error
+
+
+class Layout(NamedTuple):
+    """Offsets in bytes, on a 64-bit machine. -1 is a field that the version lacks."""
+
+    thread_frame: int  # in PyThreadState: frame, cframe or current_frame
+    c_frame: int  # in _PyCFrame: current_frame
+    previous: int  # in a frame: f_back or previous
+    code: int  # f_code or f_executable
+    instruction: int  # f_lasti, prev_instr or instr_ptr
+    owner: int
+    file: int  # in PyCodeObject: co_filename
+    function: int  # co_name
+    line_table: int  # co_linetable
+    first_line: int  # co_firstlineno
+    first_instruction: int  # _co_firsttraceable
+    bytecode: int  # co_code_adaptive
+
+
+LAYOUTS = {
+    (3, 10): Layout(24, -1, 24, 32, 96, -1, 104, 112, 120, 40, -1, -1),
+    (3, 11): Layout(56, 8, 48, 32, 56, 69, 112, 120, 136, 72, 168, 184),
+    (3, 12): Layout(56, 0, 8, 0, 56, 70, 112, 120, 136, 68, 176, 192),
+    (3, 13): Layout(72, -1, 8, 0, 56, 70, 112, 120, 136, 68, 184, 200),
+    (3, 14): Layout(72, -1, 8, 0, 56, 74, 112, 120, 136, 68, 192, 208),
+}
+
+
+class Kind(enum.IntEnum):
+    OWN, INSTALLED, INTERNAL, PROFILER = range(4)
+
+
+def reader(internal_directories: list[str]) -> int:
+    """The address of the FrameReader. It passes over the code in these directories, as the first call names them."""
+    layout = LAYOUTS.get(sys.version_info[:2]) if sys.implementation.name == "cpython" else None
+    address = _core.frame_reader(layout, _rules(internal_directories)) if layout and fits(layout) else 0
+    if not address:
+        version = "{}.{}.{}".format(*sys.version_info)
+        raise Error(f"the frames of Python {version} cannot be read, so tensors have operators but no lines")
+    return address
+
+
+def fits(layout: Layout) -> bool:
+    """Whether it gives what sys._getframe does, through a generator and a call from C."""
+
+    def through_generator() -> Iterator[bool]:
+        yield _agrees(layout)
+
+    return all(through_generator())
+
+
+def _agrees(layout: Layout) -> bool:
+    expected = []
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None:
+        if frame.f_lasti >= 0:
+            expected.append((frame.f_lasti, *_fields(frame.f_code)))
+        frame = frame.f_back
+    return _core.frames(layout, 3 * len(expected) + 4)[1:] == expected
+
+
+def _fields(code: CodeType) -> tuple[int, ...]:
+    first = max(0, code.co_code[::2].find(opcode.opmap["RESUME"])) if "RESUME" in opcode.opmap else 0
+    return id(code), id(code.co_filename), id(code.co_name), id(code.co_linetable), code.co_firstlineno, first
+
+
+def _rules(internal_directories: list[str]) -> list[tuple[bytes, bool, int]]:
+    """Text in a file's name, whether it must begin the name, and whose code the file then is. The first match holds."""
+
+    def under(directory: str, kind: Kind) -> tuple[bytes, bool, int]:
+        return _api.encode(os.path.join(directory, "")), True, kind
+
+    return [
+        under(os.path.dirname(__file__), Kind.PROFILER),
+        *(under(directory, Kind.INTERNAL) for directory in internal_directories),
+        (b"<eval_with_key>", True, Kind.INTERNAL),  # what torch.fx generates
+        (b"/torchinductor_", False, Kind.INTERNAL),
+        (b"/site-packages/", False, Kind.INSTALLED),
+        (b"/dist-packages/", False, Kind.INSTALLED),
+        under(sysconfig.get_path("scripts"), Kind.INSTALLED),
+        under(sysconfig.get_path("stdlib"), Kind.INTERNAL),
+        (b"<frozen ", True, Kind.INTERNAL),
+    ]
