@@ -43,8 +43,13 @@ std::optional<std::string> given(const char* text) {
 /// The same from the tuple `View` of _core.pyi.
 int to_options(PyObject* view, ReportOptions* options) {
   const char *space = nullptr, *sort = nullptr;
-  int rank = 0;
-  if (PyArg_ParseTuple(view, "isiis", &rank, &space, &options->depth, &options->top, &sort) == 0) return 0;
+  int rank = 0, fold = 0, full = 0;
+  if (PyArg_ParseTuple(view, "isiisppi", &rank, &space, &options->depth, &options->top, &sort, &fold, &full,
+                       &options->width) == 0) {
+    return 0;
+  }
+  options->fold = fold != 0;
+  options->full = full != 0;
   if (rank >= 0) options->rank = rank;
   options->space = space;
   options->sort = sort;

@@ -2,7 +2,7 @@ from collections.abc import Callable
 from types import FunctionType
 from typing import Any
 
-View = tuple[int, str, int, int, str]  # rank, or -1 for all; space; depth; top; sort
+View = tuple[int, str, int, int, str, bool, bool, int]  # rank, or -1 for all; and the other Options in order
 
 class Capsule:
     """A report."""

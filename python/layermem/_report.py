@@ -21,6 +21,9 @@ class Options(TypedDict, total=False):
     depth: int
     top: int
     sort: str
+    fold: bool
+    full: bool
+    width: int | None
 
 
 class Report:
@@ -64,6 +67,9 @@ class Report:
         except ImportError as error:
             raise Error("to_pandas needs pandas: pip install pandas") from error
         table = pandas.read_csv(io.StringIO(self.render("csv")), keep_default_na=False)
+        if "list" in table:  # the rows and columns that `full` adds
+            layers = table[table["list"] == ""].iloc[:, : list(table).index("list")].to_csv(index=False)
+            table = pandas.read_csv(io.StringIO(layers), keep_default_na=False)
         # CSV escapes names for the sake of spreadsheets.
         spaces = [space for rank in self.to_dict()["ranks"] for space in rank["spaces"].values()]
         table["layer"] = [layer["name"] for space in spaces for layer in space["layers"]]
@@ -80,11 +86,25 @@ class Report:
         return isinstance(other, Report) and self.render("json") == other.render("json")
 
 
-def view(*, rank: int | None = None, space: str = "", depth: int = 0, top: int = 12, sort: str = "") -> View:
-    for name, count in (("rank", 0 if rank is None else rank), ("depth", depth), ("top", top)):
+def view(
+    *,
+    rank: int | None = None,
+    space: str = "",
+    depth: int = 0,
+    top: int = 12,
+    sort: str = "",
+    fold: bool = True,
+    full: bool = False,
+    width: int | None = None,
+) -> View:
+    if width is None:
+        import shutil
+
+        width = min(shutil.get_terminal_size((0, 0)).columns, 2**31 - 1)
+    for name, count in (("rank", 0 if rank is None else rank), ("depth", depth), ("top", top), ("width", width)):
         if not hasattr(count, "__index__") or not 0 <= count < 2**31:
             raise Error(f"{name}: {count!r} is not a whole number of 0 or more")
-    return -1 if rank is None else rank, space, depth, top, sort
+    return -1 if rank is None else rank, space, depth, top, sort, fold, full, width
 
 
 def read(path: bytes, brief: bool = False, /, **options: Unpack[Options]) -> Report:

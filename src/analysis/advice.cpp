@@ -1,4 +1,5 @@
 // For the roles that make most of a peak: where their bytes are, and the usual remedy.
+#include "analysis/holders.hpp"
 #include "analysis/layers.hpp"
 #include "analysis/summary.hpp"
 #include "model/layer_names.hpp"
@@ -18,7 +19,7 @@ constexpr EnumArray<Role, const char*, roles.size()> remedies{{
     "They shrink with the batch, and with each rank's part of the sample.",
     "Cap the library's workspace, or choose an algorithm that needs less.",
     "Use smaller buckets, prefetch less, or split more coarsely.",
-    "It has no role. Put a call or region around the code that allocates it, or declare it.",
+    "It has no role. See which lines make it, or put a region around them.",
     "Its call was still open, so it may be scratch or a result.",
 }};
 
@@ -60,12 +61,16 @@ std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding
   }
   std::array by_size = roles;
   std::ranges::stable_sort(by_size, std::greater(), [&](Role role) { return held[role]; });
+  // The start of a long one is said once, in the title of the peak's table.
+  constexpr std::size_t longest_prefix = 20;
+  const std::string shared = holders_at_peak(space, {}).prefix;
+  const std::string prefix(shared.size() > longest_prefix ? parent_of(shared) : "");
   std::vector<Advice> advice;
   for (const Role role : std::span(by_size).first(findings.empty() ? 3 : 2)) {
     if (held[role] == 0 || (!advice.empty() && held[role] * 20 < space.peak_bytes * 3)) break;
     const std::string where =
-        absl::StrJoin(main_holders(space, role, held[role]), " and ", [](std::string* text, const Subtree& each) {
-          *text += format_size(each.second) + " in " + std::string(each.first);
+        absl::StrJoin(main_holders(space, role, held[role]), " and ", [&](std::string* text, const Subtree& each) {
+          *text += format_size(each.second) + " in " + without_prefix(std::string(each.first), prefix);
         });
     advice.push_back({role, heading_of(role),
                       absl::StrFormat("%s of the peak, with %s. %s", format_share(held[role], space.peak_bytes), where,

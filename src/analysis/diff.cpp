@@ -1,5 +1,6 @@
 #include "analysis/diff.hpp"
 
+#include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
 #include "model/space.hpp"
 #include "support/sizes.hpp"
@@ -39,7 +40,13 @@ bool compares_fullest_gpus(const Merged& before, const Merged& after) {
          (has_one_device_each(before) && has_one_device_each(after));
 }
 
-SpaceDiff diff_of(const std::string& name, const Sides& sides) {
+void sort_by_change(std::vector<LayerDiff>& layers) {
+  std::ranges::stable_sort(layers, std::greater(), [](const LayerDiff& layer) {
+    return std::tuple(std::abs(layer.change()), layer.differs_at_peak(), std::abs(layer.max_change()));
+  });
+}
+
+SpaceDiff diff_of(const std::string& name, const Sides& sides, bool fold) {
   SpaceDiff result{name};
   std::map<std::string, LayerDiff> layers;
   const auto take = [&](const auto& side_of) {
@@ -56,14 +63,18 @@ SpaceDiff diff_of(const std::string& name, const Sides& sides) {
   };
   take([](auto& both) -> auto& { return both.before; });
   take([](auto& both) -> auto& { return both.after; });
-  for (auto& [layer_name, layer] : layers) {
-    if (layer.differs_at_peak() || layer.max_change() != 0 || layer.exists.before != layer.exists.after)
-      result.layers.push_back(std::move(layer));
-  }
-  std::ranges::stable_sort(result.layers, std::greater(), [](const LayerDiff& layer) {
-    return std::tuple(std::abs(layer.change()), layer.differs_at_peak(), std::abs(layer.max_change()));
+  for (auto& [layer_name, layer] : layers) result.layers.push_back(std::move(layer));
+  const Families families = families_of(result.layers, fold);
+  std::erase_if(result.layers, [](const LayerDiff& layer) {
+    return !layer.differs_at_peak() && layer.max_change() == 0 && layer.exists.before == layer.exists.after;
   });
+  for (LayerDiff& layer : result.layers) layer.family = families.of(layer.name);
+  sort_by_change(result.layers);
   return result;
+}
+
+BlockLists blocks_at_peak(const SpaceAcross* space) {
+  return space == nullptr ? BlockLists() : space->worst.blocks_at_peak.value_or(BlockLists());
 }
 
 void add_gaps(std::vector<std::string>& gaps, const Merged& run, const char* which) {
@@ -142,6 +153,22 @@ Bytes Budget::for_peak(Bytes before) const {
 
 bool Diff::is_over_budget() const { return std::ranges::any_of(spaces, &SpaceDiff::is_over_budget); }
 
+std::vector<LayerDiff> folded(std::vector<LayerDiff> layers) {
+  const auto key = [](const LayerDiff& each) { return std::tuple(each.family, each.exists.before, each.exists.after); };
+  std::vector<LayerDiff> families;
+  for (const std::vector<LayerDiff>& members : grouped(std::move(layers), key)) {
+    LayerDiff& sum = families.emplace_back(
+        std::ranges::max(members, {}, [](const LayerDiff& member) { return std::abs(member.max_change()); }));
+    if (members.size() == 1) continue;
+    sum.name = sum.family;
+    sum.count = members.size();
+    sum.at_peak = {};
+    for (const LayerDiff& member : members) sum.add_at_peak(member);
+  }
+  sort_by_change(families);
+  return families;
+}
+
 Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>& budget) {
   if (before.ranks.empty() || after.ranks.empty())
     throw Error("diff: nothing has been recorded for one of the reports");
@@ -164,6 +191,10 @@ Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>
   add_gaps(result.gaps, after, "after");
   if (earlier.steps != 0 && later.steps == 0) result.gaps.emplace_back("The run after has ended no step.");
   add_news(result.warnings, earlier, after);
+  for (const auto& [which, rank] : {std::pair("before", &earlier), {"after", &later}}) {
+    if (const std::string why = why_no_sites(*rank); !why.empty())
+      result.notes.push_back(StrFormat("Lines are not compared. The run %s has no sites, since %s.", which, why));
+  }
   for (const auto& [name, sides] :
        as_one ? paired_spaces(joined.before, joined.after) : paired_spaces(before.spaces, after.spaces)) {
     if (!is_watched(sides.before) && !is_watched(sides.after)) continue;
@@ -174,7 +205,8 @@ Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>
       continue;
     }
     compare_spaces(result.warnings, name, sides);
-    SpaceDiff& space = result.spaces.emplace_back(diff_of(name, sides));
+    SpaceDiff& space = result.spaces.emplace_back(diff_of(name, sides, after.options.fold));
+    if (result.notes.empty()) space.lines = line_diffs(blocks_at_peak(sides.before), blocks_at_peak(sides.after));
     if (budget) space.allowed = budget->for_peak(space.peak.before.bytes);
   }
   if (result.spaces.empty()) {

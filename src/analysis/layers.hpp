@@ -33,21 +33,4 @@ std::size_t shown_rows(std::size_t count, const ReportOptions& options);
 /// A role's column heading.
 const char* heading_of(Role role);
 
-struct Holder {
-  std::string name, type;
-  ByRole bytes;
-  std::size_t layers = 0;
-
-  void add(const Holder& other) {
-    type = layers == 0 || type == other.type ? other.type : "";
-    for (const Role role : roles) bytes[role] += other.bytes[role];
-    layers += other.layers;
-  }
-};
-
-/// Who held the bytes, in a few rows that add up: the largest layers, then families, then the rest. In holders.cpp.
-std::vector<Holder> holders_at_peak(const SpaceFigures& space, const ReportOptions& options);
-std::vector<Holder> holders_at_end(const SpaceFigures& space, const ReportOptions& options);
-std::vector<Holder> holders_at(const Failure& failure, const ReportOptions& options);
-
 }  // namespace layermem::analysis

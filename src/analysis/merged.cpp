@@ -1,5 +1,6 @@
 #include "analysis/merged.hpp"
 
+#include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
 #include "analysis/symbols.hpp"
@@ -68,7 +69,14 @@ void shorten(RankFigures& rank) {
       failure.holders.pop_back();
     }
     failure.holders.shrink_to_fit();
+    failure.blocks.reset();
   }
+}
+
+void keep_fastest(std::vector<RankLeak>& leaks) {
+  std::ranges::stable_sort(
+      leaks, {}, [](const RankLeak& each) { return std::tuple(each.account(), -each.leak.bytes_per_step, each.rank); });
+  leaks.erase(std::ranges::unique(leaks, {}, &RankLeak::account).begin(), leaks.end());
 }
 
 Detail detail_of(const RankFigures& rank, std::vector<ledger::KeptStep> steps, const ReportOptions& options) {
@@ -100,6 +108,10 @@ Merged empty_with(const ReportOptions& options) {
 }
 
 }  // namespace
+
+std::tuple<std::string, std::string, std::optional<Role>> RankLeak::account() const {
+  return {std::string(model::Space::of(space).vendor), leak.layer, leak.role};
+}
 
 bool is_picked(const std::string& space, const std::string& typed) {
   const std::string wanted = absl::AsciiStrToLower(absl::StripAsciiWhitespace(typed));
@@ -144,8 +156,15 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
       space.marks.clear();
     }
     space.layers = listed_layers(std::move(space.layers), options.depth);
+    roll_up(space.blocks_at_peak, options.depth);
+    roll_up(space.blocks_live, options.depth);
+    for (Leak& leak : space.leaks) {
+      roll_up(leak.blocks, options.depth);
+      merged.leaks.push_back({rank.rank, space.name, leak});
+    }
     merged.standings.push_back({rank.rank, rank.host, space.name, space.peak_bytes, space.live_bytes,
                                 space.last_charged_bytes, space.most_charged_bytes, space.limits, space.leaks});
+    for (Leak& leak : merged.standings.back().leaks) leak.blocks.reset();
     if (options.pictures) merged.standings.back().shards = first_shards(space);
     SpaceAcross& across = merged.spaces[space.name] = {rank.rank, space, {space.peak_bytes}, {}};
     for (int place = 0; const LayerFigures& layer : space.layers) {
@@ -157,7 +176,12 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
       std::ranges::stable_sort(space.layers, [&](const auto& a, const auto& b) { return order.before(a, b, true); });
     }
   }
-  for (Failure& failure : rank.failures) failure.holders = listed_holders(std::move(failure.holders), options.depth);
+  keep_fastest(merged.leaks);
+  for (Failure& failure : rank.failures) {
+    failure.holders = listed_holders(std::move(failure.holders), options.depth);
+    roll_up(failure.blocks, options.depth);
+    if (failure.blocks && is_picked(failure.space, options.space)) merged.failure = {rank.rank, failure};
+  }
   if (is_known_dead(rank) || exited_with_error(rank) || (options.now && rank.state == State::running))
     merged.focus = rank;
   if (!options.brief) {
@@ -273,6 +297,12 @@ void merge(Merged& into, Merged&& from) {
     std::ranges::stable_sort(into.details, {}, &Detail::rank);
   }
   if (from.focus && (!into.focus || says_more(*from.focus, *into.focus))) into.focus = std::move(from.focus);
+  if (from.failure && (!into.failure || from.failure->rank < into.failure->rank))
+    into.failure = std::move(from.failure);
+  if (!from.leaks.empty()) {
+    append(into.leaks, from.leaks);
+    keep_fastest(into.leaks);
+  }
   merge(into.spaces, from.spaces);
   std::erase_if(into.details, [&](const Detail& each) { return !leads(into, each.rank); });
 

@@ -67,13 +67,30 @@ struct Standing {
   Bytes peak_bytes = 0, live_bytes = 0;
   std::optional<Bytes> last_charged_bytes, most_charged_bytes;
   std::vector<Limit> limits;
-  std::vector<Leak> leaks;
+  std::vector<Leak> leaks;      // without their blocks
   std::vector<Shard> shards{};  // the first few; only for pictures
 };
 void fields(Standing& v, auto&& f) {
   f(1, v.rank), f(2, v.host), f(3, v.space), f(4, v.peak_bytes), f(5, v.live_bytes), f(6, v.last_charged_bytes),
       f(7, v.most_charged_bytes), f(8, v.limits), f(9, v.leaks), f(10, v.shards);
 }
+
+/// With its blocks.
+struct RankLeak {
+  int rank = 0;
+  std::string space;
+  Leak leak;
+
+  /// Leaks with one account are one finding.
+  [[nodiscard]] std::tuple<std::string, std::string, std::optional<Role>> account() const;
+};
+void fields(RankLeak& v, auto&& f) { f(1, v.rank), f(2, v.space), f(3, v.leak); }
+
+struct RankFailure {
+  int rank = 0;
+  Failure failure;
+};
+void fields(RankFailure& v, auto&& f) { f(1, v.rank), f(2, v.failure); }
 
 /// What pictures need of a rank, beside its figures.
 struct Detail {
@@ -117,10 +134,12 @@ struct Merged {
   std::vector<Detail> details;       // in order of rank; only of each space's worst, and of the focus
   std::optional<Prediction> prediction;
   std::vector<StoredRank> stored;  // each of `ranks` in full, unless the options say brief
+  std::vector<RankLeak> leaks{};   // in order of account; each on the rank where it is fastest, the lowest of equals
+  std::optional<RankFailure> failure{};  // the last of the lowest rank that has one with its blocks
 };
 void fields(Merged& v, auto&& f) {
   f(1, v.options), f(2, v.ranks), f(3, v.spaces), f(4, v.missing_ranks), f(5, v.notices), f(6, v.standings),
-      f(7, v.focus), f(8, v.details), f(9, v.prediction), f(10, v.stored);
+      f(7, v.focus), f(8, v.details), f(9, v.prediction), f(10, v.stored), f(11, v.leaks), f(12, v.failure);
 }
 
 /// Whether --space picks it. `cuda` stands for every device.

@@ -1,4 +1,5 @@
 // The sentences that say how far a report can be trusted.
+#include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
 #include "analysis/summary.hpp"
 #include "analysis/verdicts.hpp"
@@ -79,7 +80,7 @@ constexpr std::array counts{
     Count{&Quality::unseen_declarations, "unseen declaration",
           "memory that no source saw, such as a block too small to follow"},
     Count{&Quality::split_steps, "split step",
-          "settled in parts; totals are exact, but some roles were decided late. Raise LAYERMEM_JOURNAL_EVENTS"},
+          "longer than the journal, and settled in parts; totals are exact, but some roles were decided late"},
 };
 
 /// A sentence for each weight that a layer uses and another is charged for, the largest first.
@@ -160,13 +161,16 @@ std::vector<Note> notes_of(const Merged& merged, std::span<const SpaceAcross* co
     }
     if (sum != 0) {
       add("quality", absl::StrFormat("%s on %s: %s.", counted(sum, noun), ranks_named(ranks), meaning));
+      notes.back().is_minor = count == &Quality::split_steps;
     }
   }
 
-  Grouped notices, failures, unavailable, targets;
+  Grouped notices, failures, unavailable, targets, without_sites;
   for (const RankFigures& rank : merged.ranks) {
     for (const std::string& notice : rank.adapter_notices) notices.add(notice, rank.rank);
     add_unavailable(unavailable, rank);
+    if (const std::string why = why_no_sites(rank); !why.empty() && !merged.prediction)
+      without_sites.add("no sites, since " + why, rank.rank);
     if (!rank.target.empty()) targets.add(rank.target, rank.rank);
     const bool leads = merged.focus && merged.focus->rank == rank.rank;  // then its last is in the account of its death
     for (auto failure = rank.failures.rbegin(); failure != rank.failures.rend(); ++failure) {
@@ -176,6 +180,7 @@ std::vector<Note> notes_of(const Merged& merged, std::span<const SpaceAcross* co
   if (const std::vector<std::string> lines = targets.lines(); lines.size() > 1) {
     add("targets", absl::StrJoin(lines, " "));
   }
+  for (const std::string& line : without_sites.lines()) add("sites", line);
   for (const std::string& line : unavailable.lines()) add("n/a", line);
   for (const std::string& line : notices.lines()) add("notice", line);
   for (const std::string& line : failures.lines()) add("failure", line);

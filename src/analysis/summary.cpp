@@ -5,6 +5,20 @@
 #include <algorithm>
 
 namespace layermem::analysis {
+namespace {
+
+std::optional<BlockLists> leaked_blocks(const std::vector<Finding>& findings) {
+  BlockLists all;
+  for (const Finding& each : findings) {
+    if (!each.leak || !each.leak->blocks || each.rank != findings.front().rank || each.space != findings.front().space)
+      continue;
+    std::ranges::copy(each.leak->blocks->blocks, std::back_inserter(all.blocks));
+    std::ranges::copy(each.leak->blocks->sites, std::back_inserter(all.sites));
+  }
+  return all.sites.empty() ? std::nullopt : std::optional(std::move(all));
+}
+
+}  // namespace
 
 Summary::Summary(const Merged& ranks)
     : merged(ranks),
@@ -17,6 +31,7 @@ Summary::Summary(const Merged& ranks)
   for (const auto& [name, space] : joined.empty() ? merged.spaces : joined) spaces.push_back(&space);
   std::ranges::stable_sort(spaces, std::greater(), [](const SpaceAcross* space) { return space->worst.peak_bytes; });
   findings = findings_of(merged, spaces);
+  leaked = leaked_blocks(findings);
   notes = notes_of(merged, spaces);
   if (spaces.empty()) return;
   if (!merged.prediction) advice = advice_on(spaces.front()->worst, findings);

@@ -21,6 +21,7 @@ std::vector<Node> nodes_of(const Merged& merged);
 
 struct Note {
   std::string label, sentence;
+  bool is_minor = false;  // the default report leaves it out
 };
 
 /// A first thing to try. It has no role if it is about a leak.
@@ -39,6 +40,8 @@ struct Summary {
   Spaces joined;                           // only where each rank has one GPU: the spaces, with those as one
   std::vector<const SpaceAcross*> spaces;  // those that are worth showing, the highest peak first
   std::vector<Finding> findings;
+  /// The blocks of the leaks that share their rank and space with the first finding.
+  std::optional<BlockLists> leaked;
   std::vector<Advice> advice;  // on the first space
   /// The ranks that are missing, dead or still running, and the files that were left out.
   std::vector<std::string> warnings;

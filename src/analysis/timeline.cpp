@@ -29,15 +29,21 @@ std::vector<Frame> thinned(const std::vector<Frame>& all, std::size_t width) {
 /// Returns how many there are.
 std::size_t add_shifts(std::vector<Frame>& frames, const StepTrace& trace, std::optional<SpaceId> space) {
   std::size_t count = 0, next = 0;
+  std::vector<Bytes> held(trace.blocks.size());
   for (Frame& frame : frames) {
-    std::map<std::pair<LayerId, Role>, Bytes> sums;
+    std::map<std::tuple<LayerId, Role, SiteId>, std::pair<Bytes, std::int64_t>> sums;
     for (; next < frame.instant.end; ++next) {
       const StepTrace::Event& event = trace.events[next];
       if (event.kind != Change::use || event.space != space) continue;
-      sums[{trace.blocks[event.block].layer, trace.blocks[event.block].role}] += event.bytes;
+      const StepTrace::Block& block = trace.blocks[event.block];
+      auto& [bytes, blocks] = sums[{block.layer, block.role, block.site}];
+      bytes += event.bytes;
+      held[event.block] += event.bytes;
+      blocks += event.bytes > 0 ? 1 : held[event.block] == 0 ? -1 : 0;
     }
-    for (const auto& [account, bytes] : sums) {
-      if (bytes != 0) frame.shifts.push_back({account.first, account.second, bytes});
+    for (const auto& [account, sum] : sums) {
+      const auto [layer, role, site] = account;
+      if (sum.first != 0 || sum.second != 0) frame.shifts.push_back({layer, role, sum.first, site, sum.second});
     }
     count += frame.shifts.size();
   }
@@ -53,6 +59,7 @@ std::vector<Frame> frames_of(const StepTrace& trace, const std::string& space, s
   const auto failure = std::find_if(trace.events.rbegin(), trace.events.rend(), [&](const StepTrace::Event& event) {
     return event.kind == Change::failure && event.space == id;
   });
+  auto gap = trace.thinned.begin();
   for (std::size_t i = 0; i < trace.instants.size(); ++i) {
     bool has_changed = i == 0, has_failed = false;
     for (const StepTrace::Event& event : trace.events_of(i)) {
@@ -61,7 +68,10 @@ std::vector<Frame> frames_of(const StepTrace& trace, const std::string& space, s
       (event.kind == Change::use ? used : reserved) += event.bytes;
       has_changed = true;
     }
-    if (has_changed || has_failed) all.push_back({all.size(), trace.instants[i], used, reserved, has_failed});
+    while (gap != trace.thinned.end() && gap->end <= i) ++gap;
+    const bool is_in_gap = gap != trace.thinned.end() && gap->first <= i;
+    if (has_changed || has_failed)
+      all.push_back({all.size(), trace.instants[i], used, reserved, has_failed, is_in_gap});
   }
   for (std::size_t width = all.size() <= most_frames ? 1 : 2 * all.size() / most_frames + 1;; width *= 2) {
     std::vector<Frame> frames = thinned(all, width);

@@ -9,6 +9,8 @@ struct Shift {
   LayerId layer{};
   Role role{};
   Bytes bytes = 0;
+  SiteId site{};
+  std::int64_t blocks = 0;
 };
 
 /// One real moment.
@@ -17,6 +19,7 @@ struct Frame {
   StepTrace::Instant instant;
   Bytes used = 0, reserved = 0;
   bool is_last_failure = false;
+  bool is_thinned = false;      // the profile lacks some of the blocks around it
   std::vector<Shift> shifts{};  // since the frame before
 };
 

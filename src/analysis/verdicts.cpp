@@ -1,6 +1,8 @@
 #include "analysis/verdicts.hpp"
 
+#include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
+#include "model/layer_names.hpp"
 #include "model/limits.hpp"
 #include "model/space.hpp"
 
@@ -13,6 +15,8 @@ namespace layermem::analysis {
 namespace {
 
 using absl::StrFormat;
+
+const char* word_for(Activity activity) { return activity == Activity::setup ? "set-up" : name_of(activity); }
 
 std::string name_of_signal(int signal) {
   const std::map<int, const char*> names{{SIGHUP, "SIGHUP"},   {SIGINT, "SIGINT"},   {SIGQUIT, "SIGQUIT"},
@@ -44,7 +48,36 @@ std::string verdict_on_pools(const Failure& failure, Bytes cached) {
 
 std::string describe(const Moment& moment) {
   if (!moment.phase) return absl::StrFormat("step %d, outside any layer", moment.step);
+  if (moment.layer == outside_layer)
+    return StrFormat("step %d, %s outside any layer", moment.step, name_of(*moment.phase));
   return absl::StrFormat("step %d, %s of %s", moment.step, name_of(*moment.phase), moment.layer);
+}
+
+std::string describe_with_activity(const Moment& moment) {
+  return describe(moment) + (moment.activity ? std::string(", in ") + word_for(*moment.activity) : "");
+}
+
+std::string activity_peaks(const SpaceFigures& space) {
+  const auto is = [](Activity activity) {
+    return [=](const ActivityPeak& peak) { return peak.at.activity == activity; };
+  };
+  const bool is_in_setup = space.peak_at && space.peak_at->activity == Activity::setup;
+  if (std::ranges::none_of(space.activities, is(Activity::evaluation)) ||
+      (!is_in_setup && std::ranges::none_of(space.activities, is(Activity::training)))) {
+    return "";
+  }
+  std::vector<std::string> parts;
+  for (const auto& [bytes, at] : space.activities) {
+    if (!at.activity || (at.activity == Activity::setup && !is_in_setup)) continue;
+    parts.push_back(StrFormat("%s %s in step %d", word_for(*at.activity), format_size(bytes), at.step));
+  }
+  return "Peaks by activity: " + absl::StrJoin(parts, " · ");
+}
+
+std::string request_words(const Failure& failure) {
+  const std::string made = describe(failure.made);
+  return StrFormat("%s of %s memory%s", format_size(failure.bytes), failure.space,
+                   made.empty() ? "" : " (asked for " + made + ")");
 }
 
 std::string how_it_ended(const RankFigures& rank) {
@@ -92,8 +125,8 @@ std::string describe(const Failure& failure) {
   for (const Holding& holder : std::span(failure.holders).first(std::min(most_named, failure.holders.size()))) {
     holders.push_back(holder.layer + " " + format_size(total(holder.bytes)));
   }
-  std::string text = StrFormat("could not get %s of %s memory in %s%s. %s", format_size(failure.bytes), failure.space,
-                               describe(failure.at), failure.recovered ? ", and went on" : "", verdict_on(failure));
+  std::string text = StrFormat("could not get %s in %s%s. %s", request_words(failure), describe(failure.at),
+                               failure.recovered ? ", and went on" : "", verdict_on(failure));
   if (!holders.empty()) text += " The largest holders: " + absl::StrJoin(holders, ", ") + ".";
   return text.substr(0, text.find_last_not_of(". ") + 1);
 }

@@ -7,6 +7,10 @@ namespace layermem::analysis {
 
 /// `step 2, backward of conv2`.
 std::string describe(const Moment& moment);
+/// `step 2, forward of conv2, in evaluation`.
+std::string describe_with_activity(const Moment& moment);
+/// Each activity's peak. Empty unless the run had evaluation beside something else.
+std::string activity_peaks(const SpaceFigures& space);
 /// The call that a rank is in, or died in.
 std::string where(const RankFigures& rank);
 /// The words before `where`, for a rank that has not finished.
@@ -14,6 +18,8 @@ const char* verb_of(State state);
 /// Empty if nothing is known.
 std::string how_it_ended(const RankFigures& rank);
 
+/// `1.0 GiB of host memory (asked for by cat at train.py:19)`.
+std::string request_words(const Failure& failure);
 /// Whether memory was full or fragmented, and under which limit.
 std::string verdict_on(const Failure& failure);
 std::string describe(const Failure& failure);

@@ -50,7 +50,7 @@ struct PlanArguments {
 
 int plan(PlanArguments arguments);
 
-/// Checks the output, and gives the format and colour their defaults.
+/// Checks the output, and gives the format, colour and width their defaults.
 void choose_output(ReportArguments& arguments);
 analysis::Merged load(const std::string& path, const ReportOptions& options, Progress& progress);
 /// To standard output if `path` is empty.
@@ -60,6 +60,8 @@ void write_report(const analysis::Merged& merged, const ReportArguments& argumen
 /// Whether it is one that takes escape sequences.
 bool is_terminal(int descriptor);
 bool wants_color(int descriptor);
+/// COLUMNS, or else the width of its terminal, or else 0.
+int columns_of(int descriptor);
 
 int doctor();
 

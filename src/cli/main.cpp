@@ -68,6 +68,8 @@ void add_view_options(CLI::App& command, cli::ReportArguments& arguments, const 
   command.add_option("--space", options.space, "Only this space, such as host, cuda or cuda:1")->type_name("SPACE");
   add_count(command, "--depth", options.depth, "Roll layers up to N components of their names");
   add_count(command, "--top", options.top, "Rows in each table (default: 12; 0 is all)");
+  command.add_flag_callback(
+      "--no-fold", [&options] { options.fold = false; }, "List each layer, and no families such as layers.*");
 }
 
 CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
@@ -78,6 +80,8 @@ CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
   add_view_options(report, arguments, render::format_names());
   report.add_option("--sort", arguments.options.sort, "total, name, model, or a role such as workspace")
       ->type_name("COLUMN");
+  report.add_flag("--full", arguments.options.full,
+                  "Add the most ever held, nodes, windows, metrics and energy; to CSV, the blocks");
   report.add_flag("--watch", arguments.watch, "Show a running job live, until it ends");
   return report;
 }
@@ -108,6 +112,7 @@ CLI::App& add_plan(CLI::App& app, cli::PlanArguments& arguments) {
       ->allow_extra_args(false);
   add_view_options(plan, arguments.common, "text, json, csv, markdown");
   plan.add_option("--sort", arguments.common.options.sort, "As for report")->type_name("COLUMN");
+  plan.add_flag("--full", arguments.common.options.full, "Add the most that each layer would ever hold");
   return plan;
 }
 

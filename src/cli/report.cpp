@@ -6,9 +6,10 @@
 #include "support/text.hpp"
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
-#include <algorithm>
 #include <cstdio>
 
 namespace layermem::cli {
@@ -26,6 +27,12 @@ std::string format_for(const std::filesystem::path& output) {
 
 bool is_terminal(int descriptor) { return isatty(descriptor) == 1 && environment("TERM") != "dumb"; }
 bool wants_color(int descriptor) { return is_terminal(descriptor) && environment("NO_COLOR").empty(); }
+
+int columns_of(int descriptor) {
+  if (int columns = 0; absl::SimpleAtoi(environment("COLUMNS"), &columns) && columns > 0) return columns;
+  winsize size{};
+  return ioctl(descriptor, TIOCGWINSZ, &size) == 0 ? size.ws_col : 0;
+}
 
 void write_report(const std::function<void(const render::Output&)>& write, const std::string& path) {
   // Not before there is something to write, so that a refusal leaves an old file as it is.
@@ -63,7 +70,7 @@ void write_report(const analysis::Merged& merged, const ReportArguments& argumen
   if (!format.is_only_figures && format.name != "trace" && (format.brief || !merged.prediction)) return;
   for (const std::string& warning : summary.warnings) warn(warning);
   if (!format.is_only_figures) return;
-  for (const auto& [kind, sentence] : render::finding_list(summary).items) warn(kind + ": " + sentence);
+  for (const auto& [kind, sentence, is_minor] : render::finding_list(summary).items) warn(kind + ": " + sentence);
 }
 
 void choose_output(ReportArguments& arguments) {
@@ -74,6 +81,7 @@ void choose_output(ReportArguments& arguments) {
   }
   if (arguments.format.empty()) arguments.format = format_for(arguments.output);
   arguments.options.color = arguments.output.empty() && wants_color(STDOUT_FILENO);
+  if (arguments.output.empty()) arguments.options.width = columns_of(STDOUT_FILENO);
 }
 
 analysis::Merged load(const std::string& path, const ReportOptions& options, Progress& progress) {
@@ -97,10 +105,6 @@ int report(ReportArguments arguments) {
   write_report(merged, arguments, progress);
   if (arguments.top_was_given && !format.brief) {
     warn("--top shortens text and Markdown only; this format lists every layer");
-  }
-  const auto lacks_steps = [](const RankFigures& rank) { return rank.quality.split_steps != 0; };
-  if (format.name == "trace" && std::ranges::any_of(merged.ranks, lacks_steps)) {
-    warn("steps that were settled in parts are not in the trace; record with a higher LAYERMEM_JOURNAL_EVENTS");
   }
   return 0;
 }

@@ -92,6 +92,7 @@ bool was_asked_to_end(std::optional<int> status) {
 void explain_death(const fs::path& path, std::optional<int> status, bool under_launcher) {
   ReportOptions options{.top = 8, .color = wants_color(STDERR_FILENO) && !under_launcher, .brief = true};
   options.pictures = false;
+  options.width = columns_of(STDERR_FILENO);
   const analysis::Merged merged = analysis::load(path, options);
   const bool ran_out = std::ranges::count(merged.ranks, State::out_of_memory, &RankFigures::state) != 0;
   const std::string text = render::render(merged, "death");

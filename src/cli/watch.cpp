@@ -56,6 +56,7 @@ int watch(ReportArguments arguments) {
   std::string shown;
   for (const auto start = Clock::now();;) {
     const auto began = Clock::now();
+    if (redraws) arguments.options.width = columns_of(STDOUT_FILENO);
     const analysis::Merged merged = analysis::load(arguments.path, arguments.options);
     const std::vector<RankFigures>& ranks = merged.ranks;
     const bool awaits_ranks = !arguments.options.rank && std::ssize(ranks) < ranks.front().world_size &&

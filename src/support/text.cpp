@@ -72,15 +72,6 @@ std::string_view head_of(std::string_view text, std::size_t width) {
   return text.substr(0, bytes_that_fit(characters.begin(), characters.end(), width));
 }
 
-std::string shorten(std::string_view text, std::size_t width) {
-  if (width_of(text) <= width) return std::string(text);
-  // The end of a layer's name tells the most, so it gets two thirds.
-  const std::size_t head = width / 3;
-  const std::vector<Character> characters = characters_of(text);
-  const std::size_t tail = bytes_that_fit(characters.rbegin(), characters.rend(), width - head - 1);
-  return std::string(head_of(text, head)) + "…" + std::string(text.substr(text.size() - tail));
-}
-
 std::string counted(std::size_t count, std::string_view noun) {
   return std::to_string(count) + " " + std::string(noun) + (count == 1 ? "" : "s");
 }

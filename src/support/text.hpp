@@ -16,9 +16,6 @@ std::size_t width_of(std::string_view text);
 /// The longest start of printable `text` that fits in `width` columns.
 std::string_view head_of(std::string_view text, std::size_t width);
 
-/// Printable `text` in at most `width` columns, with an ellipsis in the middle if it had to be cut.
-std::string shorten(std::string_view text, std::size_t width);
-
 /// `1 step`, `2 steps`.
 std::string counted(std::size_t count, std::string_view noun);
 

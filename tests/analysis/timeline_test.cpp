@@ -33,7 +33,7 @@ struct Step {
   [[nodiscard]] Holders holders_at(const Frame& last) const {
     Holders holders;
     for (const Frame& frame : std::span(frames.data(), &last + 1)) {
-      for (const auto& [layer, role, bytes] : frame.shifts) holders[{layers.at(layer), role}] += bytes;
+      for (const auto& shift : frame.shifts) holders[{layers.at(shift.layer), shift.role}] += shift.bytes;
     }
     std::erase_if(holders, [](const auto& entry) { return entry.second == 0; });
     return holders;

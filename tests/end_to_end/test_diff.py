@@ -129,6 +129,17 @@ def test_a_bad_option_is_refused_in_one_line(option):
     assert option.split("=")[1].strip() in said
 
 
+def test_families_fold_and_a_small_change_is_not_zero():
+    record("before", **{f"net.h.{i}": 1 << 20 for i in range(3)}, **{"net.head": 100})
+    record("after", **{f"net.h.{i}": 2 << 20 for i in range(3)}, **{"net.head": 101})
+    lines = [line.split() for line in diff().stdout.splitlines()]
+    family = ["h.*", "\N{MULTIPLICATION SIGN}3", "Scripted"]
+    assert [*family, "+3.0", "+3.0"] in lines
+    assert [*family, "1.0", "2.0", "+1.0"] in lines  # maxima are not added
+    assert ["head", "Scripted", "+<0.1", "+<0.1"] in lines
+    assert "\nh.2 " in diff("--no-fold").stdout
+
+
 def test_names_stay_text():
     record("before", a=1)
     record("after", **{"=<b>|\x1b[2J": 9})

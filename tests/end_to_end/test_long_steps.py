@@ -12,7 +12,9 @@ EVENTS_OF_MICRO_BATCH = 2064
 
 def record(name, events, batch):
     count = -(-events // EVENTS_OF_MICRO_BATCH)
-    peak, kib = run("time", "-f%M", "-o/dev/stdout", "long_run", "step", count, batch, env={"LAYERMEM_OUTPUT": name}).stdout.split()
+    peak, kib = run(
+        "time", "-f%M", "-o/dev/stdout", "long_run", "step", count, batch, env={"LAYERMEM_OUTPUT": name}
+    ).stdout.split()
     return int(peak), int(kib) * 1024
 
 

@@ -60,12 +60,12 @@ class TestEnergy:
         totals = {name: window["joules"] for name, window in energy.items()}
         assert totals == pytest.approx({"run": 0.07, "step": 0.03, "epoch": 0.03, "late": 0.06})
         assert (energy["step"]["joules_each"], energy["step"]["joules_per_sample"]) == pytest.approx((0.015, 0.03 / 8))
-        assert re.search(r"step ×2 +30 mJ .* 15 mJ +3.75 mJ", run("layermem", "report").stdout)  # noqa: RUF001
+        assert re.search(r"step ×2 +30 mJ .* 15 mJ +3.75 mJ", run("layermem", "report", "--full").stdout)  # noqa: RUF001
 
     def test_a_window_in_which_the_counter_stood_still_is_marked_and_is_not_zero(self):
         energy = scripted("begin=brief", "end=brief", reads(910_000))["energy"]
         assert (energy["brief"]["joules"], energy["brief"]["short_windows"]) == (None, 1)
-        assert "shorter than the counter's update" in run("layermem", "report").stdout
+        assert "shorter than the counter's update" in run("layermem", "report", "--full").stdout
 
     def test_it_is_off_unless_asked_for(self):
         rank = scripted(reads(910_000), options=())
@@ -196,4 +196,4 @@ def test_the_rocksdb_example_learns_and_has_its_figures_under_its_layer():
     metrics = [each for each in report()["ranks"][0]["metrics"] if each["layer"] == "embedding"]
     assert len(metrics) == 8
     assert all(each["windows"]["step"]["max"] > 0 for each in metrics)
-    assert re.search(r"\n *embedding *\n +(ssd|tbe)\.", run("layermem", "report").stdout)
+    assert re.search(r"\n *embedding *\n +(ssd|tbe)\.", run("layermem", "report", "--full").stdout)

@@ -21,7 +21,7 @@ def test_the_collective_report_is_the_one_that_the_files_give(ranks, format_):
 def test_the_worst_rank_leads_while_recording_goes_on():
     lines = run(*mpirun(4), "pipeline", "text", "running").stdout.splitlines()
     assert lines[1].startswith("Peak 41.0 MiB on rank 3, step 1, forward of stage3")
-    assert "min 11.0, median 26.0, mean 26.0, max 41.0" in lines[1]
+    assert lines[2] == "Peaks of the ranks: min 11.0 MiB · median 26.0 MiB · mean 26.0 MiB · max 41.0 MiB"
 
 
 def test_any_communicator_reports_its_members():

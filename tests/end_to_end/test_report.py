@@ -30,7 +30,7 @@ def test_json_has_every_promised_field():
     assert [space[key] for key in ("reserved_peak_bytes", "cached_bytes")] == [None] * 2
     assert space["limit_bytes"] == min(limit["bytes"] for limit in space["limits"])
     assert space["untracked_bytes"] == space["reading"]["charged_bytes"] - 8000
-    assert space["peak_at"] == {"step": 1, "layer": "net.b", "phase": "forward"}
+    assert space["peak_at"] == {"step": 1, "layer": "net.b", "phase": "forward", "activity": "evaluation"}
     assert layers(result)["net.a"].keys() >= {"name", "type", "at_peak", "max", "live", "phases", "tensors"}
     assert result["findings"] == []
 
@@ -54,11 +54,12 @@ def test_options_narrow_the_report():
     assert [rank["rank"] for rank in result["ranks"]] == [1]
     assert {name: layer["max"] for name, layer in layers(result).items()} == {"net": {"activation": 8001}}
     text = run("layermem", "report", "--top", "1", "--sort", "name").stdout
-    assert "\nnet.a " in text
-    assert "\nnet.b " not in text
+    assert ", in net " in text
+    assert "\na " in text
+    assert "\nb " not in text
     assert "\n1 more" in text
     run("layermem", "report", "-o", "report.md")
-    assert "| net.b | Scripted | 4.9 | 4.9 | 63% |" in Path("report.md").read_text()
+    assert "| b | Scripted | 4.9 | 4.9 | 63% |" in Path("report.md").read_text()
 
 
 def test_colour_is_only_for_a_terminal():

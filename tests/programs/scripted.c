@@ -1,6 +1,6 @@
 /* Does what its arguments say, in order: start, stop, step, kill, quit, quick, hide, reopen=FILE, wait, enter=LAYER,
  * exit, alloc=BYTES, status=N, gpu=N, release, fail=BYTES, begin=WINDOW, end=WINDOW, level=N, samples=N,
- * sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE. */
+ * sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE, line=N:FILE, op=OPERATOR, floats=COUNT, back=LAYER. */
 #include <layermem/monitor.h>
 
 #include <signal.h>
@@ -43,6 +43,18 @@ static void monitor(const char* word) {
   if (after(word, "read=")) read_all(rest);
 }
 
+/* `line` and `op` each change their part of the site. */
+static void set_site(const char* word) {
+  static layermem_site site = {sizeof site, NULL, 0, "main", NULL, NULL, 0, NULL};
+  if (after(word, "op=")) {
+    site.operator_name = word + 3;
+  } else {
+    site.line = strtoul(word + 5, NULL, 10);
+    site.file = strchr(word, ':') + 1;
+  }
+  layermem_set_site(layermem_define_site(&site));
+}
+
 int main(int argc, char** argv) {
   layermem_call call = 0;
   layermem_space space = LAYERMEM_HOST;
@@ -61,6 +73,10 @@ int main(int argc, char** argv) {
     if (after(word, "enter=")) call = layermem_enter(layermem_layer(word + 6, "Scripted"), LAYERMEM_FORWARD);
     if (after(word, "gpu=")) space = LAYERMEM_CUDA(strtoul(word + 4, NULL, 10));
     if (after(word, "alloc=")) layermem_on_alloc(space, latest = word, strtoull(word + 6, NULL, 10));
+    if (after(word, "back=")) call = layermem_enter(layermem_layer(word + 5, "Scripted"), LAYERMEM_BACKWARD);
+    if (after(word, "line=") || after(word, "op=")) set_site(word);
+    if (after(word, "floats="))
+      layermem_set_shape(space, latest, "float32", 1, &(int64_t){strtoll(word + 7, NULL, 10)});
     if (after(word, "fail=")) layermem_on_failure(space, strtoull(word + 5, NULL, 10));
     if (strcmp(word, "release") == 0) layermem_on_free(space, latest);
     if (after(word, "status=")) return (int)strtol(word + 7, NULL, 10);

@@ -23,6 +23,7 @@ def _scratch(tmp_path, tmp_path_factory, monkeypatch):
     for name in [name for name in os.environ if name.startswith("LAYERMEM_") and name != "LAYERMEM_CACHE_DIR"]:
         monkeypatch.delenv(name)
     monkeypatch.setenv("PATH", f"{sysconfig.get_path('scripts')}:{os.environ['PATH']}")
+    monkeypatch.setenv("COLUMNS", "120")
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("OMPI_MCA_orte_tmpdir_base", str(tmp_path_factory.getbasetemp()))  # apart from other workers'

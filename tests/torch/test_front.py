@@ -28,6 +28,8 @@ def test_python_and_the_command_give_the_same_report(profile):
     assert report.to_dict() == json.loads(run("layermem", "report", "prof", "--format", "json").stdout)
     assert f"{report}\n" == run("python", "-m", "layermem", "report", "prof").stdout
     assert f"{profile.report(depth=1, top=1)}\n" == run("layermem", "report", "prof", "--depth=1", "--top=1").stdout
+    narrow = run("env", "COLUMNS=60", "layermem", "report", "prof", "--no-fold", "--full").stdout
+    assert f"{profile.report(fold=False, full=True, width=60)}\n" == narrow
 
 
 def test_a_notebook_gets_tables_in_which_names_stay_text(profile):
@@ -42,6 +44,7 @@ def test_pandas_gets_names_as_they_are_and_whole_bytes(profile):
     table = profile.report().to_pandas().set_index("layer")
     assert table.loc[f"Sequential.{NAME}", "at_peak_weight"] == 10_100 * 4
     assert table.loc[NAME, "max_workspace"] >= 4000
+    assert profile.report(full=True).to_pandas().set_index("layer").equals(table)
     assert table["at_peak_bytes"].sum() == profile.report().to_dict()["ranks"][0]["spaces"]["host"]["peak_bytes"]
 
 

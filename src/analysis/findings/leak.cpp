@@ -1,7 +1,7 @@
+#include "analysis/blocks.hpp"
 #include "analysis/merged.hpp"
 #include "model/alarms.hpp"
 #include "model/limits.hpp"
-#include "model/space.hpp"
 
 #include <absl/strings/str_format.h>
 
@@ -32,6 +32,17 @@ Finding finding_of(const Standing& standing, const Leak& leak, const std::option
   return finding;
 }
 
+void add_blocks(Finding& finding, const Leak& leak) {
+  finding.leak = leak;
+  const BlockFigures* largest = largest_with_site(leak.blocks);
+  if (largest == nullptr) return;
+  finding.site = largest->made.site;
+  finding.own_site = largest->made.own_site;
+  const std::size_t entries = leak.blocks ? leak.blocks->sites.size() : 0;
+  absl::StrAppendFormat(&finding.message, " The %sblocks were made %s.", entries == 1 ? "" : "largest of the ",
+                        describe(largest->made));
+}
+
 }  // namespace
 
 /// One for each layer and role, on the rank where it grows fastest; the fastest first.
@@ -45,13 +56,12 @@ std::vector<Finding> find_leaks(const Merged& merged) {
     Bytes bytes_per_step = 0;
     std::size_t ranks = 0;
   };
-  std::map<std::tuple<std::string_view, std::string_view, std::optional<Role>>, Across> accounts;
+  std::map<decltype(RankLeak().account()), Across> accounts;
   for (const Standing& standing : merged.standings) {
     if (standing.leaks.empty()) continue;
     const std::optional<model::Outlook> outlook = outlook_of(standing, by_node[standing.host]);
-    const std::string_view kind_of_space = model::Space::of(standing.space).vendor;
     for (const Leak& leak : standing.leaks) {
-      Across& across = accounts[{kind_of_space, leak.layer, leak.role}];
+      Across& across = accounts[RankLeak{standing.rank, standing.space, leak}.account()];
       if (across.ranks++ != 0 && leak.bytes_per_step <= across.bytes_per_step) continue;
       across.fastest = finding_of(standing, leak, outlook);
       across.bytes_per_step = leak.bytes_per_step;
@@ -61,6 +71,8 @@ std::vector<Finding> find_leaks(const Merged& merged) {
   std::vector<Finding> found;
   for (auto& [account, across] : accounts) {
     Finding& finding = found.emplace_back(std::move(across.fastest));
+    const auto whole = std::ranges::lower_bound(merged.leaks, account, {}, &RankLeak::account);
+    if (whole != merged.leaks.end() && whole->account() == account) add_blocks(finding, whole->leak);
     if (merged.ranks.size() == 1) continue;
     absl::StrAppendFormat(&finding.message, " This is rank %d%s.", finding.rank,
                           across.ranks == 1 ? "" : absl::StrFormat(", the fastest of %d", across.ranks));

@@ -55,6 +55,12 @@ std::string tables_of(const Summary& summary) {
   return lay_out_html(document);
 }
 
+Document alarms_of(const Summary& summary) {
+  Document document;
+  std::ranges::move(alarm_tables(summary), std::back_inserter(document));
+  return document;
+}
+
 }  // namespace
 
 void write_html(const Summary& summary, const Output& out) {
@@ -71,6 +77,7 @@ void write_html(const Summary& summary, const Output& out) {
                                              {"/*script*/", absl::StrJoin(html_files::scripts, "\n")},
                                              {"/*data*/", absl::StrReplaceAll(dump(data), {{"<", "\\u003c"}})},
                                              {"<!--death-->", lay_out_html(death_of(summary))},
+                                             {"<!--alarms-->", lay_out_html(alarms_of(summary))},
                                              {"<!--tables-->", tables_of(summary)}}));
 }
 

@@ -1,4 +1,6 @@
+#include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
+#include "analysis/symbols.hpp"
 #include "analysis/timeline.hpp"
 #include "model/limits.hpp"
 #include "model/statistics.hpp"
@@ -17,7 +19,7 @@ namespace {
 /// The view's layers, which its frames name by their places.
 class Layers {
  public:
-  explicit Layers(const SpaceFigures& space) {
+  Layers(const SpaceFigures& space, bool fold) : families_(analysis::families_of(space.layers, fold)) {
     for (const LayerFigures& layer : space.layers) add(layer);
   }
   std::size_t place_of(const std::string& name) {
@@ -34,25 +36,104 @@ class Layers {
                      {"at_peak", layer.at_peak.values},
                      {"live", layer.live.values},
                      {"max", layer.max_bytes}});
+    if (const std::string& family = families_.of(layer.name); family != layer.name)
+      list_.back()["family"] = printable(family);
   }
 
+  analysis::Families families_;
   absl::flat_hash_map<std::string, std::size_t> places_;
   Json list_ = Json::array();
 };
 
-/// A frame is its ordinal, layer, phase or -1, and reserved bytes; and then a layer, a role and bytes for each shift.
+/// The view's sites, which its frames and lists name by their places. The first is none, and the second is all those
+/// that the page has no room for.
+class Sites {
+ public:
+  static constexpr std::size_t none = 0, left_out = 1;
+
+  std::size_t place_of(const Provenance& made) {
+    if (!made.site && made.operator_name.empty()) return none;
+    const auto [place, is_new] = places_.try_emplace(dump(json_of_provenance(made)), 2 + all_.size());
+    if (is_new) all_.push_back(made);
+    return place->second;
+  }
+
+  /// By their ids in that step, for the `most` that made the most bytes.
+  absl::flat_hash_map<SiteId, std::size_t> places_of(const analysis::StepTrace& trace, const SiteTable& table,
+                                                     std::size_t most) {
+    std::map<SiteId, Bytes> sums;
+    for (const analysis::StepTrace::Block& block : trace.blocks) sums[block.site] += block.bytes;
+    std::vector<std::pair<SiteId, Bytes>> by_size(sums.begin(), sums.end());
+    std::ranges::stable_sort(by_size, std::greater(), &std::pair<SiteId, Bytes>::second);
+    std::vector<Provenance> kept(std::min(most, by_size.size()));
+    std::vector<Provenance*> unnamed(kept.size());
+    for (std::size_t i = 0; i < kept.size(); ++i) unnamed[i] = &(kept[i] = table.at(by_size[i].first));
+    analysis::name_functions(unnamed);
+    absl::flat_hash_map<SiteId, std::size_t> places;
+    for (std::size_t i = 0; i < by_size.size(); ++i)
+      places[by_size[i].first] = i < kept.size() ? place_of(kept[i]) : left_out;
+    places[SiteId{}] = none;
+    return places;
+  }
+
+  /// Each is its operator, its short form, and its whole file and function.
+  [[nodiscard]] Json data() const {
+    analysis::SiteNames names;
+    for (const Provenance& made : all_) names.add(made);
+    Json list = Json::array({Json::array({"", "", ""}), Json::array({"", "smaller sites", ""})});
+    for (const Provenance& made : all_) {
+      list.push_back(Json::array({printable(analysis::short_operator(made.operator_name)), printable(names.of(made)),
+                                  made.site ? printable(made.site->function + " in " + made.site->file) : ""}));
+    }
+    return list;
+  }
+
+ private:
+  absl::flat_hash_map<std::string, std::size_t> places_;
+  std::vector<Provenance> all_;
+};
+
+/// An entry is its layer, role, bytes, site, count and shape. The layer is -1 for several, and the role for the rest.
+Json data_of_lists(const std::optional<BlockLists>& lists, Layers& layers, Sites& sites) {
+  if (!lists) return {};
+  std::span<const BlockFigures> parts;
+  const auto data_of = [&](const BlockFigures& entry) {
+    return Json::array({entry.layer.empty() ? -1 : static_cast<std::int64_t>(layers.place_of(entry.layer)),
+                        entry.role ? static_cast<int>(*entry.role) : -1, entry.bytes, sites.place_of(entry.made),
+                        entry.count, printable(analysis::shape_of(entry, parts))});
+  };
+  const Json blocks = list_of(lists->blocks, data_of);
+  parts = lists->blocks;
+  return {{"blocks", blocks}, {"sites", list_of(lists->sites, data_of)}};
+}
+
+/// A frame is its ordinal, layer, phase or -1, and reserved bytes; and then for each shift a layer, a role, bytes, a
+/// site and a count of blocks.
 Json data_of_frames(const analysis::StepTrace& trace, const std::vector<analysis::Frame>& frames,
-                    const analysis::Detail& detail, Layers& layers) {
+                    const analysis::Detail& detail, Layers& layers,
+                    const absl::flat_hash_map<SiteId, std::size_t>& sites) {
   return list_of(frames, [&](const analysis::Frame& frame) {
     const analysis::StepTrace::Call& call = trace.calls[frame.instant.call];
     const std::optional<Phase> phase = call.phase;
     Json json = {frame.ordinal, layers.place_of(detail.layers.at(call.layer)), phase ? static_cast<int>(*phase) : -1,
                  frame.reserved};
-    for (const auto& [layer, role, bytes] : frame.shifts) {
-      json.insert(json.end(), {layers.place_of(detail.layers[layer]), static_cast<int>(role), bytes});
+    for (const auto& [layer, role, bytes, site, blocks] : frame.shifts) {
+      json.insert(json.end(),
+                  {layers.place_of(detail.layers[layer]), static_cast<int>(role), bytes, sites.at(site), blocks});
     }
     return json;
   });
+}
+
+/// The places of the first and the last frame of each thinned stretch.
+Json data_of_thinned(const std::vector<analysis::Frame>& frames) {
+  Json list = Json::array();
+  for (std::size_t i = 0; i < frames.size(); ++i) {
+    if (!frames[i].is_thinned) continue;
+    if (i == 0 || !frames[i - 1].is_thinned) list.push_back(Json::array({i, i}));
+    list.back()[1] = i;
+  }
+  return list;
 }
 
 /// For each metric that was measured in the steps, what one step had in each entry of the series.
@@ -94,17 +175,23 @@ Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, s
   const RankFigures& figures = *std::ranges::lower_bound(merged.ranks, rank, {}, &RankFigures::rank);
   const analysis::Detail& detail = *std::ranges::lower_bound(merged.details, rank, {}, &analysis::Detail::rank);
   const std::string& own_name = analysis::own_name(merged, rank, space.name);
-  Layers layers(space);
+  Layers layers(space, merged.options.fold);
+  Sites sites;
   const auto data_of_step = [&](const ledger::KeptStep& step) -> Json {
     const analysis::StepTrace trace = analysis::trace_of(step, detail.layers.size());
     const auto frames = analysis::frames_of(trace, own_name, most_shifts);
     const auto failure = std::ranges::find_if(frames, &analysis::Frame::is_last_failure);
+    std::uint64_t left_out = 0;
+    for (const analysis::StepTrace::Thinned& stretch : trace.thinned) left_out += stretch.left_out;
     return {{"number", step.number},
+            {"thinned", data_of_thinned(frames)},
+            {"left_out", left_out},
             {"failure", failure == frames.end() ? -1 : failure - frames.begin()},
-            {"frames", data_of_frames(trace, frames, detail, layers)}};
+            {"frames",
+             data_of_frames(trace, frames, detail, layers, sites.places_of(trace, step.sites, most_shifts / 40))}};
   };
   const auto data_of_moment = [](const Moment& moment) {
-    return json_of_moment({moment.step, printable(moment.layer), moment.phase});
+    return json_of_moment({moment.step, printable(moment.layer), moment.phase, moment.activity});
   };
   const auto data_of_entry = [](const StepFigures& steps) {
     return Json::array({steps.first, steps.count, steps.peak_bytes, steps.live_bytes});
@@ -128,7 +215,11 @@ Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, s
       {"state", name_of(figures.state)},
       {"where", printable(where(figures))},
       {"step_count", figures.steps},
-      {"split_steps", figures.quality.split_steps},
+      {"no_sites", analysis::why_no_sites(figures)},
+      {"activities", analysis::activity_peaks(space)},
+      {"lists",
+       {{"at_peak", data_of_lists(space.blocks_at_peak, layers, sites)},
+        {"live", data_of_lists(space.blocks_live, layers, sites)}}},
       {"peak", space.peak_bytes},
       {"peak_at", or_null(space.peak_at, data_of_moment)},
       {"live", space.live_bytes},
@@ -142,6 +233,7 @@ Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, s
       {"windows", list_of(detail.series, [](const auto& entry) { return Json::array({entry.first, entry.count}); })},
       {"metrics", data_of_metrics(detail, own_name)}};
   json["layers"] = layers.take();
+  json["sites"] = sites.data();
   return json;
 }
 

@@ -35,6 +35,18 @@ Json json_of_change(const analysis::LayerDiff& layer) {
           {"max_bytes", json_of_both(layer.max_bytes)}};
 }
 
+Json json_of_line(const analysis::LineDiff& line) {
+  const auto both = [&](std::optional<Site> Provenance::* site) {
+    return json_of_both(line.made,
+                        [&](const auto& made) { return made ? or_null((*made).*site, json_of_site) : Json(); });
+  };
+  return {{"site", both(&Provenance::site)},
+          {"own_site", both(&Provenance::own_site)},
+          {"operators", line.operators},
+          {"change_bytes", line.change()},
+          {"bytes", json_of_both(line.bytes)}};
+}
+
 }  // namespace
 
 std::string as_json(const analysis::Diff& diff) {
@@ -44,12 +56,14 @@ std::string as_json(const analysis::Diff& diff) {
                           {"change_bytes", space.change()},
                           {"allowed_bytes", or_null(space.allowed)},
                           {"over_budget", space.is_over_budget()},
-                          {"layers", list_of(space.layers, json_of_change)}};
+                          {"layers", list_of(space.layers, json_of_change)},
+                          {"lines", space.lines ? list_of(*space.lines, json_of_line) : Json()}};
   }
   return dump({{"schema", 1},
                {"runs", json_of_both(diff.first_ranks, json_of_run)},
                {"warnings", diff.warnings},
                {"gaps", diff.gaps},
+               {"notes", diff.notes},
                {"over_budget", diff.is_over_budget()},
                {"spaces", spaces}}) +
          "\n";

@@ -52,11 +52,13 @@ Json json_of_limit(const Limit& limit) {
 }
 
 Json json_of_leak(const Leak& leak) {
-  return {{"layer", or_null(leak.layer)},
-          {"role", or_null(leak.role, [](Role role) { return name_of(role); })},
-          {"bytes", leak.bytes},
-          {"bytes_per_step", leak.bytes_per_step},
-          {"first_step", leak.first_step}};
+  Json json = {{"layer", or_null(leak.layer)},
+               {"role", or_null(leak.role, [](Role role) { return name_of(role); })},
+               {"bytes", leak.bytes},
+               {"bytes_per_step", leak.bytes_per_step},
+               {"first_step", leak.first_step}};
+  json.update(json_of_blocks(leak.blocks));
+  return json;
 }
 
 Json json_of_failure(const Failure& failure) {
@@ -228,6 +230,8 @@ Json json_of_finding(const Finding& finding) {
   if (finding.leak) {
     json.update(json_of_leak(*finding.leak));
     json["steps_left"] = or_null(finding.steps_left);
+    json["site"] = or_null(finding.site, json_of_site);
+    json["own_site"] = or_null(finding.own_site, json_of_site);
   }
   return json;
 }

@@ -1,4 +1,5 @@
 // The part of a document that says how a job died, and why its requests failed.
+#include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
 #include "model/limits.hpp"
 #include "render/text/tables.hpp"
@@ -44,12 +45,17 @@ Table deaths_table(const std::vector<const RankFigures*>& dead, const ReportOpti
   return table;
 }
 
-void add_failure(Document& document, std::vector<Line> lines, int rank, const Failure& failure,
+void add_failure(Document& document, std::vector<Line> lines, const RankFigures& rank, const Failure& failure,
                  const ReportOptions& options) {
-  lines.push_back({Line::plain, StrFormat("It could not get %s of %s memory. %s", format_size(failure.bytes),
-                                          failure.space, verdict_on(failure))});
+  lines.push_back(
+      {Line::plain, StrFormat("It could not get %s. %s", analysis::request_words(failure), verdict_on(failure))});
   document.emplace_back(std::move(lines));
-  if (!failure.holders.empty()) document.emplace_back(failure_table(rank, failure, options));
+  if (failure.holders.empty()) return;
+  const analysis::Holders holders = analysis::holders_at(failure, options);
+  document.emplace_back(holder_table(StrFormat("Held at the failure, rank %d", rank.rank), holders));
+  const auto space = std::ranges::find(rank.spaces, failure.space, &SpaceFigures::name);
+  if (failure.blocks && space != rank.spaces.end())
+    document.emplace_back(block_table("Largest at the failure", *failure.blocks, *space, holders.prefix, options));
 }
 
 void add_holdings(Document& document, std::vector<Line> lines, const RankFigures& rank, const ReportOptions& options) {
@@ -71,8 +77,11 @@ void add_holdings(Document& document, std::vector<Line> lines, const RankFigures
     }
     const std::string title =
         StrFormat("Held %s, rank %d%s", when, rank.rank, rank.spaces.size() > 1 ? ", " + space.name : "");
-    tables.push_back(live_table(title, space, options));
+    const analysis::Holders holders = analysis::holders_at_end(space, options);
+    tables.push_back(holder_table(title, holders));
     tables.back().captions = std::move(captions);
+    if (space.blocks_live)
+      tables.push_back(block_table(StrFormat("Largest %s", when), *space.blocks_live, space, holders.prefix, options));
   }
   document.emplace_back(std::move(lines));
   for (Table& table : tables) document.emplace_back(std::move(table));
@@ -93,8 +102,14 @@ Document death_of(const Summary& summary) {
                                rank.state == State::running ? "is " : "", verb_of(rank.state),
                                rank.notices.empty() ? where(rank) : StrFormat("step %d or later", rank.steps + 1),
                                how.empty() ? "" : ": ", how)}};
-  if (const Failure* failure = analysis::fatal_failure(rank)) {
-    add_failure(document, std::move(lines), rank.rank, *failure, merged.options);
+  const Failure* failure = analysis::fatal_failure(rank);
+  if (const std::optional<Moment> at = failure != nullptr ? failure->at : rank.open_call;
+      at && at->activity == Activity::evaluation)
+    lines.front().text += rank.state == State::running ? " It is evaluating." : " It was evaluating.";
+  if (const std::string why = analysis::why_no_sites(rank); !why.empty())
+    lines.push_back({Line::plain, "It has no sites, since " + why + "."});
+  if (failure != nullptr) {
+    add_failure(document, std::move(lines), rank, *failure, merged.options);
   } else {
     add_holdings(document, std::move(lines), rank, merged.options);
   }

@@ -1,5 +1,6 @@
 #include "render/formats.hpp"
 
+#include "analysis/blocks.hpp"
 #include "analysis/layers.hpp"
 #include "render/text/tables.hpp"
 #include "support/sizes.hpp"
@@ -33,7 +34,9 @@ std::string run_words(const RankFigures& rank) {
 }
 
 std::string peak_words(const analysis::Peak& peak) {
-  return peak.at ? StrFormat("rank %d, %s", peak.rank, describe(*peak.at)) : "no block";
+  return peak.at ? StrFormat("rank %d, %s", peak.rank,
+                             describe(*peak.at) + (peak.at->activity == Activity::evaluation ? ", in evaluation" : ""))
+                 : "no block";
 }
 
 std::vector<Line> peak_lines(const SpaceDiff& space, bool has_gaps) {
@@ -61,13 +64,24 @@ std::vector<Line> peak_lines(const SpaceDiff& space, bool has_gaps) {
 /// The sum of `layers`, as one.
 LayerDiff sum_of(std::string name, std::span<const LayerDiff> layers) {
   LayerDiff sum{std::move(name), "", {true, true}};
-  for (const LayerDiff& layer : layers) {
-    for (const Role role : roles) {
-      sum.at_peak.before[role] += layer.at_peak.before[role];
-      sum.at_peak.after[role] += layer.at_peak.after[role];
-    }
-  }
+  for (const LayerDiff& layer : layers) sum.add_at_peak(layer);
   return sum;
+}
+
+std::size_t count_of(std::span<const LayerDiff> families) {
+  std::size_t count = 0;
+  for (const LayerDiff& family : families) count += family.count;
+  return count;
+}
+
+/// Takes the shared prefix off their names and adds their counts. Returns the prefix.
+std::string label(std::span<LayerDiff> families) {
+  std::vector<std::string> names;
+  for (const LayerDiff& family : families) names.push_back(family.name);
+  std::string prefix = analysis::shared_prefix(names);
+  for (LayerDiff& family : families)
+    family.name = analysis::with_count(analysis::without_prefix(family.name, prefix), family.count);
+  return prefix;
 }
 
 Unit unit_for(std::span<const LayerDiff> layers, const auto& bytes_of) {
@@ -81,8 +95,12 @@ Table peak_changes(const SpaceDiff& space, const ReportOptions& options) {
   std::erase_if(layers, [](const LayerDiff& layer) { return !layer.differs_at_peak(); });
   if (layers.empty()) return {};
   const LayerDiff all = sum_of("total", layers);
-  if (const std::size_t shown = shown_rows(layers.size(), options); shown + 1 < layers.size()) {
-    layers[shown] = sum_of(StrFormat("%d more", layers.size() - shown), std::span(layers).subspan(shown));
+  layers = analysis::folded(std::move(layers));
+  std::size_t shown = shown_rows(layers.size(), options);
+  if (shown + 1 == layers.size()) ++shown;
+  const std::string prefix = label(std::span(layers).first(shown));
+  if (const std::span rest = std::span(layers).subspan(shown); !rest.empty()) {
+    layers[shown] = sum_of(StrFormat("%d more", count_of(rest)), rest);
     layers.resize(shown + 1);
   }
   layers.push_back(all);
@@ -93,8 +111,11 @@ Table peak_changes(const SpaceDiff& space, const ReportOptions& options) {
   std::ranges::copy_if(roles, std::back_inserter(changed), [&](Role role) {
     return std::ranges::any_of(layers, [&](const LayerDiff& layer) { return layer.change(role) != 0; });
   });
-  Table table{{{StrFormat("Change at the peak, %s", unit.name), Column::words}, {"", Column::type}}, {}, true};
-  for (const Role role : changed) table.columns.push_back({analysis::heading_of(role)});
+  Table table{
+      {{StrFormat("Change at the peak, %s%s", unit.name, in_prefix(prefix)), Column::words}, {"", Column::aside}},
+      {},
+      true};
+  for (const Role role : changed) table.columns.push_back(column_of(role));
   table.columns.insert(table.columns.end(), {{"total"}, {"", Column::words}});
   for (const LayerDiff& layer : layers) {
     Row& row = table.rows.emplace_back(Row{layer.name, layer.type});
@@ -109,20 +130,59 @@ Table max_changes(const SpaceDiff& space, const ReportOptions& options) {
   std::vector<LayerDiff> layers = space.layers;
   const Bytes noise = options.top == 0 ? 0 : std::max(space.peak.before.bytes, space.peak.after.bytes) / 1000;
   std::erase_if(layers, [&](const LayerDiff& layer) { return std::abs(layer.max_change()) <= noise; });
+  layers = analysis::folded(std::move(layers));
   std::ranges::stable_sort(layers, std::greater(), [](const LayerDiff& layer) { return std::abs(layer.max_change()); });
   const Unit unit = unit_for(layers, [](const LayerDiff& layer) { return std::abs(layer.max_change()); });
-  Table table{{{StrFormat("Change in the most ever held, %s", unit.name), Column::words},
-               {"", Column::type},
+  const std::span shown = std::span(layers).first(shown_rows(layers.size(), options));
+  Table table{{{StrFormat("Change in the most ever held, %s%s", unit.name, in_prefix(label(shown))), Column::words},
+               {"", Column::aside},
                {"before"},
                {"after"},
                {"change"},
                {"", Column::words}},
               {}};
-  for (const LayerDiff& layer : std::span(layers).first(shown_rows(layers.size(), options))) {
+  for (const LayerDiff& layer : shown) {
+    if (layer.count > 1) table.captions = {"A family has the figures of the member that changed most."};
     table.rows.push_back({layer.name, layer.type, unit.show(layer.max_bytes.before), unit.show(layer.max_bytes.after),
                           show_change(layer.max_change(), unit), status_of(layer)});
   }
-  add_left_out(table, layers.size() - table.rows.size());
+  add_left_out(table, count_of(std::span(layers).subspan(shown.size())));
+  return table;
+}
+
+Table line_changes(const SpaceDiff& space, const ReportOptions& options) {
+  if (!space.lines) return {};
+  const std::span shown = std::span(*space.lines).first(shown_rows(space.lines->size(), options));
+  const auto latest = [](const analysis::LineDiff& line) {
+    return line.made.after.value_or(line.made.before.value_or(Provenance()));
+  };
+  analysis::SiteNames names;
+  Bytes most = 0;
+  for (const analysis::LineDiff& line : shown) {
+    names.add(latest(line));
+    most = std::max({most, line.bytes.before, line.bytes.after});
+  }
+  const Unit unit = Unit::for_peak(most);
+  Table table{{{StrFormat("Change by line, %s", unit.name), Column::words},
+               {"before"},
+               {"after"},
+               {"change"},
+               {"made by", Column::words}},
+              {}};
+  for (const analysis::LineDiff& line : shown) {
+    const Provenance made = latest(line);
+    std::string name = made.site ? names.of(made) : "no site, or a small one";
+    if (const auto& was = line.made.before; was && was->site && made.site && was->site->line != made.site->line)
+      name += StrFormat(" (was line %d)", was->site->line);
+    constexpr std::size_t most_operators = 3;
+    std::vector<std::string> operators(std::min(line.operators.size(), most_operators));
+    std::ranges::transform(std::span(line.operators).first(operators.size()), operators.begin(),
+                           analysis::short_operator);
+    if (operators.size() < line.operators.size()) operators.emplace_back("…");
+    table.rows.push_back({name, unit.show(line.bytes.before), unit.show(line.bytes.after),
+                          show_change(line.change(), unit), absl::StrJoin(operators, ", ")});
+  }
+  add_left_out(table, space.lines->size() - shown.size());
   return table;
 }
 
@@ -130,8 +190,8 @@ List layer_list(const SpaceDiff& space, const ReportOptions& options) {
   List list{"Layers", {}};
   for (const char* status : {"added", "removed"}) {
     std::vector<std::string> names;
-    for (const LayerDiff& layer : space.layers) {
-      if (status_of(layer) == status) names.push_back(layer.name);
+    for (const LayerDiff& layer : analysis::folded(space.layers)) {
+      if (status_of(layer) == status) names.push_back(analysis::with_count(layer.name, layer.count));
     }
     const std::size_t count = names.size();
     names.resize(shown_rows(count, options));
@@ -147,10 +207,12 @@ Document document_of(const Diff& diff) {
   for (const auto* sentences : {&diff.gaps, &diff.warnings}) {
     for (const std::string& sentence : *sentences) head.push_back({Line::warning, sentence});
   }
+  for (const std::string& sentence : diff.notes) head.push_back({Line::plain, sentence});
   Document document{head};
   for (const SpaceDiff& space : diff.spaces) {
     document.emplace_back(peak_lines(space, !diff.gaps.empty()));
-    for (const Table& table : {peak_changes(space, diff.options), max_changes(space, diff.options)}) {
+    for (const Table& table :
+         {peak_changes(space, diff.options), line_changes(space, diff.options), max_changes(space, diff.options)}) {
       if (!table.rows.empty()) document.emplace_back(table);
     }
     if (List list = layer_list(space, diff.options); !list.items.empty()) document.emplace_back(std::move(list));
@@ -162,8 +224,7 @@ Document document_of(const Diff& diff) {
 
 std::string render(const Diff& diff, std::string_view format) {
   if (format == "json") return as_json(diff);
-  return format == "markdown" ? lay_out_markdown(document_of(diff))
-                              : lay_out_text(document_of(diff), diff.options.color);
+  return format == "markdown" ? lay_out_markdown(document_of(diff)) : lay_out_text(document_of(diff), diff.options);
 }
 
 }  // namespace layermem::render

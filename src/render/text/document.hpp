@@ -18,20 +18,27 @@ struct Line {
 };
 
 struct Column {
-  enum Kind : std::uint8_t { words, number, type };  // where room is short, types are left out
+  enum Kind : std::uint8_t { words, number, aside };
   std::string heading;
   Kind kind = number;
+  // Where room is short, asides are left out, then headings are shortened, and then minor columns are left out.
+  std::string short_heading{};
+  bool is_minor = false;
 };
 
 using Row = std::vector<std::string>;
 
-/// The first column's heading is the table's title.
+/// The first column's heading is the table's title. Spaces at the start of a row indent it. An empty column is not
+/// shown.
 struct Table {
   std::vector<Column> columns;
   std::vector<Row> rows;
   bool ends_in_total = false;
   std::vector<double> bars{};  // from 0 to 1, for the first rows; drawn where there is room
   std::vector<std::string> captions{};
+
+  /// Without its empty columns.
+  [[nodiscard]] Table compact() const;
 };
 
 struct List {
@@ -44,7 +51,7 @@ using Document = std::vector<std::variant<std::vector<Line>, Table, List>>;
 
 inline constexpr const char* nothing = "·";
 
-std::string lay_out_text(const Document& document, bool color);
+std::string lay_out_text(const Document& document, const ReportOptions& options);
 std::string lay_out_markdown(const Document& document);
 std::string lay_out_html(const Document& document);
 
@@ -56,6 +63,8 @@ Document death_document_of(const Summary& summary);
 std::vector<Line> heading_lines(const Summary& summary, const analysis::SpaceAcross& space, bool is_first);
 /// The target and the tags, where there are any.
 std::vector<std::string> labels_of(const RankFigures& rank);
+/// The blocks that leak, and those at a failure that the account of a death does not have.
+std::vector<Table> alarm_tables(const Summary& summary);
 /// The tables that belong to no space.
 std::vector<Table> run_tables(const Summary& summary);
 List finding_list(const Summary& summary);

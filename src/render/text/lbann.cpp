@@ -1,4 +1,6 @@
 // The lines and layout of LBANN's memory profiler, for people and scripts that search logs for them.
+#include "analysis/blocks.hpp"
+#include "analysis/deaths.hpp"
 #include "render/text/document.hpp"
 #include "support/text.hpp"
 
@@ -132,6 +134,19 @@ void add_peak(std::string& text, const SpaceFigures& space) {
   }
 }
 
+/// Without sites, they would only repeat the layers.
+void add_blocks(std::string& text, const RankFigures& rank, const SpaceFigures& space, const ReportOptions& options) {
+  for (const analysis::ListOfRank& list : analysis::lists_of(rank)) {
+    const auto has_site = [](const BlockFigures& entry) { return entry.made.site.has_value(); };
+    if (list.space != &space || std::ranges::none_of(list.lists->sites, has_site)) continue;
+    text += "MEM: " + printable(list.title) + ":\n";
+    for (const analysis::BlockRow& row : analysis::largest_blocks(*list.lists, {}, options))
+      text += "  " + printable(analysis::describe(row)) + "\n";
+  }
+  if (const Failure* failure = analysis::fatal_failure(rank); failure != nullptr && failure->space == space.name)
+    text += "MEM: Could not get " + printable(analysis::request_words(*failure)) + ".\n";
+}
+
 }  // namespace
 
 void write_lbann(const Summary& summary, const Output& out) {
@@ -146,6 +161,7 @@ void write_lbann(const Summary& summary, const Output& out) {
       add_first_step(text, space);
       add_layers(text, space);
       add_peak(text, space);
+      add_blocks(text, rank, space, summary.merged.options);
       text += "\n";
       for (const Mark& mark : space.marks) {
         if (mark.name == "epoch_end") epochs[{space.name, mark.ordinal}].push_back(mark.live_bytes);
@@ -159,11 +175,11 @@ void write_lbann(const Summary& summary, const Output& out) {
                     key.second, key.first, mib(spread.mean), mib(spread.median), mib(spread.max), mib(spread.min));
   }
   for (const std::string& warning : summary.warnings) text += "MEM: Warning: " + printable(warning) + "\n";
-  for (const auto& [kind, sentence] : finding_list(summary).items) {
+  for (const auto& [kind, sentence, is_minor] : finding_list(summary).items) {
     text += "MEM: Finding (" + kind + "): " + printable(sentence) + "\n";
   }
-  for (const auto& [label, sentence] : summary.notes) {
-    text += "MEM: Note (" + label + "): " + printable(sentence) + "\n";
+  for (const auto& note : summary.notes) {
+    text += "MEM: Note (" + note.label + "): " + printable(note.sentence) + "\n";
   }
   out(text);
 }

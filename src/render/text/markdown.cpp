@@ -2,6 +2,8 @@
 #include "render/text/document.hpp"
 #include "support/text.hpp"
 
+#include <absl/strings/ascii.h>
+
 namespace layermem::render {
 namespace {
 
@@ -25,7 +27,12 @@ void add(std::string& text, const std::vector<Line>& lines) {
   for (const Line& line : lines) text += before.at(line.style) + escaped(line.text) + after.at(line.style) + "\n\n";
 }
 
-void add(std::string& text, const Table& table) {
+std::string indented(const std::string& raw) {
+  return raw.starts_with("  ") ? "&emsp;" + indented(raw.substr(2)) : escaped(raw);
+}
+
+void add(std::string& text, const Table& whole) {
+  const Table table = whole.compact();
   const auto add_row = [&](const auto& cell) {
     for (std::size_t i = 0; i < table.columns.size(); ++i) text += "| " + cell(i) + " ";
     text += "|\n";
@@ -34,7 +41,10 @@ void add(std::string& text, const Table& table) {
   add_row([&](std::size_t i) { return std::string(table.columns[i].kind == Column::number ? "--:" : "---"); });
   for (const Row& row : table.rows) {
     const bool strong = table.ends_in_total && &row == &table.rows.back();
-    add_row([&](std::size_t i) { return strong && !row[i].empty() ? "**" + escaped(row[i]) + "**" : escaped(row[i]); });
+    add_row([&](std::size_t i) {
+      return strong && !row[i].empty() ? "**" + escaped(std::string(absl::StripAsciiWhitespace(row[i]))) + "**"
+                                       : indented(row[i]);
+    });
   }
   text += "\n";
   for (const std::string& caption : table.captions) text += escaped(caption) + "\n\n";
@@ -42,7 +52,7 @@ void add(std::string& text, const Table& table) {
 
 void add(std::string& text, const List& list) {
   text += "### " + list.title + "\n\n";
-  for (const auto& [label, sentence] : list.items) text += "- **" + label + "**: " + escaped(sentence) + "\n";
+  for (const auto& [label, sentence, is_minor] : list.items) text += "- **" + label + "**: " + escaped(sentence) + "\n";
   text += "\n";
 }
 

@@ -22,12 +22,14 @@ void add_element(std::string& text, const std::vector<Line>& lines) {
   for (const Line& line : lines) absl::StrAppend(&text, "<div>", element(tags.at(line.style), line.text), "</div>\n");
 }
 
-void add_element(std::string& text, const Table& table) {
+void add_element(std::string& text, const Table& whole) {
+  const Table table = whole.compact();
   const auto add_row = [&](const char* tag, const auto& cell) {
     text += "<tr>";
     for (std::size_t i = 0; i < table.columns.size(); ++i) {
       const bool number = table.columns[i].kind == Column::number;
-      text += element(tag, cell(i), number ? R"( style="text-align:right")" : R"( style="text-align:left")");
+      text += element(tag, cell(i),
+                      number ? R"( style="text-align:right")" : R"( style="text-align:left;white-space:pre-wrap")");
     }
     text += "</tr>\n";
   };
@@ -43,7 +45,7 @@ void add_element(std::string& text, const Table& table) {
 
 void add_element(std::string& text, const List& list) {
   text += element("h5", list.title) + "<ul>\n";
-  for (const auto& [label, sentence] : list.items) {
+  for (const auto& [label, sentence, is_minor] : list.items) {
     absl::StrAppend(&text, "<li>", element("b", label), ": ", as_html_text(sentence), "</li>\n");
   }
   text += "</ul>\n";

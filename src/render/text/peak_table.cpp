@@ -1,7 +1,10 @@
-#include "analysis/layers.hpp"
+// The tables of one moment: who held its bytes, and its largest blocks.
+#include "analysis/blocks.hpp"
+#include "analysis/holders.hpp"
 #include "render/text/tables.hpp"
 #include "support/sizes.hpp"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_format.h>
 
 #include <algorithm>
@@ -11,78 +14,66 @@ namespace {
 
 using analysis::Holder;
 
-/// Rounds each of `amounts` up or down to tenths, so that they sum to `sum`. `owed` carries each place's rounding error
-/// from call to call, and the places that are owed most are rounded up.
-std::vector<Bytes> apportion(const std::vector<Bytes>& amounts, Bytes sum, const Unit& unit, std::vector<Bytes>& owed) {
-  std::vector<Bytes> tenths;
-  std::vector<std::size_t> inexact;
-  for (std::size_t i = 0; i < amounts.size(); ++i) {
-    const Bytes remainder = amounts[i] * 10 % unit.bytes;
-    tenths.push_back(amounts[i] * 10 / unit.bytes);
-    sum -= tenths.back();
-    owed[i] += remainder;
-    if (remainder != 0) inexact.push_back(i);
-  }
-  std::ranges::stable_sort(inexact, std::greater(), [&](std::size_t i) { return owed[i]; });
-  for (const std::size_t i : inexact) {
-    if (sum-- <= 0) break;
-    ++tenths[i];
-    owed[i] -= unit.bytes;
-  }
-  return tenths;
-}
-
-Table table_of(const std::string& title, const std::vector<Holder>& holders, Bytes peak) {
-  const Unit unit = Unit::for_peak(peak);
-  Holder all;
-  std::vector<Bytes> totals;
-  for (const Holder& holder : holders) {
-    all.add(holder);
-    totals.push_back(total(holder.bytes));
-  }
-
-  Table table{{{title + ", " + unit.name, Column::words}, {"", Column::type}}, {}, true};
-  std::vector<Role> shown;
-  std::ranges::copy_if(roles, std::back_inserter(shown), [&](Role role) { return all.bytes[role] != 0; });
-  for (const Role role : shown) table.columns.push_back({analysis::heading_of(role)});
-  table.columns.insert(table.columns.end(), {{"total"}, {""}});
-
-  std::vector<Bytes> owed_rows(holders.size()), owed_roles(shown.size()), sums(shown.size());
-  const std::vector<Bytes> row_tenths = apportion(totals, unit.tenths(peak), unit, owed_rows);
-  const Bytes longest = totals.empty() ? 1 : std::max<Bytes>(1, std::ranges::max(totals));
-  for (std::size_t i = 0; i < holders.size(); ++i) {
-    std::vector<Bytes> amounts(shown.size());
-    std::ranges::transform(shown, amounts.begin(), [&](Role role) { return holders[i].bytes[role]; });
-    const std::vector<Bytes> tenths = apportion(amounts, row_tenths[i], unit, owed_roles);
-    Row& row = table.rows.emplace_back(Row{holders[i].name, holders[i].type});
-    for (std::size_t column = 0; column < shown.size(); ++column) {
-      row.push_back(amounts[column] == 0 ? nothing : unit.show_tenths(tenths[column]));
-      sums[column] += tenths[column];
-    }
-    row.insert(row.end(), {unit.show_tenths(row_tenths[i]), format_share(totals[i], peak)});
-    table.bars.push_back(static_cast<double>(totals[i]) / static_cast<double>(longest));
-  }
-  Row& last = table.rows.emplace_back(Row{"total", ""});
-  for (const Bytes sum : sums) last.push_back(unit.show_tenths(sum));
-  last.insert(last.end(), {unit.show(peak), ""});
-  return table;
+std::string largest_member(const Holder& holder, const Unit& unit) {
+  if (!holder.largest) return "";
+  const auto& [label, bytes] = *holder.largest;
+  return std::string(absl::StripAsciiWhitespace(unit.show(bytes))) + (label.empty() ? " each" : " in " + label);
 }
 
 }  // namespace
 
-Table peak_table(const analysis::SpaceAcross& space, const ReportOptions& options) {
-  const Bytes peak = space.worst.peak_bytes;
-  return table_of(absl::StrFormat("At the peak, rank %d", space.worst_rank),
-                  analysis::holders_at_peak(space.worst, options), peak);
+Table holder_table(const std::string& title, const analysis::Holders& holders) {
+  ByRole all;
+  Bytes longest = 1;
+  for (const Holder& holder : holders.rows) {
+    for (const Role role : roles) all[role] += holder.depth == 0 ? holder.bytes[role] : 0;
+    longest = std::max(longest, total(holder.bytes));
+  }
+  const Unit unit = Unit::for_peak(total(all));
+  Table table{{{title + ", " + unit.name + in_prefix(holders.prefix), Column::words}, {"", Column::aside}}, {}, true};
+  std::vector<Role> shown;
+  std::ranges::copy_if(roles, std::back_inserter(shown), [&](Role role) { return all[role] != 0; });
+  for (const Role role : shown) {
+    table.columns.push_back(column_of(role));
+    table.columns.back().is_minor = all[role] < total(all) / 50;
+  }
+  table.columns.insert(table.columns.end(), {{"total"}, {""}, {"largest", Column::words}});
+
+  const auto add_row = [&](const Holder& holder, const std::string& share) {
+    Row& row = table.rows.emplace_back(
+        Row{std::string(2 * holder.depth, ' ') + analysis::with_count(holder.label, holder.count), holder.type});
+    for (const Role role : shown) row.push_back(unit.show(holder.bytes[role]));
+    row.insert(row.end(), {unit.show(total(holder.bytes)), share, largest_member(holder, unit)});
+  };
+  for (const Holder& holder : holders.rows) {
+    add_row(holder, format_share(total(holder.bytes), total(all)));
+    table.bars.push_back(static_cast<double>(total(holder.bytes)) / static_cast<double>(longest));
+  }
+  add_row({"total", "", all}, "");
+  return table;
 }
 
-Table live_table(const std::string& title, const SpaceFigures& space, const ReportOptions& options) {
-  return table_of(title, analysis::holders_at_end(space, options), space.live_bytes);
-}
-
-Table failure_table(int rank, const Failure& failure, const ReportOptions& options) {
-  return table_of(absl::StrFormat("Held at the failure, rank %d", rank), analysis::holders_at(failure, options),
-                  failure.live_bytes);
+Table block_table(const std::string& title, const BlockLists& lists, const SpaceFigures& space,
+                  const std::string& prefix, const ReportOptions& options) {
+  const analysis::Families families = analysis::families_of(space.layers, options.fold);
+  const std::vector<analysis::BlockRow> rows = analysis::largest_blocks(lists, families, options);
+  Table table{{{title},
+               {"", Column::words},
+               {"shape", Column::words},
+               {"made by", Column::words},
+               {"layer", Column::aside},
+               {"at", Column::words}},
+              {}};
+  const bool has_sites = std::ranges::any_of(rows, [](const analysis::BlockRow& row) { return !row.at.empty(); });
+  if (!has_sites) table.columns[4].kind = Column::words;
+  for (const auto& [bytes, count, role, shape, made_by, layer, at] : rows) {
+    const std::string label = layer.empty() ? "" : analysis::without_prefix(layer, prefix);
+    table.rows.push_back(
+        {format_size(bytes),
+         role ? analysis::with_count(analysis::heading_of(*role), count) : absl::StrFormat("%d more", count), shape,
+         made_by, at.empty() && has_sites ? "" : label, at.empty() && has_sites && role ? "no site, in " + label : at});
+  }
+  return table;
 }
 
 }  // namespace layermem::render

@@ -1,42 +1,19 @@
-// Lays a document out in 120 columns.
+// Lays a document out as text of some width. It never cuts a name short.
 #include "render/text/document.hpp"
+#include "render/text/widths.hpp"
 #include "support/text.hpp"
+
+#include <absl/strings/str_join.h>
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 #include <utility>
 
 namespace layermem::render {
 namespace {
 
-constexpr std::size_t page_width = 120, gap = 2, shortest_bar = 4, longest_bar = 16;
+constexpr std::size_t usual_width = 120, least_width = 40, shortest_bar = 8, longest_bar = 16;
 constexpr std::string_view bold = "1", faint = "2", yellow = "33", cyan = "36";
-
-using Widths = std::vector<std::size_t>;  // 0 leaves a column out
-
-std::size_t with_gap(std::size_t width) { return width == 0 ? 0 : width + gap; }
-
-/// With a gap after the last column.
-std::size_t line_width(const Widths& widths) {
-  return std::transform_reduce(widths.begin(), widths.end(), std::size_t{0}, std::plus(), with_gap);
-}
-
-bool has_types(const Table& table) { return table.columns[1].kind == Column::type; }
-
-/// The title runs on over the types, which have no heading. Where room is short, names matter more than types.
-Widths widths_of(const Table& table, const std::vector<Row>& rows) {
-  Widths widths(table.columns.size());
-  for (std::size_t i = 1; i < widths.size(); ++i) widths[i] = width_of(table.columns[i].heading);
-  for (const Row& row : rows) {
-    for (std::size_t i = 0; i < row.size(); ++i) widths[i] = std::max(widths[i], width_of(row[i]));
-  }
-  if (has_types(table) && line_width(widths) > page_width + gap) widths[1] = 0;
-  const std::size_t beside = has_types(table) ? with_gap(widths[1]) : 0;
-  widths[0] = std::max(widths[0] + beside, width_of(table.columns[0].heading)) - beside;
-  while (line_width(widths) > page_width + gap) --*std::ranges::max_element(widths);
-  return widths;
-}
 
 std::string bar(double share, std::size_t width) {
   constexpr std::array parts{"", "▏", "▎", "▍", "▌", "▋", "▊", "▉"};
@@ -46,108 +23,153 @@ std::string bar(double share, std::size_t width) {
   return text + parts.at(eighths % 8);
 }
 
+/// As much as fits, up to a space if there is one, or else up to a joint of a name.
+std::string_view first_line_of(std::string_view text, std::size_t width) {
+  const std::string_view line = head_of(text, width);
+  if (line.size() == text.size() || text[line.size()] == ' ') return line;
+  for (const char* breaks : {" ", "./_"}) {
+    const std::size_t last = line.find_last_of(breaks);
+    if (last != std::string_view::npos && last > line.find_first_not_of(' ')) return line.substr(0, last + 1);
+  }
+  return line;
+}
+
 class Layout {
  public:
-  explicit Layout(bool color) : color_(color) {}
+  explicit Layout(const ReportOptions& options)
+      : color_(options.color),
+        width_(options.width <= 0 ? usual_width : std::max(least_width, static_cast<std::size_t>(options.width))) {}
 
   std::string take() { return std::move(text_); }
 
   void add(const std::vector<Line>& lines) {
     separate();
     for (const Line& line : lines) {
-      wrap(line.text, 0, line.style == Line::strong ? bold : line.style == Line::warning ? yellow : "");
+      add_paragraph(line.text, 0, line.style == Line::strong ? bold : line.style == Line::warning ? yellow : "");
     }
   }
 
-  void add(const Table& table) {
-    separate();
-    std::vector<Row> rows;
-    for (const Row& row : table.rows) std::ranges::transform(row, std::back_inserter(rows.emplace_back()), printable);
-    const Widths widths = widths_of(table, rows);
-
-    Row headings;
-    for (const Column& column : table.columns) headings.push_back(column.heading);
-    Widths heading_widths = widths;
-    if (has_types(table)) heading_widths[0] += with_gap(std::exchange(heading_widths[1], 0));
-    add_row(table, headings, heading_widths, true, "");
-
-    const std::size_t room = std::min(page_width - std::min(line_width(widths), page_width), longest_bar);
-    for (std::size_t i = 0; i < rows.size(); ++i) {
-      const bool has_bar = i < table.bars.size() && room >= shortest_bar;
-      add_row(table, rows[i], widths, table.ends_in_total && i + 1 == rows.size(),
-              has_bar ? bar(table.bars[i], room) : "");
+  void add(const Table& whole) {
+    Table table = whole.compact();
+    for (Column& column : table.columns) column.heading = printable(column.heading);
+    for (Row& row : table.rows) std::ranges::transform(row, row.begin(), printable);
+    const Fitted fitted = fit(table, width_);
+    for (const Panel& panel : fitted.panels) {
+      separate();
+      add_headings(table, panel);
+      const std::size_t end = panel.back().left + panel.back().width + column_gap;
+      const std::size_t room = std::min(width_ - std::min(end, width_), longest_bar);
+      for (std::size_t i = 0; i < table.rows.size(); ++i) {
+        const bool is_total = table.ends_in_total && i + 1 == table.rows.size();
+        for (const Slot& slot : panel) {
+          const std::string& cell = table.rows[i][slot.column];
+          const Column::Kind kind = table.columns[slot.column].kind;
+          if (&slot == &panel.back() && slot.column != 0 && kind == Column::words &&
+              slot.left + width_of(cell) > width_) {
+            hang(table.columns[slot.column].heading, cell,
+                 table.columns[0].kind == Column::number ? panel[1].left : 2 * column_gap);
+          } else {
+            put(cell, slot, kind, is_total ? bold : kind == Column::aside || cell == nothing ? faint : "");
+          }
+        }
+        if (i < table.bars.size() && room >= shortest_bar) put(bar(table.bars[i], room), end, cyan);
+        end_line();
+      }
     }
-    for (const std::string& caption : table.captions) wrap(caption, 0, faint);
+    if (!fitted.left_out.empty())
+      add_paragraph("In the totals, but not shown: " + absl::StrJoin(fitted.left_out, ", ") + ".", 0, faint);
+    for (const std::string& caption : table.captions) add_paragraph(caption, 0, faint);
   }
 
   void add(const List& list) {
     separate();
-    wrap(list.title, 0, bold);
+    add_paragraph(list.title, 0, bold);
     std::size_t width = 0;
-    for (const auto& [label, sentence] : list.items) width = std::max(width, label.size());
-    for (const auto& [label, sentence] : list.items) {
-      text_ += std::string(gap, ' ') + paint(label, cyan) + std::string(width - label.size() + gap, ' ');
-      wrap(sentence, width + 2 * gap, "");
+    for (const auto& [label, sentence, is_minor] : list.items) width = std::max(width, label.size());
+    for (const auto& [label, sentence, is_minor] : list.items) {
+      put(label, column_gap, cyan);
+      add_paragraph(sentence, width + 2 * column_gap, "");
     }
   }
 
  private:
   void separate() { text_ += text_.empty() ? "" : "\n"; }
 
-  [[nodiscard]] std::string paint(std::string_view text, std::string_view style) const {
-    if (!color_ || style.empty() || text.empty()) return std::string(text);
-    return "\x1b[" + std::string(style) + "m" + std::string(text) + "\x1b[0m";
+  void end_line() {
+    text_ += "\n";
+    column_ = 0;
   }
 
-  void add_row(const Table& table, const Row& row, const Widths& widths, bool strong, const std::string& drawn_bar) {
-    std::string line;
-    for (std::size_t i = 0; i < row.size(); ++i) {
-      if (widths[i] == 0) continue;
-      const Column::Kind kind = table.columns[i].kind;
-      const std::string cell = shorten(row[i], widths[i]);
-      const std::string padding(widths[i] - width_of(cell), ' ');
-      const bool dim = kind == Column::type || cell == nothing;
-      const std::string painted = paint(cell, strong ? bold : dim ? faint : "");
-      line += (kind == Column::number ? padding + painted : painted + padding) + std::string(gap, ' ');
-    }
-    line += paint(drawn_bar, cyan);
-    text_ += line.substr(0, line.find_last_not_of(' ') + 1) + "\n";
+  void write(std::string_view text, std::size_t left, std::string_view style) {
+    text = text.substr(0, text.find_last_not_of(' ') + 1);
+    text_.append(left - column_, ' ');
+    text_ += color_ && !style.empty() ? "\x1b[" + std::string(style) + "m" + std::string(text) + "\x1b[0m"
+                                      : std::string(text);
+    column_ = left + width_of(text);
   }
 
-  /// Continues the present line, which has `indent` columns already.
-  void wrap(const std::string& raw, std::size_t indent, std::string_view style) {
-    const std::string safe = printable(raw);
-    for (std::string_view rest = safe;;) {
-      std::string_view line = head_of(rest, page_width - indent);
-      const std::size_t space = line.rfind(' ');
-      if (line.size() < rest.size() && rest[line.size()] != ' ' && space != std::string_view::npos) {
-        line = line.substr(0, space);
-      }
+  /// Its first line starts at `left`, and the others at `indent`.
+  void wrap(std::string_view rest, std::size_t left, std::size_t indent, std::string_view style) {
+    for (;; left = indent) {
+      const std::string_view line = first_line_of(rest, width_ - left);
       rest.remove_prefix(std::min(rest.find_first_not_of(' ', line.size()), rest.size()));
-      text_ += paint(line.substr(0, line.find_last_not_of(' ') + 1), style) + "\n";
+      write(line, left, style);
       if (rest.empty()) return;
-      text_ += std::string(indent, ' ');
+      end_line();
     }
+  }
+
+  void add_paragraph(const std::string& raw, std::size_t indent, std::string_view style) {
+    wrap(printable(raw), indent, indent, style);
+    end_line();
+  }
+
+  /// A cell that would touch the one before it, or pass the edge, starts a new line.
+  void put(const std::string& text, std::size_t left, std::string_view style) {
+    if (text.empty()) return;
+    constexpr std::size_t indent = 2 * column_gap;
+    const std::size_t last_start = width_ - std::min(width_of(text), width_ - indent);
+    if (column_ != 0 && (column_ + column_gap > left || left > last_start)) end_line();
+    wrap(text, std::min(left, last_start), indent, style);
+  }
+
+  void put(const std::string& text, const Slot& slot, Column::Kind kind, std::string_view style) {
+    put(text, slot.left + (kind == Column::number ? slot.width - width_of(text) : 0), style);
+  }
+
+  /// A row's last cell, for which there is no room beside the others.
+  void hang(const std::string& heading, const std::string& cell, std::size_t left) {
+    if (cell.empty()) return;
+    if (column_ != 0) end_line();
+    put(heading.empty() ? cell : heading + " " + cell, left + column_gap, faint);
+  }
+
+  void add_headings(const Table& table, const Panel& panel) {
+    put(table.columns.front().heading, 0, bold);
+    for (const Slot& slot : std::span(panel).subspan(1)) put(slot.heading, slot, table.columns[slot.column].kind, bold);
+    end_line();
   }
 
   bool color_;
+  std::size_t width_;
   std::string text_;
+  std::size_t column_ = 0;  // where the present line ends
 };
 
 }  // namespace
 
-std::string lay_out_text(const Document& document, bool color) {
-  Layout layout(color);
+std::string lay_out_text(const Document& document, const ReportOptions& options) {
+  Layout layout(options);
   for (const auto& part : document) std::visit([&](const auto& value) { layout.add(value); }, part);
   return layout.take();
 }
 
 void write_text(const Summary& summary, const Output& out) {
-  out(lay_out_text(document_of(summary), summary.merged.options.color));
+  out(lay_out_text(document_of(summary), summary.merged.options));
 }
 
 void write_death(const Summary& summary, const Output& out) {
-  out(lay_out_text(death_document_of(summary), summary.merged.options.color));
+  out(lay_out_text(death_document_of(summary), summary.merged.options));
 }
 
 }  // namespace layermem::render

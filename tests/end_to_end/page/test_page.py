@@ -5,9 +5,11 @@ import shutil
 from pathlib import Path
 
 import pytest
+from models import Program
 from playwright.sync_api import sync_playwright
 from running import MIB, ROOT, host, layers, mpirun, report, run
 
+TIMES = "\N{MULTIPLICATION SIGN}"
 TABLE = """[...document.querySelectorAll('#layers tbody tr[data-layer]')].map((row) => [
   row.dataset.layer,
   Object.fromEntries([...row.querySelectorAll('[data-column]')].map((cell) => [cell.dataset.column, cell.title]))])"""
@@ -83,11 +85,11 @@ def tree(show):
 def test_the_examples_page_has_the_jsons_figures_and_each_ranks_shard_in_its_place(show):
     job = [*mpirun(6), "distconv", "--grid", "3x2x1", "--size", "32", "--steps", "2", "--report", "none"]
     run("layermem", "run", "--malloc", "--", *job)
-    page, result = show(), report()
+    page, result = show("--no-fold"), report()
     worst = result["across_ranks"]["host"]["peak"]["rank_of_max"]
     at = host(result, worst)["peak_at"]
     assert number(page.get_attribute(".peak", "title")) == host(result, worst)["peak_bytes"]
-    assert page.inner_text(".where") == f"Rank {worst}, step {at['step']}, {at['phase']} of {at['layer']}"
+    assert page.inner_text(".where") == f"Rank {worst}, step {at['step']}, {at['phase']} of {at['layer']}, in training"
     assert all(finding["message"] in page.inner_text("#advice") for finding in result["findings"])
     assert table(page) == expected(layers(result, worst), "at_peak")
     for key in ("ArrowLeft", "ArrowRight"):  # the same moment, from the step's own changes
@@ -162,7 +164,7 @@ def test_the_icicle_is_to_scale_and_is_linked_to_the_table(tree):
 
 def test_any_moment_can_be_picked_and_zoomed_into_by_mouse_and_keyboard(show):
     scripted(*holding(**{f"l{i}": 1000 for i in range(1, 101)}), "step")
-    page = show()
+    page = show("--no-fold")
     canvas = page.locator("#timeline canvas")
     for key in ("Home", "ArrowRight", "ArrowRight"):
         canvas.press(key)
@@ -192,6 +194,69 @@ def test_any_moment_can_be_picked_and_zoomed_into_by_mouse_and_keyboard(show):
     assert "held at the peak" in page.inner_text("#holders h2")
     click(page, "By layer")
     assert "l7" in page.inner_text("#timeline .legend")
+
+
+def blocks(page):
+    return [" ".join(row.split()) for row in page.locator("#blocks tbody tr").all_inner_texts()]
+
+
+@pytest.fixture
+def family(show):
+    """Of three blocks, the second holds the most. After the peak, `late.py` makes a block."""
+    layers = [holding(**{f"lm_base_h_{i}_mlp_fc": 400 if i == 1 else 100}) for i in range(3)]
+    scripted(
+        *["line=5:/src/net.py", "op=aten::mm", *(word for words in layers for word in words)],
+        *["line=9:/src/loss.py", "op=aten::exp", "enter=lm.base.head", "alloc=200", "floats=50", "exit", "release"],
+        *["line=2:/src/late.py", "alloc=8", "step"],
+    )
+    return show()
+
+
+def test_families_fold_and_chains_collapse_in_the_table_and_the_icicle(family):
+    assert {name: (row["total"], row["max"]) for name, row in table(family).items() if "total" in row} == {
+        "lm.base": (800, 800),
+        "lm.base.h.*.mlp.fc": (600, 400),
+        "lm.base.head": (200, 200),
+    }
+    said = family.inner_text("[data-layer='lm.base.h.*.mlp.fc'] td")
+    assert re.fullmatch(rf"\s*h\.\*\.mlp\.fc\s*{TIMES}3\s*largest h\.1: 400 B\s*Scripted", said)
+    assert family.locator("#icicle button").count() == 4
+    assert f"{TIMES}3" in family.inner_text("#icicle [aria-label^='lm.base.h.*.mlp.fc:']")
+    click(family, "Each layer")
+    assert table(family)["lm.base.h.1.mlp.fc"]["total"] == 400
+    click(family, "Families")
+    family.fill("#search", "h.2")
+    assert list(table(family)) == ["lm.base.h.2.mlp.fc"]
+
+
+def test_picking_a_layer_or_a_moment_lists_its_blocks_with_their_lines(family):
+    of_family = f"activations {TIMES}3 mm h.*.mlp.fc net.py:5"
+    assert blocks(family) == [
+        f"600 B 75% {of_family}".replace(" mm", " various mm"),
+        "200 B 25% activations 50 f32 exp head loss.py:9",
+    ]
+    assert family.get_attribute("#blocks tbody span", "title") == "main in /src/net.py"
+    family.click("#icicle [aria-label^='lm.base.head:']")
+    assert blocks(family) == ["200 B 100% activations 50 f32 exp head loss.py:9"]
+    family.click("#icicle [aria-label^='all layers:']")
+    family.press("#timeline canvas", "End")
+    assert blocks(family) == [f"600 B 99% {of_family}", "8 B 1% other exp (outside) late.py:2"]
+    for key in ("Home", "ArrowRight"):
+        family.press("#timeline canvas", key)
+    assert blocks(family) == ["100 B 100% activations mm h.*.mlp.fc net.py:5"]
+
+
+def test_a_long_step_keeps_its_timeline_and_says_what_is_thinned(show):
+    program = Program()
+    for i in range(400_000):
+        program.say("alloc", 1, 1001 if i == 200_000 else 1 + i * 7919 % 1000, "free", 1)
+    program.say("step")
+    page = show(program.record("long"))
+    assert "thinned" in page.inner_text("#timeline .legend")
+    assert "the profile leaves out" in page.inner_text("#timeline .hint")
+    for key in ("ArrowLeft", "ArrowRight"):
+        page.press("#timeline canvas", key)
+    assert page.inner_text("#holders h2").startswith("1001 B held at the peak")
 
 
 def test_a_rank_that_died_has_its_own_view_with_its_last_step(show):
@@ -241,6 +306,7 @@ def test_names_and_tags_stay_text(show):
     names = ["</script><img src=x onerror=alert(1)>", "<!--tables-->/*data*/", "\"'&amp;=${1}`", "__proto__", "层.名"]
     shown = {**dict(zip(names, names, strict=True)), "\x1b[2J\u202e\n": "\\x1b[2J\\xe2\\x80\\xae\\x0a"}
     words = [word for name in shown for word in (f"enter={name}", "alloc=1000", f"begin={name}", "exit")]
+    words = [f"line=1:{names[0]}", f"op={names[0]}", *words]
     for rank in range(2):
         env = {"LAYERMEM_TAG": "<b>=</title><i>"}
         scripted(*words, "step", f"enter={names[0]}", "kill", rank=rank, ranks=2, status=-9, env=env)
@@ -250,6 +316,7 @@ def test_names_and_tags_stay_text(show):
     page.hover("#icicle button >> nth=1")
     assert set(table(page)) == set(shown.values())
     assert names[0] in page.inner_text("#death")
+    assert names[0] in page.inner_text("#blocks")
     assert "<b> </title><i>" in page.title()
     assert page.locator("img").count() == 0
 
@@ -260,7 +327,6 @@ def test_names_and_tags_stay_text(show):
         ([], {}, "no source watched this memory"),
         (["step"], {}, "no source watched this memory"),
         (holding(a=5), {}, "No step has ended"),
-        ([*holding(a=5) * 20, "step"], {"LAYERMEM_JOURNAL_EVENTS": "16"}, "record with a higher LAYERMEM_JOURNAL"),
     ],
 )
 def test_a_page_says_what_its_profile_lacks(show, words, env, sentence):

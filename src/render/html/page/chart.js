@@ -64,6 +64,20 @@ class Chart {
     this.pen.globalAlpha = 1;
   }
 
+  /** Slanted lines over the plot, between two places. */
+  hatch(from, to) {
+    const left = Math.max(from, this.left), right = Math.min(to, this.right), height = this.bottom - this.top;
+    if (right <= left) return;
+    this.pen.save();
+    this.pen.beginPath();
+    this.pen.rect(left, this.top, Math.max(1, right - left), height);
+    this.pen.clip();
+    this.pen.globalAlpha = 0.45;
+    for (let x = 8 * Math.floor((left - height) / 8); x < right; x += 8)
+      this.line([[x, this.bottom], [x + height, this.top]], 'faint', 1);
+    this.pen.restore();
+  }
+
   dot(x, y, colour, radius = 3) {
     this.pen.fillStyle = this.colour(colour);
     this.pen.beginPath();
@@ -80,6 +94,7 @@ class Chart {
         this.pen, {font: `${weight} 11.5px ${this.family}`, textAlign: align, fillStyle: this.colour(colour)});
     const isTooWide = () => this.pen.measureText(text).width > room;
     while (isTooWide() && /\.\D/.test(text)) text = text.slice(text.search(/\.\D/) + 1);
+    if (whole && isTooWide()) text = text.match(/\.(\d+)$/)?.[1] ?? text;
     if (whole && isTooWide()) return;
     for (const letters = [...text].slice(0, 80); letters.length && isTooWide(); letters.pop())
       text = `${letters.join('')}…`;

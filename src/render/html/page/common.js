@@ -22,7 +22,8 @@ function unitOf(bytes) {
   return {name: names[power], size: 1024 ** power, show: (value) => (value / 1024 ** power).toFixed(power ? 1 : 0)};
 }
 const size = (bytes) => `${unitOf(bytes).show(bytes)} ${unitOf(bytes).name}`;
-const describe = (layer, phase) => phase ? `${phase} of ${layer}` : 'outside any layer';
+const describe = (layer, phase) =>
+    phase && layer !== '(outside)' ? `${phase} of ${layer}` : `${phase ?? ''} outside any layer`.trim();
 
 /** The last place whose key is at most `value`, or 0. */
 function placeOf(items, keyOf, value) {

@@ -8,6 +8,9 @@ function drawIcicle() {
     depth = Math.max(depth, row + 1);
     const title = `${node.name || node.label}${node.isOwn ? ' (itself)' : ''}: ${size(totalOf(node))}`;
     const room = width * pixels;
+    // A number tells a box from its siblings, so it must not be what is cut off.
+    const own = node.name.slice(node.parent?.name.length), isTight = 7 * node.label.length + 12 > room;
+    const label = isTight && /^\.[\d{]/.test(own) ? own : node.label;
     boxes.push(element(
         'button', {
           style: `top:${row * icicleRow}px;left:${100 * left}%;width:${100 * width}%`,
@@ -16,12 +19,15 @@ function drawIcicle() {
           'aria-label': title,
           'data-key': node.order,
           onclick: () => pickNode(node),
-          onpointermove: (event) => showTip(event, title, roleRows(node.held)),
+          onpointermove: (event) => showTip(
+              event, title, [...roleRows(node.held), ...[largestMember(node)].filter(Boolean).map((text) => [text])]),
           onpointerleave: () => showTip(null),
         },
         room > 30 &&
             element(
-                'span', {}, node.label, room > 7 * node.label.length + 78 && element('small', {}, size(totalOf(node)))),
+                'span', {}, label, countOf(node),
+                room > 7 * label.length + (node.members.size > 1 ? 108 : 78) &&
+                    element('small', {}, size(totalOf(node)))),
         stack(node.held, totalOf(node))));
   };
   const descend = (node, row, left, width, rows) => {

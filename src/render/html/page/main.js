@@ -19,6 +19,13 @@ function drawHolders() {
   fill($('#holders .controls'), choice('Moment', options));
   drawIcicle();
   drawTable();
+  drawBlocks();
+}
+
+/** A search is among single layers. */
+function chooseTree() {
+  const tree = state.isUnfolded || isSearching() ? state.whole : state.folded;
+  if (tree !== state.tree) Object.assign(state, {tree, chosen: null});
 }
 
 function showStep(step) { Object.assign(state, {step, range: step && [0, step.length]}); }
@@ -71,12 +78,17 @@ function drawAll() {
 
 function pickView(space, view) {
   for (const key of Object.keys(state)) delete state[key];
-  Object.assign(state, {space, view, tree: treeOf(view), sort: {id: 'total', direction: -1}});
+  const whole = treeOf(view, ({name}) => name);
+  const folded = view.layers.some(({family}) => family) ? treeOf(view, ({name, family}) => family ?? name) : whole;
+  Object.assign(state, {space, view, whole, folded, sort: {id: 'total', direction: -1}});
+  chooseTree();
   for (const step of view.steps) prepare(view, step);
   showStep(view.steps.find(({peak}) => peak >= 0) ?? view.steps.at(-1));
   setMoment('at_peak');
-  state.parts = partsOf(state.tree.root).filter((node) => totalOf(node) >= view.peak / 100);
-  for (const node of state.tree.nodes) node.isOpen = totalOf(node) > 0.3 * view.peak;
+  for (const tree of [whole, folded]) {
+    tree.parts = partsOf(tree.root);
+    for (const node of tree.nodes) node.isOpen = totalOf(node) > 0.3 * view.peak;
+  }
 
   document.title = `${space.title} · layermem`;
   fill($('#title'), space.title);
@@ -99,7 +111,7 @@ const setTheme = (isDark) => document.documentElement.classList.toggle('dark', i
 setTheme(darkness.matches);
 darkness.onchange = () => (setTheme(darkness.matches), drawAll());
 $('#theme').onclick = () => (setTheme(undefined), drawAll());
-$('#search').oninput = () => (drawTable(), drawHeat());
+$('#search').oninput = () => (chooseTree(), drawAll());
 onresize = drawAll;
 if (hasLeak) $('#timeline').before($('#trend'));
 pickView(data.spaces[0], data.spaces[0].views[0]);

@@ -4,39 +4,75 @@ const state = {};
 const totalOf = (node) => sum(node.held);
 const isInside = (node, ancestor) => Boolean(node) && (node === ancestor || isInside(node.parent, ancestor));
 
-/** Dots in the names give the tree. A layer with children gets one more, for its own bytes. */
-function treeOf(view) {
-  const nodes = [], byName = new Map(), subtrees = new Map(view.subtrees);
-  const add = (name, label, parent) => {
-    const node = {name, label, parent, children: [], type: '', order: nodes.length, max: subtrees.get(name)};
-    parent?.children.push(node);
-    nodes.push(node);
-    return node;
-  };
-  const root = add('', 'all layers', null);
-  const nodeOf = (name) => {
-    if (!byName.has(name)) {
-      const dot = name.startsWith('(') ? -1 : name.lastIndexOf('.');
-      byName.set(
-          name, dot > 0 ? add(name, name.slice(dot + 1) || name, nodeOf(name.slice(0, dot))) : add(name, name, root));
-    }
-    return byName.get(name);
-  };
-  const leaves = view.layers.map((layer) => nodeOf(layer.name)).map((node, i) => {
-    node.type = view.layers[i].type;
-    const leaf = node.children.length ? Object.assign(add(node.name, '(itself)', node), {isOwn: true}) : node;
-    return Object.assign(leaf, {type: node.type, max: view.layers[i].max});
-  });
-  for (const node of nodes) {
-    if (/^\d+$/.test(node.label) && node.parent !== root) node.label = `${node.parent.label}.${node.label}`;
-  }
-  const models = root.children.filter(({name}) => !name.startsWith('('));
-  return {root, nodes, leaves, prefix: models.length === 1 && `${models[0].name}.`};
+const parentOf = (name) => name.startsWith('(') ? '' : name.slice(0, Math.max(0, name.lastIndexOf('.')));
+const isBelow = (name, ancestor) => ancestor !== '' && name.startsWith(`${ancestor}.`);
+
+/** Without an ancestor's name, but for its last part where the rest would start with a number. */
+function labelUnder(name, ancestor) {
+  while (isBelow(name, ancestor) && /^[\d*{]/.test(name.slice(ancestor.length + 1))) ancestor = parentOf(ancestor);
+  return isBelow(name, ancestor) ? name.slice(ancestor.length + 1) : name;
 }
 
-/** Calls `take(layer, role, bytes)` for each shift of a frame. */
+/**
+ * Dots in the names give the tree. A layer with children gets one more, for its own bytes. A node's `members` are the
+ * layers or subtrees that it stands for, each with the places of its layers.
+ */
+function treeOf(view, nameOf) {
+  const make = (name, parent) => {
+    const node = {name, parent, children: [], type: '', members: new Map()};
+    parent?.children.push(node);
+    return node;
+  };
+  const join = (node, member, place) =>
+      (node.members.get(member) ?? node.members.set(member, []).get(member)).push(place);
+  const root = make('', null), byName = new Map([['', root]]), owns = new Map();
+  const nodeOf = (name) => byName.get(name) ?? byName.set(name, make(name, nodeOf(parentOf(name)))).get(name);
+  const leaves = view.layers.map((layer) => nodeOf(nameOf(layer))).map((node, place) => {
+    const layer = view.layers[place];
+    for (let above = node, name = layer.name; above.parent; above = above.parent, name = parentOf(name))
+      join(above, name, place);
+    node.type ||= layer.type;
+    if (!node.children.length) return node;
+    if (!owns.has(node)) owns.set(node, Object.assign(make(node.name, node), {isOwn: true, type: node.type}));
+    join(owns.get(node), layer.name, place);
+    return owns.get(node);
+  });
+
+  const nodes = [], subtrees = new Map(view.subtrees), isUsed = (node) => node.max !== 0;
+  const measure = (node) => {
+    node.children.forEach(measure);
+    const maxima =
+        [...node.members].map(([name, [place]]) => node.children.length ? subtrees.get(name) : view.layers[place].max);
+    node.max = node.parent && node.children.length && !node.children.some(isUsed) ? 0 :
+        maxima.some((bytes) => bytes !== undefined)                               ? highest(maxima) :
+                                                                                    undefined;
+  };
+  // A node with one child gives way to it. The layers that never held anything stay, unseen, for the frames to name.
+  const finish = (node) => {
+    Object.assign(
+        node, {order: nodes.length, label: node.parent ? labelUnder(node.name, node.parent.name) : 'all layers'});
+    if (node.isOwn) node.label = node.name === node.parent.name ? '(itself)' : node.label;
+    nodes.push(node);
+    node.children = node.children.flatMap((child) => {
+      const idle = [], top = child.name;
+      for (let used; (used = child.children.filter(isUsed)).length === 1;) {
+        idle.push(...child.children.filter((each) => each !== used[0]));
+        if (used[0].isOwn) used[0].isOwn = false;
+        child = used[0];
+      }
+      return [Object.assign(child, {top}), ...idle];
+    });
+    for (const child of node.children) finish(Object.assign(child, {parent: node}));
+  };
+  measure(root);
+  finish(root);
+  const models = root.children.filter((node) => node.children.length && node.members.size === 1 && isUsed(node));
+  return {root, nodes, leaves, prefix: models.length === 1 ? models[0].name : ''};
+}
+
+/** Calls `take(layer, role, bytes, site, blocks)` for each shift of a frame. */
 function forShifts(frame, take) {
-  for (let i = 4; i < frame.length; i += 3) take(frame[i], frame[i + 1], frame[i + 2]);
+  for (let i = 4; i < frame.length; i += 5) take(frame[i], frame[i + 1], frame[i + 2], frame[i + 3], frame[i + 4]);
 }
 
 /** Adds each frame's total and its edges on the axis, and finds the run's peak. */
@@ -56,8 +92,7 @@ function prepare(view, step) {
 const middleOf = (step, place) => (step.edges[place] + step.edges[place + 1]) / 2;
 const framesInView = (step) => state.range.map((x) => Math.min(placeOf(step.edges, Number, x), step.frames.length - 1));
 /** Without the model's own name, where it is the only one. */
-const shortName = (name) =>
-    state.tree.prefix && name.startsWith(state.tree.prefix) ? name.slice(state.tree.prefix.length) : name;
+const shortName = (name) => labelUnder(name, state.whole.prefix);
 const placeInStep = (view, frame) => describe(view.layers[frame[1]].name, data.phases[frame[2]]);
 const isDead = (view) => !['running', 'finished'].includes(view.state);
 // After a request has failed, the program may free much on its way out.
@@ -71,17 +106,32 @@ function deathIn(view, step) {
 
 /** `moment` is 'at_peak', 'live', or the place of a frame in the step that is shown. */
 function setMoment(moment) {
-  const {view, tree, step} = state;
+  const {view, step} = state, held = view.layers.map(() => data.roles.map(() => 0));
   state.moment = moment === step?.peak ? 'at_peak' : moment;
-  for (const node of tree.nodes) node.held = data.roles.map(() => 0);
   if (typeof moment === 'number') {
-    for (const frame of step.frames.slice(0, moment + 1)) {
-      forShifts(frame, (layer, role, bytes) => tree.leaves[layer].held[role] += bytes);
-    }
-  } else {
-    view.layers.forEach((layer, i) => layer[moment].forEach((bytes, role) => tree.leaves[i].held[role] += bytes));
+    for (const frame of step.frames.slice(0, moment + 1))
+      forShifts(frame, (layer, role, bytes) => held[layer][role] += bytes);
   }
-  for (const node of tree.nodes.slice(1).reverse()) node.held.forEach((bytes, role) => node.parent.held[role] += bytes);
+  state.held = typeof moment === 'number' ? held : view.layers.map((layer) => layer[moment]);
+  for (const {nodes, leaves} of new Set([state.whole, state.folded])) {
+    const add = (node, more) => more.forEach((bytes, role) => node.held[role] += bytes);
+    for (const node of nodes) node.held = data.roles.map(() => 0);
+    leaves.forEach((leaf, place) => add(leaf, state.held[place]));
+    for (const node of nodes.slice(1).reverse()) add(node.parent, node.held);
+  }
+}
+
+const countOf = (node) => node.members.size > 1 && element('small', {class: 'count'}, `×${node.members.size}`);
+
+/** For a family: which member holds the most at the chosen moment. */
+function largestMember(node) {
+  if (node.members.size < 2 || !totalOf(node)) return '';
+  const sums = [...node.members].map(([name, places]) => [name, sum(places.map((place) => sum(state.held[place])))]);
+  const [name, bytes] = sums.reduce((a, b) => b[1] > a[1] ? b : a), pattern = node.name.split('.');
+  if (bytes * sums.length === totalOf(node)) return `each ${size(bytes)}`;
+  const parts = name.split('.'), differs = (part, i) => part !== pattern[i];
+  const member = parts.slice(0, parts.findLastIndex(differs) + 1).join('.');
+  return `largest ${labelUnder(member, parts.slice(0, parts.findIndex(differs)).join('.'))}: ${size(bytes)}`;
 }
 
 /** The frame of the chosen moment, or -1 if it is in no frame of this step. */
@@ -96,5 +146,7 @@ function chosenFrame() {
 function partsOf(root) {
   const parts = (node) =>
       node.children.length && totalOf(node) > 0.4 * totalOf(root) ? node.children.flatMap(parts) : [node];
-  return root.children.flatMap(parts).sort((a, b) => totalOf(b) - totalOf(a));
+  return root.children.flatMap(parts)
+      .filter((node) => totalOf(node) >= totalOf(root) / 100)
+      .sort((a, b) => totalOf(b) - totalOf(a));
 }

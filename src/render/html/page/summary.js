@@ -21,12 +21,13 @@ function drawSummary() {
                 size(view.peak)),
             element(
                 'div', {class: 'where'}, `Rank ${view.rank}, step ${at.step}, `,
-                element('b', {}, describe(at.layer, at.phase))),
+                element('b', {}, describe(at.layer, at.phase)),
+                at.activity && `, in ${at.activity.replace('setup', 'set-up')}`),
             stack(root.held, view.peak),
             element('div', {class: 'legend'}, bySize.map(entry)),
           ] :
           element('div', {class: 'where'}, space.verdict),
-      [...at ? spread : [], ...view.readings].map((text) => element('p', {class: 'readings'}, text)));
+      [view.activities, ...at ? spread : [], ...view.readings].map((text) => element('p', {class: 'readings'}, text)));
 
   const findings = data.findings.map(
       ([kind, text]) => element('li', {class: 'finding'}, element('b', {}, kind), element('span', {}, text)));

@@ -1,7 +1,19 @@
-// The table of holders: a tree that folds, or a flat list of each layer's own bytes.
+// The table of holders: a tree, or a flat list of each layer's own bytes.
 const rowsAtFirst = 250;
 
+const isSearching = () => $('#search').value.trim() !== '';
 const searched = (...texts) => texts.join(' ').toLowerCase().includes($('#search').value.trim().toLowerCase());
+
+/** As in the text: the peak's own unit, with hundredths for the parts of a few GiB. */
+function tableUnit(peak) {
+  const unit = unitOf(peak), hasHundredths = unit.size >= 2 ** 30 && peak < 10 * unit.size;
+  const cell = (bytes) => {
+    const value = bytes / unit.size;
+    if (hasHundredths && value < 0.995) return value < 0.005 ? '<0.01' : value.toFixed(2);
+    return value < 0.05 ? '<0.1' : unit.show(bytes);
+  };
+  return {name: unit.name, cell};
+}
 
 function columnsOfTable() {
   const {view, tree} = state;
@@ -24,14 +36,16 @@ function rowsOfTable(columns, isFlat) {
   const sorted = (nodes) => nodes.filter((node) => node.max !== 0 || totalOf(node))
                                 .sort((a, b) => direction * compare(a, b) || a.order - b.order);
   if (isFlat)
-    return sorted(state.tree.leaves.filter((leaf) => searched(leaf.name, leaf.type))).map((node) => [node, 0]);
+    return sorted([...new Set(state.tree.leaves.filter(
+                      (leaf, place) => searched(leaf.name, state.view.layers[place].family, leaf.type)))])
+        .map((node) => [node, 0]);
   const below = (parent, depth) =>
       sorted(parent.children.filter((node) => node.max !== undefined || totalOf(node)))
           .flatMap((node) => [[node, depth], ...node.isOpen ? below(node, depth + 1) : []]);
   return below(state.tree.root, 0);
 }
 
-function headOfTable(columns, unit) {
+function headOfTable(columns, unit, prefix) {
   const cell = ({id, heading}) => {
     const isOn = state.sort.id === id;
     const onclick = () => {
@@ -42,15 +56,16 @@ function headOfTable(columns, unit) {
     return element(
         'th', {'aria-sort': isOn ? order : undefined}, element('button', {onclick, 'data-key': id}, heading));
   };
-  const cells = [{id: 'name', heading: `layer; sizes in ${unit.name}`}, ...columns].map(cell);
+  const cells =
+      [{id: 'name', heading: `layer${prefix && ` in ${prefix}`}; sizes in ${unit.name}`}, ...columns].map(cell);
   cells.splice(-1, 0, element('th', {colspan: 2}, 'share'));
   return element('tr', {}, cells);
 }
 
 function drawTable() {
-  const {root, nodes} = state.tree, columns = columnsOfTable(), isSearch = $('#search').value.trim() !== '';
+  const {root, nodes, prefix} = state.tree, columns = columnsOfTable(), isSearch = isSearching();
   const isFlat = state.isFlat || isSearch, rows = rowsOfTable(columns, isFlat);
-  const unit = unitOf(state.view.peak < 2 ** 34 ? Math.min(state.view.peak, 2 ** 20) : state.view.peak);
+  const unit = tableUnit(state.view.peak);
   const longest = highest(rows.map(([node]) => totalOf(node)));
   const figures = (tag, node, bar) => {
     const cells = columns.map(({id, of}) => {
@@ -58,7 +73,7 @@ function drawTable() {
       return element(
           tag,
           {'data-column': id, class: bytes ? undefined : 'none', title: bytes === undefined ? undefined : exact(bytes)},
-          bytes           ? unit.show(bytes) :
+          bytes           ? unit.cell(bytes) :
               bytes === 0 ? '·' :
                             '');
     });
@@ -79,9 +94,14 @@ function drawTable() {
   const row = ([node, depth]) => element(
       'tr', {class: node === state.chosen ? 'chosen' : undefined, 'data-layer': node.name},
       element(
-          'td', {style: `padding-left:${4 + 16 * Math.min(depth, 12)}px`, title: node.name}, !isFlat && fold(node),
-          element('button', {onclick: () => pickNode(node), 'data-key': node.order}, isFlat ? node.name : node.label),
-          element('small', {}, node.type)),
+          'td', {style: `padding-left:${4 + 16 * Math.min(depth, 12)}px`, title: node.name},
+          element(
+              'div', {class: 'name'}, !isFlat && fold(node),
+              element(
+                  'button', {onclick: () => pickNode(node), 'data-key': node.order},
+                  isFlat ? labelUnder(node.name, prefix) : node.label),
+              countOf(node), element('small', {}, (isFlat || /[*{]/.test(node.label)) && largestMember(node)),
+              element('small', {class: 'type'}, node.type))),
       figures('td', node, stack(node.held, longest)));
 
   const shown = state.showsAll ?
@@ -90,7 +110,7 @@ function drawTable() {
   const wide = (...content) => element('tr', {}, element('td', {colspan: columns.length + 3}, content));
   const more = element(
       'button', {onclick: () => (state.showsAll = true, drawTable())}, `Show ${rows.length - shown.length} more`);
-  fill($('#layers thead'), headOfTable(columns, unit));
+  fill($('#layers thead'), headOfTable(columns, unit, isFlat ? prefix : ''));
   fill(
       $('#layers tbody'), shown.map(row), shown.length < rows.length && wide(more),
       !rows.length && wide('No layer matches.'));
@@ -98,10 +118,17 @@ function drawTable() {
   const total = isSearch ? [counted(rows.length, 'layer'), found] : ['total', root];
   fill($('#layers tfoot'), element('tr', {}, element('th', {}, total[0]), figures('th', {held: total[1].held})));
 
-  const setFlat = (flat) => () => ($('#search').value = '', state.isFlat = flat, drawTable(), drawHeat());
+  const setFlat = (flat) => () => ($('#search').value = '', state.isFlat = flat, chooseTree(), drawAll());
+  const setUnfolded = (isOn) => () => ($('#search').value = '', state.isUnfolded = isOn, chooseTree(), drawAll());
+  const isFolded = state.tree === state.folded;
   const openAll = (isOpen) => () => (nodes.forEach((node) => node.isOpen = isOpen), drawTable());
-  fill($('#table-controls'), nodes.some((node) => node.parent && node.children.length) && [
-    !isFlat && choice('Fold', [['Expand all', undefined, openAll(true)], ['Collapse all', undefined, openAll(false)]]),
-    choice('Layout', [['Tree', !isFlat, setFlat(false)], ['Flat', Boolean(isFlat), setFlat(true)]]),
-  ]);
+  const hasTree = nodes.some(({name}) => parentOf(name));
+  fill(
+      $('#table-controls'),
+      hasTree && !isFlat &&
+          choice('Open', [['Expand all', undefined, openAll(true)], ['Collapse all', undefined, openAll(false)]]),
+      state.folded !== state.whole &&
+          choice(
+              'Families', [['Families', isFolded, setUnfolded(false)], ['Each layer', !isFolded, setUnfolded(true)]]),
+      hasTree && choice('Layout', [['Tree', !isFlat, setFlat(false)], ['Flat', Boolean(isFlat), setFlat(true)]]));
 }

@@ -68,11 +68,8 @@ function listenToTimeline(canvas, step, {chart, columns, bands, sums}) {
 
 function drawTimeline() {
   const {view, step} = state, canvas = $('#timeline canvas');
-  const whyNot = view.split_steps ?
-      ' Steps that were settled in parts are not kept; record with a higher LAYERMEM_JOURNAL_EVENTS.' :
-      '';
   const hasPeak = view.steps.some(({peak}) => peak >= 0);
-  fill($('#timeline .note'), hasPeak ? '' : `The profile does not have the peak's step in full.${whyNot}`);
+  fill($('#timeline .note'), hasPeak ? '' : 'The profile does not have the peak\'s step.');
   for (const part of $('#timeline').querySelectorAll('canvas, .legend, .hint, .controls')) part.hidden = !step;
   if (!step) return;
   const nameOf = ({number, peak, isOpen}) => {
@@ -97,5 +94,9 @@ function drawTimeline() {
   fill(
       $('#timeline .hint'),
       `Allocations and frees ${from} to ${to} of ${count}${thinned}: in order, the larger ones wider. ` +
+          (step.left_out ?
+               `In the hatched stretches, the profile leaves out ${
+                   counted(step.left_out, 'event')}, and keeps the blocks of their edges and highest moments. ` :
+               '') +
           'Click a moment to see its holders, and drag to zoom. Keys: ← → + − 0 P.');
 }

@@ -1,4 +1,4 @@
-// Memory through one kept step. Its axis counts allocations and frees, since events have an order and no time.
+// Memory through one kept step. Its axis counts allocations and frees, which have an order and no time.
 const hues = [
   'weight', 'activation', 'optimizer_state', 'communication', 'gradient', 'workspace', 'activation_gradient',
   'pale-blue', 'brown', 'pale-green', 'violet', 'pale-red'
@@ -24,7 +24,7 @@ function bandsOf(step) {
     const bands = roles.map(({id, name}) => ({name, colour: id}));
     return {bands, sums: stacked(step, bands.length, (layer, role) => places[role])};
   }
-  const parts = state.parts.slice(0, hues.length).sort((a, b) => a.order - b.order);
+  const parts = state.tree.parts.slice(0, hues.length).sort((a, b) => a.order - b.order);
   const places = state.tree.leaves.map((leaf) => [...parts, state.tree.root].findIndex((part) => isInside(leaf, part)));
   const bands =
       parts.map(({name, isOwn}, i) => ({name: shortName(name) + (isOwn ? ' (itself)' : ''), colour: hues[i]}));
@@ -68,10 +68,10 @@ function drawCalls(chart, columns, {frames}) {
   const phaseAt = (place) => data.phases[frames[place][2]];
   lane(chart.bottom + 5, stretchesOf(columns, phaseAt), (phase) => [phaseColours[phase], 0.3]);
   // Where the layers are too many to name, the parts of the model stand for them.
-  const leafAt = (place) => phaseAt(place) && state.tree.leaves[frames[place][1]];
-  const named = (nodeOf) => stretchesOf(columns, (place) => leafAt(place) && shortName(nodeOf(leafAt(place)).name));
-  const layers = named((leaf) => leaf), isCrowded = layers.length > (chart.right - chart.left) / 30;
-  const partOf = (leaf) => state.parts.find((part) => isInside(leaf, part)) ?? leaf;
+  const leafAt = (place) => phaseAt(place) && state.whole.leaves[frames[place][1]];
+  const named = (nameOf) => stretchesOf(columns, (place) => leafAt(place) && shortName(nameOf(leafAt(place))));
+  const layers = named((leaf) => leaf.name), isCrowded = layers.length > (chart.right - chart.left) / 30;
+  const partOf = (leaf) => state.whole.parts.find((part) => isInside(leaf, part))?.top ?? leaf.name;
   lane(chart.bottom + 24, isCrowded ? named(partOf) : layers, (name, i) => ['faint', i % 2 ? 0.2 : 0.1]);
   chart.text('phase', chart.left - 8, chart.bottom + 14, {align: 'right'});
   chart.text('layer', chart.left - 8, chart.bottom + 33, {align: 'right'});
@@ -88,6 +88,8 @@ function plotStep(canvas, step) {
   const edges = [...bands, 0].map((band, i) => edge((place) => sum(sums[place].subarray(0, i))));
   bands.forEach(({colour}, i) => chart.area([...edges[i + 1], ...edges[i].slice().reverse()], colour));
   const legend = bands.filter((band, i) => sums.some((each) => each[i] > 0));
+  for (const [first, last] of step.thinned) chart.hatch(chart.x(step.edges[first]), chart.x(step.edges[last + 1]));
+  if (step.thinned.length) legend.push({name: '▨ thinned'});
   if (reserved) {
     chart.line(edge((place) => step.frames[place][3]), 'faint', 1.5, [4, 3]);
     legend.push({name: '┄ reserved by pools'});
