@@ -114,10 +114,9 @@ def contains(actual, expected):
     return actual == expected
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["format-1-finished", "format-1-died", "format-2-finished", "format-2-died", "format-3-finished", "format-3-died"],
-)
-def test_profiles_of_every_format_open_whole(name):
+@pytest.mark.parametrize("ending", ["finished", "died"])
+@pytest.mark.parametrize("version", [1, 2, 3, 4])
+def test_profiles_of_every_format_open_whole(version, ending):
+    name = f"format-{version}-{ending}"
     expected = json.loads((FIXTURES / f"{name}.json").read_text())
     assert contains(report(FIXTURES / f"{name}.lmem")["ranks"], expected["ranks"])

@@ -71,3 +71,15 @@ def test_calls_and_steps_have_the_clocks_times():
     assert end["ts"] - begin["ts"] >= 50_000
     assert end["ts"] <= first["dur"] <= second["ts"] < first["dur"] + 1
     assert 20_000 <= second["dur"] < elapsed - first["dur"]
+
+
+def test_the_marks_of_the_peak_a_failure_and_a_death_have_their_blocks():
+    run(
+        "scripted", "start", "line=3:a.py", "alloc=9", "line=4:a.py", "fail=70", "alloc=2", "release", "kill", status=-9
+    )
+    failure, peak, death = (event["args"] for event in traced() if event["ph"] == "i")
+    lists = [
+        [(each["site"]["line"], each["bytes"]) for each in mark["blocks"]] for mark in (failure, peak, death["host"])
+    ]
+    assert lists == [[(3, 9)], [(3, 9), (4, 2)], [(3, 9)]]
+    assert failure["site"]["line"] == 4

@@ -16,8 +16,12 @@ const void* at(std::uintptr_t address) {
 void step(std::uintptr_t number) {
   const Layer conv("net.conv", "Conv3d");
   const Call call(conv, number % 2 == 0 ? Phase::forward : Phase::backward);
-  layermem_on_system_alloc(host, at(number), 9000);
+  if (number == 2) layermem_no_backward();
+  layermem_on_system_alloc_from(host, at(number), 9000, __builtin_return_address(0));
+  const AtSite here(CodeSite("aten::conv3d", "model.py", number));
   layermem_on_alloc(host, at(number), 8192);
+  const std::array<std::int64_t, 2> shape{8, 256};
+  layermem_set_shape(host, at(number), "float32", shape.size(), shape.data());
   declare(at(number), 64, conv, Role::weight);
   describe(conv, {.name = "in",
                   .address = at(number),

@@ -1,6 +1,6 @@
 /* Does what its arguments say, in order: start, stop, step, kill, quit, quick, hide, reopen=FILE, wait, enter=LAYER,
  * exit, alloc=BYTES, status=N, gpu=N, release, fail=BYTES, begin=WINDOW, end=WINDOW, level=N, samples=N,
- * sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE, line=N:FILE, op=OPERATOR, floats=COUNT, back=LAYER. */
+ * sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE, line=N:FILE, op=OPERATOR, floats=COUNT. */
 #include <layermem/monitor.h>
 
 #include <signal.h>
@@ -73,7 +73,6 @@ int main(int argc, char** argv) {
     if (after(word, "enter=")) call = layermem_enter(layermem_layer(word + 6, "Scripted"), LAYERMEM_FORWARD);
     if (after(word, "gpu=")) space = LAYERMEM_CUDA(strtoul(word + 4, NULL, 10));
     if (after(word, "alloc=")) layermem_on_alloc(space, latest = word, strtoull(word + 6, NULL, 10));
-    if (after(word, "back=")) call = layermem_enter(layermem_layer(word + 5, "Scripted"), LAYERMEM_BACKWARD);
     if (after(word, "line=") || after(word, "op=")) set_site(word);
     if (after(word, "floats="))
       layermem_set_shape(space, latest, "float32", 1, &(int64_t){strtoll(word + 7, NULL, 10)});

@@ -69,6 +69,7 @@ class Process {
     for (Time& time : times) time += start;
     const Time end = times.back();
     next_start_ = end + 1;
+    step_ = step.number;
     const bool has_ended = step.number <= rank_.steps;
     const std::string name = !has_ended && rank_.state == State::finished
                                  ? "after the last step"
@@ -92,8 +93,7 @@ class Process {
       }
       changed_.clear();
     }
-    if (&step == &detail_.steps.back() && is_dead(rank_.state))
-      add_mark(analysis::verb_of(rank_.state) + (" " + analysis::where(rank_)), end);
+    if (&step == &detail_.steps.back() && is_dead(rank_.state)) add_death(end);
     while (!open_.empty()) exit(open_.back().call, end);
     // The next kept step need not follow this one.
     for (auto& [key, bytes] : counters_) {
@@ -131,11 +131,28 @@ class Process {
     return bytes;
   }
 
+  void add_failure(const StepTrace::Event& event, Time time) {
+    Json about = Json::object();
+    for (const Failure& failure : rank_.failures) {
+      if (failure.at.step != step_ || failure.bytes != event.bytes || failure.space != spaces_[event.space]->name)
+        continue;
+      about = json_of_provenance(failure.made);
+      about.update(json_of_blocks(failure.blocks));
+    }
+    add_mark("could not get " + format_size(event.bytes), time, about);
+  }
+
+  void add_death(Time time) {
+    Json about = Json::object();
+    for (const SpaceFigures& space : rank_.spaces) about[space.name] = json_of_blocks(space.blocks_live);
+    add_mark(analysis::verb_of(rank_.state) + (" " + analysis::where(rank_)), time, about);
+  }
+
   void take(const StepTrace& trace, const StepTrace::Event& event, Time time) {
     if (event.kind == Change::enter) enter(trace.calls[event.call], event.call, time);
     if (event.kind == Change::exit) exit(event.call, time);
     if (!spaces_.contains(event.space)) return;
-    if (event.kind == Change::failure) add_mark("could not get " + format_size(event.bytes), time);
+    if (event.kind == Change::failure) add_failure(event, time);
     const auto shift = [&](std::size_t counter) {
       counters_[{event.space, counter}] += event.bytes;
       changed_.emplace(event.space, counter);
@@ -180,6 +197,7 @@ class Process {
   std::map<ThreadId, std::size_t> tracks_;
   std::size_t named_threads_ = 0;
   Time next_start_ = 0;
+  std::uint64_t step_ = 0;
   std::map<std::pair<SpaceId, std::size_t>, Bytes> counters_;
   std::set<std::pair<SpaceId, std::size_t>> changed_;
 };
