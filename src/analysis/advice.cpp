@@ -49,6 +49,18 @@ std::vector<Subtree> main_holders(const SpaceFigures& space, Role role, Bytes wh
   }
 }
 
+/// What a model or the script makes between its layers, such as a loss's tensors, is no layer's to checkpoint.
+const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
+  const bool is_of_a_pass = role == Role::activation || role == Role::activation_gradient || role == Role::workspace;
+  const auto holds_most_itself = [&](const LayerFigures& layer) {
+    const bool is_model = parent_of(layer.name).empty() && layer.subtree_max_bytes != 0;
+    return (is_model || layer.name == outside_layer) && layer.at_peak[role] * 10 >= whole * 7;
+  };
+  return is_of_a_pass && std::ranges::any_of(space.layers, holds_most_itself)
+             ? "No layer makes that, as with a loss. The largest blocks have its lines."
+             : remedies[role];
+}
+
 }  // namespace
 
 std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding> findings) {
@@ -74,7 +86,7 @@ std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding
         });
     advice.push_back({role, heading_of(role),
                       absl::StrFormat("%s of the peak, with %s. %s", format_share(held[role], space.peak_bytes), where,
-                                      remedies[role])});
+                                      remedy_for(space, role, held[role]))});
   }
   return advice;
 }

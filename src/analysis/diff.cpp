@@ -195,6 +195,7 @@ Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>
     if (const std::string why = why_no_sites(*rank); !why.empty())
       result.notes.push_back(StrFormat("Lines are not compared. The run %s has no sites, since %s.", which, why));
   }
+  std::set<std::string> whole_libraries;
   for (const auto& [name, sides] :
        as_one ? paired_spaces(joined.before, joined.after) : paired_spaces(before.spaces, after.spaces)) {
     if (!is_watched(sides.before) && !is_watched(sides.after)) continue;
@@ -206,8 +207,13 @@ Diff diff(const Merged& before, const Merged& after, const std::optional<Budget>
     }
     compare_spaces(result.warnings, name, sides);
     SpaceDiff& space = result.spaces.emplace_back(diff_of(name, sides, after.options.fold));
-    if (result.notes.empty()) space.lines = line_diffs(blocks_at_peak(sides.before), blocks_at_peak(sides.after));
+    if (result.notes.empty())
+      space.lines = line_diffs(blocks_at_peak(sides.before), blocks_at_peak(sides.after), whole_libraries);
     if (budget) space.allowed = budget->for_peak(space.peak.before.bytes);
+  }
+  for (const std::string& library : whole_libraries) {
+    result.notes.push_back(library +
+                           " is compared as a whole. One run's build of it is gone, with its functions' names.");
   }
   if (result.spaces.empty()) {
     throw Error("diff: no memory was measured in both runs; use layermem run --malloc, or report allocations");

@@ -127,12 +127,9 @@ void choose_rows(Branch& root, const ReportOptions& options) {
     next.is_shown = true;
     next.children.sort(is_before);
     for (Branch& child : next.children) {
-      // Below a family, its own bytes would mostly repeat its row.
-      const auto is_large = [&](const Branch& each) {
-        return !each.is_own && total(each.bytes) >= total(next.bytes) / 5;
-      };
-      if (child.is_own && next.members.size() > 1 && options.top != 0 && std::ranges::none_of(next.children, is_large))
-        continue;
+      const bool repeats_family = child.is_own && child.name == next.name && next.members.size() > 1 &&
+                                  total(child.bytes) >= total(next.bytes) / 5 * 4;
+      if (repeats_family && options.top != 0) continue;
       waiting.push_back(&child);
       std::ranges::push_heap(waiting, is_after);
     }

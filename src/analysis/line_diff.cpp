@@ -114,9 +114,35 @@ std::map<Place, Place> moves_between(const Source& before, const Source& after) 
   return moves;
 }
 
+std::set<std::string> nameless_libraries(const BlockLists& lists) {
+  std::set<std::string> nameless, named;
+  for (const BlockFigures& entry : lists.sites) {
+    const std::optional<Site>& site = entry.made.site;
+    if (site && site->address != 0) (site->function.empty() ? nameless : named).insert(site->file);
+  }
+  std::erase_if(nameless, [&](const std::string& file) { return named.contains(file); });
+  return nameless;
+}
+
+/// Returns the libraries that had some.
+std::set<std::string> drop_functions(BlockLists& lists, const std::set<std::string>& libraries) {
+  std::set<std::string> changed;
+  for (BlockFigures& entry : lists.sites) {
+    std::optional<Site>& site = entry.made.site;
+    const auto is_it = [&](const std::string& file) { return shared_parts(file, site->file) != 0; };
+    if (!site || site->address == 0 || site->function.empty() || std::ranges::none_of(libraries, is_it)) continue;
+    site->function.clear();
+    changed.insert(site->file);
+  }
+  return changed;
+}
+
 }  // namespace
 
-std::vector<LineDiff> line_diffs(const BlockLists& before, const BlockLists& after) {
+std::vector<LineDiff> line_diffs(BlockLists before, BlockLists after, std::set<std::string>& whole_libraries) {
+  const std::set<std::string> nameless_before = nameless_libraries(before);
+  whole_libraries.merge(drop_functions(before, nameless_libraries(after)));
+  whole_libraries.merge(drop_functions(after, nameless_before));
   const auto has_site = [](const BlockFigures& entry) { return entry.made.site.has_value(); };
   if (std::ranges::none_of(before.sites, has_site) && std::ranges::none_of(after.sites, has_site)) return {};
   struct Sum {

@@ -3,6 +3,8 @@
 
 #include <layermem/figures.hpp>
 
+#include <set>
+
 namespace layermem::analysis {
 
 template <class Value>
@@ -20,7 +22,8 @@ struct LineDiff {
 };
 
 /// Those that differ, the largest change first. A file may be in another folder, and a line may have moved within its
-/// function. It is empty if no block has a site.
-std::vector<LineDiff> line_diffs(const BlockLists& before, const BlockLists& after);
+/// function. It is empty if no block has a site. A library whose functions have no names on one side, as after it is
+/// rebuilt, is compared as a whole, and added to `whole_libraries`.
+std::vector<LineDiff> line_diffs(BlockLists before, BlockLists after, std::set<std::string>& whole_libraries);
 
 }  // namespace layermem::analysis

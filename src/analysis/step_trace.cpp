@@ -120,13 +120,19 @@ class StepDecoder {
     if (rest == 0) return;
     Account& account = accounts_[{change.space, change.layer(), change.role}];
     account.owed += take_from(account.blocks, rest, change.space, call);
+    // Which of them are left is not known.
+    account.unsited = std::min(account.unsited, account.blocks.size());
+    for (; account.unsited < account.blocks.size(); ++account.unsited) {
+      if (const std::size_t block = account.blocks[account.unsited]; held_[block] != 0) trace.blocks[block].site = {};
+    }
   }
 
   using Places = absl::InlinedVector<std::size_t, 1>;
 
   struct Account {
-    Places blocks;   // with some that are gone
-    Bytes owed = 0;  // an instant's losses come first, and may be of what it then gains
+    Places blocks;            // with some that are gone
+    std::size_t unsited = 0;  // how many of them have lost their sites
+    Bytes owed = 0;           // an instant's losses come first, and may be of what it then gains
   };
 
   /// From the newest of `blocks`. Returns what they did not have.

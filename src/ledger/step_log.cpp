@@ -9,8 +9,40 @@ namespace {
 constexpr std::size_t share_of_first = 4, share_of_stretch = 8, share_of_thinned = 8, least_share_of_stretch = 160;
 /// In times the room.
 constexpr std::size_t very_long = 4;
+constexpr Bytes lowest = -(Bytes{1} << 56U);
 /// What a thinned stretch counts for beside its changes, which bounds their number.
 constexpr std::size_t cost_of_thinned = 64;
+
+/// Only the largest keep their sites, which bounds a profile's size.
+constexpr std::size_t most_sites_of_step = 4096;
+
+bool is_on_device(const Change& change) { return change.space > LAYERMEM_MANAGED; }
+
+/// Numbers the sites of both lists anew, as those of the result.
+SiteTable own_sites(std::array<std::vector<Change>*, 2> lists, const SiteTable& sites) {
+  const auto for_each_block = [&](const auto& visit) {
+    for (std::vector<Change>* changes : lists) {
+      for (Change& change : *changes) {
+        if (change.kind == Change::use && change.site() != 0) visit(change);
+      }
+    }
+  };
+  absl::flat_hash_map<SiteId, Bytes> by_site;  // first its largest block, and then its new id
+  for_each_block(
+      [&](const Change& change) { by_site[change.site()] = std::max(by_site[change.site()], change.bytes); });
+  std::vector<std::pair<Bytes, SiteId>> largest;
+  largest.reserve(by_site.size());
+  for (auto& [site, bytes] : by_site) largest.emplace_back(-std::exchange(bytes, 0), site);
+  std::ranges::sort(largest);
+  largest.resize(std::min(largest.size(), most_sites_of_step));
+  SiteTable own;
+  for (SiteId id{}; const auto& [bytes, site] : largest) {
+    by_site[site] = ++id;
+    own.set(id, own.numbered(sites.at(site)));
+  }
+  for_each_block([&](Change& change) { change.detail = by_site[change.site()]; });
+  return own;
+}
 
 }  // namespace
 
@@ -44,8 +76,9 @@ void StepLog::add(const Changes& batch, bool is_last) {
 /// Adds the first `count` changes as one stretch of sums, unless they have a new peak.
 bool StepLog::add_outline(const Changes& batch, std::size_t count) {
   std::vector<Change> outline;
-  Stretch stretch{.whole_count = count, .high = log_.level};
+  Stretch stretch{.whole_count = count, .high = lowest};
   Bytes level = log_.level;
+  bool is_updating = log_.is_updating, has_first_device = false;
   batch.for_each_span([&](std::span<const Change> span) {
     span = span.first(std::min(count, span.size()));
     for (count -= span.size(); !span.empty();) {
@@ -53,19 +86,25 @@ bool StepLog::add_outline(const Changes& batch, std::size_t count) {
       const Run run = change.kind == Change::use ? run_of(span) : Run{1};
       span = span.subspan(run.count);
       if (change.kind != Change::use) {
+        if (change.kind == Change::enter) is_updating = change.phase() == Phase::optimizer;
         if (is_kept(change)) outline.push_back(change);
         continue;
       }
-      stretch.high = std::max(stretch.high, level + run.high);
-      level += run.sum;
+      has_first_device |= is_on_device(change) && !log_.has_device;
+      if (is_on_device(change) == log_.has_device) {
+        if (!is_updating) stretch.high = std::max(stretch.high, level + run.high);
+        level += run.sum;
+      }
       for (const Bytes bytes : {run.high, run.sum - run.high}) {
         change.bytes = bytes;
         if (bytes != 0) outline.push_back(change);
       }
     }
   });
-  if (stretch.high > std::ranges::max_element(log_.stretches, {}, &Stretch::high)->high) return false;
+  if (has_first_device || stretch.high > std::ranges::max_element(log_.stretches, {}, &Stretch::high)->high)
+    return false;
   log_.level = level;
+  log_.is_updating = is_updating;
   log_.stretches.push_back(stretch);
   changes_.push_back(std::move(outline));
   thin_at(changes_.size() - 1, Thinness::sums);
@@ -80,30 +119,36 @@ void StepLog::add_whole(std::span<const Change> changes) {
     Stretch& stretch = log_.stretches.back();
     stretch.packed.clear();
     bool begins_pass = false;
-    Bytes level = log_.level, high = stretch.high;
     const Change *change = changes.data(), *const end = change + changes.size();
     for (; change != end && kept.size() < longest; ++change) {
       if (change->kind == Change::use) {
-        high = std::max(high, level += change->bytes);
+        if (is_on_device(*change) && !log_.has_device) follow_devices();
+        if (is_on_device(*change) == log_.has_device) log_.level += change->bytes;
+        if (!log_.is_updating) stretch.high = std::max(stretch.high, log_.level);
       } else if (change->kind == Change::enter) {
         begins_pass =
             change->phase() == Phase::forward && std::exchange(log_.has_backward, false) && kept.size() >= shortest;
         if (begins_pass) break;
         log_.has_backward |= change->phase() == Phase::backward;
+        log_.is_updating = change->phase() == Phase::optimizer;
       }
       if (is_kept(*change)) kept.push_back(*change);
     }
-    log_.level = level;
-    stretch.high = high;
     stretch.whole_count = kept.size();
     changes = {change, end};
     if (!changes.empty()) begin_stretch(begins_pass);
   }
 }
 
+void StepLog::follow_devices() {
+  log_.has_device = true;
+  log_.level = 0;
+  for (Stretch& stretch : log_.stretches) stretch.high = lowest;
+}
+
 void StepLog::begin_stretch(bool begins_pass) {
   make_room(most_);
-  log_.stretches.push_back({.begins_pass = begins_pass, .high = log_.level});
+  log_.stretches.push_back({.begins_pass = begins_pass, .high = lowest});
   changes_.emplace_back().reserve(begins_pass ? 0 : most_ / share_of_stretch);
 }
 
@@ -172,18 +217,7 @@ bool StepLog::join_thinned() {
 }
 
 void StepLog::copy_to(KeptStep& step, const SiteTable& sites) const {
-  absl::flat_hash_map<SiteId, SiteId> own_ids;
-  const auto packed_with_own_sites = [&](std::vector<Change> changes) {
-    for (Change& change : changes) {
-      if (change.kind != Change::use || change.site() == 0) continue;
-      SiteId& own = own_ids[change.site()];
-      if (own == 0)
-        step.sites.set(own = static_cast<SiteId>(own_ids.size()), step.sites.numbered(sites.at(change.site())));
-      change.detail = own;
-    }
-    return pack(changes);
-  };
-  std::vector<Change> all;
+  std::vector<Change> start = unpack(log_.start), all;
   for (std::size_t i = 0; i < changes_.size(); ++i) {
     const Stretch& stretch = log_.stretches[i];
     const auto left_out = static_cast<Bytes>(stretch.whole_count - std::min(stretch.whole_count, changes_[i].size()));
@@ -192,8 +226,9 @@ void StepLog::copy_to(KeptStep& step, const SiteTable& sites) const {
     if (stretch.thinness != Thinness::whole) all.push_back({.bytes = -1, .kind = Change::thinned});
   }
   step.is_compact = true;
-  step.start = packed_with_own_sites(unpack(log_.start));
-  step.changes = packed_with_own_sites(std::move(all));
+  step.sites = own_sites({&start, &all}, sites);
+  step.start = pack(start);
+  step.changes = pack(all);
 }
 
 }  // namespace layermem::ledger

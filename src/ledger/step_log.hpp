@@ -1,5 +1,8 @@
-// The changes of one step so far, in bounded room. Where they are too many, these stay whole: the first, those around
-// the peak, and the latest. The stretches between them are thinned.
+// The changes of one step so far, in bounded room. Where they are too many, these stay whole: the first, those of
+// the fullest micro-batch, and the latest. The stretches between them are thinned.
+//
+// The fullest is chosen without the update. That may have the peak in a small run and not in a larger one, and a plan
+// needs the same micro-batches of both.
 #pragma once
 
 #include "ledger/changes.hpp"
@@ -14,7 +17,7 @@ struct Stretch {
   Thinness thinness{};
   bool begins_pass = false;
   std::uint64_t whole_count = 0;  // of its changes, before any thinning
-  Bytes high = 0;                 // of all spaces together, from the step's start
+  Bytes high = 0;                 // of the log's level, outside updates
 };
 void fields(Stretch& v, auto&& f) {
   f(1, v.packed), f(2, v.thinness), f(3, v.begins_pass), f(4, v.whole_count), f(5, v.high);
@@ -23,10 +26,13 @@ void fields(Stretch& v, auto&& f) {
 struct StoredStepLog {
   std::string start;  // packed
   std::vector<Stretch> stretches{};
-  Bytes level = 0;            // as `high`, now
+  Bytes level = 0;            // the rise since the step's start: on the devices if it has used any, else on the host
   bool has_backward = false;  // in the last stretch
+  bool has_device = false, is_updating = false;
 };
-void fields(StoredStepLog& v, auto&& f) { f(1, v.start), f(2, v.stretches), f(3, v.level), f(4, v.has_backward); }
+void fields(StoredStepLog& v, auto&& f) {
+  f(1, v.start), f(2, v.stretches), f(3, v.level), f(4, v.has_backward), f(5, v.has_device), f(6, v.is_updating);
+}
 
 class StepLog {
  public:
@@ -44,6 +50,7 @@ class StepLog {
  private:
   void add_whole(std::span<const Change> changes);
   bool add_outline(const Changes& batch, std::size_t count);
+  void follow_devices();
   void begin_stretch(bool begins_pass);
   void make_room(std::size_t most);
   [[nodiscard]] std::size_t next_to_thin() const;

@@ -25,6 +25,16 @@ std::vector<bool> sampled_blocks(const StepTrace& trace) {
   return is_sampled;
 }
 
+void add_thinned_edges(const StepTrace& trace, std::vector<double>& edges) {
+  std::uint64_t all = trace.instants.size(), left_out = 0;
+  for (const StepTrace::Thinned& stretch : trace.thinned) all += stretch.left_out;
+  for (const StepTrace::Thinned& stretch : trace.thinned) {
+    edges.push_back(static_cast<double>(stretch.first + left_out) / static_cast<double>(all));
+    left_out += stretch.left_out;
+    edges.push_back(static_cast<double>(stretch.end + left_out) / static_cast<double>(all));
+  }
+}
+
 class BlockReader {
  public:
   explicit BlockReader(const SpaceFigures& space)
@@ -39,6 +49,7 @@ class BlockReader {
     read_.peaks.push_back(0);
     read_.most_activations.push_back(0);
     std::vector<std::size_t> ours(trace.blocks.size());
+    add_thinned_edges(trace, read_.thinned_edges);
     const std::vector<bool> is_sampled = sampled_blocks(trace);
     for (std::size_t i = 0; i < trace.events.size(); ++i) {
       const StepTrace::Event& event = trace.events[i];

@@ -44,6 +44,7 @@ struct Blocks {
   std::vector<Block> blocks;
   std::map<GroupKey, Group> groups;
   std::vector<Bytes> layer_highs, activation_highs;  // by id
+  std::vector<double> thinned_edges;                 // of each step, as shares of all its changes
   std::vector<Bytes> peaks, most_activations;        // of each step
 };
 

@@ -226,6 +226,13 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
       steps.push_back(by_peak ? &later_step(*rank, *its) : &rank->steps.back());
     read = blocks_of(*its, steps);
     add_warnings(*rank, *its, read, model.warnings);
+    const auto is_near = [](double a, double b) { return std::abs(a - b) < 0.01; };
+    if (!std::ranges::equal(read.thinned_edges, blocks.front().thinned_edges, is_near)) {
+      model.warnings.emplace_back(
+          "The runs have kept different parts of their long steps. If their micro-batches differ in size, the peak may "
+          "be "
+          "wrong; record with a higher LAYERMEM_JOURNAL_EVENTS.");
+    }
   }
   SpaceModel& added = model.spaces.emplace_back(SpaceModel{&space, std::move(blocks.front())});
   RuleFinder(added, ranks, std::span(blocks).subspan(1), sizer).find();

@@ -35,6 +35,11 @@ TEST(Advice, GivesARolesShareItsPlaceAndItsRemedy) {
             "25% of the peak, with 1.0 MiB in fc. Shard it over the ranks, or use an optimizer with less state.");
 }
 
+TEST(Advice, DoesNotSayToCheckpointWhatNoLayerMakes) {
+  EXPECT_THAT(advice_on_activations({{"(outside)", 90}, {"fc", 10}}), HasSubstr("No layer makes that"));
+  EXPECT_THAT(advice_on_activations({{"(outside)", 10}, {"fc", 90}}), HasSubstr("Checkpoint"));
+}
+
 TEST(Advice, IsOnTheThreeLargestRolesOrOnTwoBesideAFinding) {
   const std::vector<Holding> holdings{
       {"fc", Role::weight, 20}, {"fc", Role::gradient, 24}, {"fc", Role::activation, 30}, {"fc", Role::workspace, 26}};

@@ -48,7 +48,8 @@ std::vector<std::tuple<int, int, Bytes>> changes_of(const std::vector<BlockFigur
                                                     const std::vector<BlockFigures>& after) {
   const auto line = [](const std::optional<Provenance>& made) { return made && made->site ? made->site->line : 0; };
   std::vector<std::tuple<int, int, Bytes>> changes;
-  for (const analysis::LineDiff& each : analysis::line_diffs({{}, before}, {{}, after}))
+  std::set<std::string> libraries;
+  for (const analysis::LineDiff& each : analysis::line_diffs({{}, before}, {{}, after}, libraries))
     changes.emplace_back(line(each.made.before), line(each.made.after), each.change());
   return changes;
 }

@@ -1,6 +1,7 @@
 """The sites of native blocks: the library and function that called the allocator."""
 
 import ctypes
+import json
 import os
 import random
 import re
@@ -124,6 +125,16 @@ def test_a_rebuilt_library_loses_only_the_function(build_id):
     assert sites()[UNIT] == site("helper", "liba.so")
     build_library("liba.so", "rebuilt", f"-Wl,--build-id={build_id}", "-Dbefore=ahead")
     assert sites()[UNIT] == site(None, "liba.so")
+
+
+def test_diff_compares_a_rebuilt_library_as_a_whole():
+    for name, options in (("before", []), ("after", ["-Dbefore=ahead"])):
+        build_library("liba.so", "helper", "-Wl,--build-id=sha1", *options)
+        play("load", "./liba.so")
+        Path("layermem-out").rename(name)
+    result = json.loads(run("layermem", "diff", "before", "after", "--format=json").stdout)
+    assert "liba.so" not in json.dumps(result["spaces"]["host"]["lines"])
+    assert ["liba.so is compared as a whole" in note for note in result["notes"]] == [True]
 
 
 @pytest.mark.parametrize(

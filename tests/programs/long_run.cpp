@@ -1,4 +1,5 @@
-// long_run step MICRO_BATCHES BATCH: two steps of a 24-layer model. Each micro-batch has 2,064 events.
+// long_run step MICRO_BATCHES BATCH UPDATE_BYTES [gpu]: two steps of a 24-layer model. Each micro-batch has 2,064
+// events, and the middle one is the largest. On a GPU, the host's memory grows through each step.
 // long_run sites COUNT: a block from each of that many sites. The last three stay.
 // Both print their own count of the peak.
 #include <layermem/layermem.hpp>
@@ -11,15 +12,16 @@ namespace {
 
 using namespace layermem;
 
+Space space = host;
 std::size_t used = 0, peak = 0;
 
 void make(std::uintptr_t number, std::size_t bytes) {
-  layermem_on_alloc(host, reinterpret_cast<const void*>(number << 32U), bytes);
+  layermem_on_alloc(space, reinterpret_cast<const void*>(number << 32U), bytes);
   peak = std::max(peak, used += bytes);
 }
 
 void release(std::uintptr_t number, std::size_t bytes) {
-  layermem_on_free(host, reinterpret_cast<const void*>(number << 32U));
+  layermem_on_free(space, reinterpret_cast<const void*>(number << 32U));
   used -= bytes;
 }
 
@@ -38,17 +40,20 @@ void micro_batch(const std::vector<Layer>& layers, std::size_t tokens) {
   }
 }
 
-void steps(std::size_t count, std::size_t batch) {
+void steps(std::size_t count, std::size_t batch, std::size_t update_bytes) {
   std::vector<Layer> layers;
   layers.reserve(24);
   for (int i = 0; i < 24; ++i) layers.emplace_back("net." + std::to_string(i));
   tag("batch", std::to_string(batch));
   for (int step = 0; step < 2; ++step) {
-    for (std::size_t i = 0; i < count; ++i) micro_batch(layers, batch * (i == count / 2 ? 150 : 100));
+    for (std::size_t i = 0; i < count; ++i) {
+      if (space != host) layermem_on_alloc(host, reinterpret_cast<const void*>((step * count + i + 1) << 32U), 100'000);
+      micro_batch(layers, batch * (i == count / 2 ? 150 : 100));
+    }
     {
       const Call update(Layer("update"), Phase::optimizer);
-      make(1, 500);
-      release(1, 500);
+      make(1, update_bytes);
+      release(1, update_bytes);
     }
     end_step();
   }
@@ -66,7 +71,9 @@ void sites(std::uint32_t count) {
 
 int main(int argc, char** argv) {
   const Recording recording;
-  if (argc == 4 && argv[1] == std::string_view("step")) steps(std::stoul(argv[2]), std::stoul(argv[3]));
+  if (argc == 6) space = cuda(0);
+  if (argc >= 5 && argv[1] == std::string_view("step"))
+    steps(std::stoul(argv[2]), std::stoul(argv[3]), std::stoul(argv[4]));
   if (argc == 3 && argv[1] == std::string_view("sites")) sites(std::stoul(argv[2]));
   std::printf("%zu\n", peak);
 }

@@ -58,6 +58,20 @@ TEST(Text, FamiliesFoldUnderOnePrefixAndChainsCollapse) {
                           "  attention ×24 24.0 24.0 22%", "embed 4.0 4.0 4%", "total 110.0 110.0"));
 }
 
+TEST(Text, WhatAFamilysPartsHoldThemselvesHasARowUnlessItRepeatsTheFamilys) {
+  std::vector<Holding> holdings;
+  for (const std::string block : {"net.0", "net.1"}) {
+    holdings.insert(holdings.end(), {{block, Role::weight, 20 * MiB},
+                                     {block + ".attention", Role::weight, 50 * MiB},
+                                     {block + ".attention.out", Role::weight, MiB},
+                                     {block + ".fc", Role::weight, 9 * MiB}});
+  }
+  EXPECT_THAT(first_table(holdings),
+              ElementsAre(_, StartsWith("net.* ×2 160.0"), StartsWith("  attention (itself) ×2 100.0"),
+                          StartsWith("  (itself) ×2 40.0"), StartsWith("  fc ×2 18.0"),
+                          StartsWith("  attention.out ×2 2.0"), _));
+}
+
 TEST(Text, WithoutFoldingEachLayerHasARowAndTheRestIsSummed) {
   EXPECT_THAT(first_table(deep_model(), {.top = 3, .fold = false}),
               ElementsAre("At the peak, MiB, in lm.base.model weights total", "layers.7.mlp.inner.fc 13.0 13.0 12%",

@@ -36,7 +36,7 @@ def test_a_kill_in_step_5_leaves_the_open_call_and_the_owners():
     run(*RUN, *JOB, "kill", status=-signal.SIGKILL)
     profile = Rank()
     assert (profile.figures["state"], profile.steps) == ("died", 4)
-    assert profile.figures["open_call"] == {"step": 5, "layer": "Sequential.1", "phase": "forward", "activity": None}
+    assert profile.figures["open_call"] == {"step": 5, "layer": "Sequential.1", "phase": "forward"}
     assert profile["Sequential.1"]["live"] == {"undecided": 4 * MIB}
     assert profile["Sequential.0"]["live"] == {"weight": 3600, "gradient": 3600, "activation": 400}
 

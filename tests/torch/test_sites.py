@@ -363,7 +363,7 @@ def test_sites_outlive_a_kill():
     entry = rank.host["blocks_live"][0]
     assert (entry["bytes"], entry["operator"], entry["shape"]) == (MIB, "aten::repeat", [512, 512])
     assert lines_of(entry) == (("<string>", 5, "forward"),) * 2
-    assert rank.figures["open_call"]["activity"] == "evaluation"
+    assert rank.figures["activity"] == "evaluation"
 
 
 def test_a_failed_request_has_its_line():
@@ -376,5 +376,5 @@ def test_a_failed_request_has_its_line():
 def test_without_sites_a_job_that_dies_without_grad_mode_was_still_evaluating(mode, activity):
     run("layermem", "run", "--no-sites", "--", sys.executable, "-c", JOB, "kill", mode, status=-9)
     rank = Rank()
-    assert rank.figures["open_call"]["activity"] == activity
+    assert rank.figures["activity"] == activity
     assert {(entry["site"], entry["operator"]) for entry in rank.host["blocks_live"]} == {(None, None)}

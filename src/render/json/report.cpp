@@ -149,6 +149,12 @@ Json json_of_space(const SpaceFigures& space) {
   return json;
 }
 
+Json json_of_call(const Moment& moment) {
+  Json json = json_of_moment(moment);
+  json.erase("activity");
+  return json;
+}
+
 Json json_of_rank(const RankFigures& rank) {
   Json spaces = Json::object();
   for (const SpaceFigures& space : rank.spaces) spaces[space.name] = json_of_space(space);
@@ -164,7 +170,8 @@ Json json_of_rank(const RankFigures& rank) {
                {"has_sites", rank.has_sites.value_or(false)},
                {"steps", rank.steps},
                {"state", name_of(rank.state)},
-               {"open_call", or_null(rank.open_call, json_of_moment)},
+               {"open_call", or_null(rank.open_call, json_of_call)},
+               {"activity", rank.open_call ? json_of_moment(*rank.open_call)["activity"] : Json()},
                {"ending", or_null(rank.ending, json_of_ending)},
                {"failures", list_of(rank.failures, json_of_failure)},
                {"quality",
