@@ -23,6 +23,12 @@ inline Held held(const ByRole& bytes) {
   return result;
 }
 
+template <class Value>
+Value given(const std::optional<Value>& value) {
+  if (!value) throw std::out_of_range("a figure is missing");
+  return *value;
+}
+
 template <class Named>
 const Named& named(const std::vector<Named>& all, const std::string& name) {
   const auto found = std::ranges::find(all, name, &Named::name);
@@ -55,8 +61,8 @@ inline Statistic statistic_of(const RankFigures& rank, const std::string& window
 inline void expect_blocks_agree(const SpaceFigures& space, const BlockLists& lists, ByRole LayerFigures::* holds) {
   std::map<std::string, ByRole> listed;
   ByRole by_site;
-  for (const BlockFigures& entry : lists.blocks) listed[entry.layer][entry.role.value()] += entry.bytes;
-  for (const BlockFigures& entry : lists.sites) by_site[entry.role.value()] += entry.bytes;
+  for (const BlockFigures& entry : lists.blocks) listed[entry.layer][given(entry.role)] += entry.bytes;
+  for (const BlockFigures& entry : lists.sites) by_site[given(entry.role)] += entry.bytes;
   for (const LayerFigures& layer : space.layers) {
     EXPECT_EQ(held(listed[layer.name]), held(layer.*holds)) << layer.name;
     for (const Role role : roles) by_site[role] -= (layer.*holds)[role];

@@ -49,8 +49,12 @@ std::vector<Subtree> main_holders(const SpaceFigures& space, Role role, Bytes wh
   }
 }
 
-/// What a model or the script makes between its layers, such as a loss's tensors, is no layer's to checkpoint.
+/// Checkpoints help neither in evaluation, nor with what is made between layers, such as a loss's tensors.
 const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
+  if (space.peak_at && space.peak_at->activity == Activity::evaluation &&
+      (role == Role::activation || role == Role::other)) {
+    return "No backward follows there. Lower that batch, or keep less of each batch's results.";
+  }
   const bool is_of_a_pass = role == Role::activation || role == Role::activation_gradient || role == Role::workspace;
   const auto holds_most_itself = [&](const LayerFigures& layer) {
     const bool is_model = parent_of(layer.name).empty() && layer.subtree_max_bytes != 0;

@@ -100,7 +100,8 @@ class StepDecoder {
     Account& account = accounts_[{change.space, change.layer(), change.role}];
     const Bytes paid = std::min(account.owed, change.bytes);
     account.owed -= paid;
-    if ((change.bytes -= paid) == 0) return;
+    change.bytes -= paid;
+    if (change.bytes == 0) return;
     live_[{change.birth(), change.space, change.layer(), change.role}].push_back(trace.blocks.size());
     trace.events.push_back({Change::use, change.space, change.bytes, call, trace.blocks.size()});
     account.blocks.push_back(trace.blocks.size());

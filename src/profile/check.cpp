@@ -24,12 +24,11 @@ bool is_bounded(const T& value) {
     return is_bounded(value.seconds) &&
            std::ranges::all_of(value.values, [](double v) { return std::isnan(v) || is_bounded(v); });
   } else if constexpr (wire::Scalar<T> || std::is_same_v<T, std::string> || std::is_same_v<T, Ending> ||
-                       std::is_same_v<T, std::map<std::string, Bytes>>) {
-    return true;  // times, and an allocator's own figures, are never added up
+                       std::is_same_v<T, std::map<std::string, Bytes>> ||
+                       (wire::Raw<T> && !std::is_same_v<T, ledger::StoredPart>)) {
+    return true;  // times, highs, and an allocator's own figures, are never added up
   } else if constexpr (std::is_same_v<T, ledger::StoredPart>) {
     return is_bounded(Bytes{value.part.bytes});
-  } else if constexpr (wire::Raw<T>) {
-    return true;  // none of the rest is added up
   } else if constexpr (std::is_same_v<T, BlockLists>) {
     Bytes room = 2 * most_bytes;
     const auto fits = [&](const BlockFigures& entry) {

@@ -55,8 +55,8 @@ TEST_F(Limits, SitesHoldForEveryLaterRecordingAndTheSameDescriptionHasTheSameId)
     EXPECT_EQ(layermem_define_site(&site), id);
     const AtSite here(id);
     layermem_on_alloc(host, at(MiB), 8);
-    const Provenance made = finish().spaces[0].blocks_at_peak.value().blocks.at(0).made;
-    EXPECT_EQ(std::tuple(made.site.value().line, made.own_site.value().function), std::tuple(3, "main"));
+    const Provenance made = given(finish().spaces[0].blocks_at_peak).blocks.at(0).made;
+    EXPECT_EQ(std::tuple(given(made.site).line, given(made.own_site).function), std::tuple(3, "main"));
   }
 }
 

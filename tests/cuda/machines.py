@@ -108,7 +108,7 @@ class Profile:
 
     def __init__(self, machine, output, path="layermem-out"):
         self.output = output
-        self.text = machine.run("layermem", "report", "--full", path).stdout
+        self.text = machine.run("layermem", "report", "--full", path, env={"COLUMNS": "120"}).stdout
         (self.rank,) = json.loads(machine.run("layermem", "report", path, "--format", "json").stdout)["ranks"]
         self.spaces, self.notices = self.rank["spaces"], self.rank["notices"]
         self.faults = {name: count for name, count in self.rank["quality"].items() if count}

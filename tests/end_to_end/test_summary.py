@@ -49,7 +49,7 @@ def test_every_format_has_the_same_findings_and_warnings(uneven, format):
 @pytest.mark.parametrize("format", ["text", "markdown", "html", "notebook"])
 @pytest.mark.usefixtures("uneven")
 def test_the_formats_for_people_have_the_same_advice(format):
-    assert "100% of the peak, with 100.0 MiB in fc. Checkpoint those layers" in sentences_of(format)
+    assert "100% of the peak, with 100.0 MiB in fc. No backward follows there" in sentences_of(format)
 
 
 @pytest.mark.usefixtures("uneven")

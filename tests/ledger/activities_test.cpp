@@ -29,8 +29,8 @@ class Activities : public testing::Test, public Script {
     if (stops) add(Kind::stop);
     const SpaceFigures host = figures().spaces[0];
     Held found;
-    for (const auto& [bytes, at] : host.activities) found[name_of(at.activity.value())] = bytes;
-    if (const auto activity = host.peak_at.value().activity) found["peak"] = found.at(name_of(*activity));
+    for (const auto& [bytes, at] : host.activities) found[name_of(given(at.activity))] = bytes;
+    if (const auto activity = given(host.peak_at).activity) found["peak"] = found.at(name_of(*activity));
     return found;
   }
 
@@ -106,7 +106,7 @@ TEST_F(Activities, ARegionAroundALoopHidesNeither) {
 
 TEST_F(Activities, TenThousandForwardsKeepTheirPeakInBoundedRoom) {
   for (int i = 0; i < 10'000; ++i) evaluate(i == 3 ? 900 : 10);
-  EXPECT_LT(wire::encode(state().progress.value().tally).size(), 200'000);
+  EXPECT_LT(wire::encode(given(state().progress).tally).size(), 200'000);
   train(100);
   EXPECT_EQ(peaks(), (Held{{"training", 100}, {"evaluation", 900}, {"peak", 900}}));
 }

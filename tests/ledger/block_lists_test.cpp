@@ -19,8 +19,8 @@ class BlockListing : public testing::Test, public Script {
     return entries;
   }
 
-  BlockLists at_peak() { return figures().spaces[0].blocks_at_peak.value(); }
-  BlockLists live() { return figures().spaces[0].blocks_live.value(); }
+  BlockLists at_peak() { return given(figures().spaces[0].blocks_at_peak); }
+  BlockLists live() { return given(figures().spaces[0].blocks_live); }
   void made_in(const char* name, Address address, Bytes bytes) {
     const auto call = enter(name, Phase::forward);
     alloc(address, bytes);
@@ -43,9 +43,8 @@ TEST_F(BlockListing, BlocksOfOneLayerRoleSiteAndSizeAreOneEntryAndThoseOfOneSite
   EXPECT_EQ(std::tuple(lists.sites[0].layer, lists.sites[0].shapes_differ, lists.sites[1].layer),
             std::tuple("", true, "fc1"));
   const Provenance& made = lists.blocks[0].made;
-  EXPECT_EQ(
-      std::tuple(made.site.value().file, made.site.value().function, made.operator_name, made.own_site.has_value()),
-      std::tuple("model.py", "forward", "aten::op", false));
+  EXPECT_EQ(std::tuple(given(made.site).file, given(made.site).function, made.operator_name, made.own_site.has_value()),
+            std::tuple("model.py", "forward", "aten::op", false));
 }
 
 TEST_F(BlockListing, AfterTwoHundredOneEntryHasTheRest) {
@@ -127,8 +126,8 @@ TEST_F(BlockListing, AFailureHasItsOwnSiteAndTheBlocksOfItsMoment) {
   free(a);
   alloc(c, 1);
   const Failure failure = figures().failures.at(0);
-  EXPECT_EQ(std::tuple(failure.bytes, failure.made.site.value().line), std::tuple(9 * MiB, 3));
-  EXPECT_THAT(briefly(failure.blocks.value().blocks), ElementsAre(Brief{1, 500, 1, 1}, Brief{2, 70, 1, 2}));
+  EXPECT_EQ(std::tuple(failure.bytes, given(failure.made.site).line), std::tuple(9 * MiB, 3));
+  EXPECT_THAT(briefly(given(failure.blocks).blocks), ElementsAre(Brief{1, 500, 1, 1}, Brief{2, 70, 1, 2}));
 }
 
 TEST_F(BlockListing, ALeakHasOnlyTheBlocksThatCameWithIt) {
@@ -140,7 +139,7 @@ TEST_F(BlockListing, ALeakHasOnlyTheBlocksThatCameWithIt) {
     made_in("fc", b + step * MiB, MiB);
     end_step();
   }
-  EXPECT_THAT(briefly(figures().spaces[0].leaks.at(0).blocks.value().sites), ElementsAre(Brief{2, 20 * MiB, 20, 6}));
+  EXPECT_THAT(briefly(given(figures().spaces[0].leaks.at(0).blocks).sites), ElementsAre(Brief{2, 20 * MiB, 20, 6}));
 }
 
 TEST_F(BlockListing, WithNoBlockTheListsAreEmpty) { EXPECT_THAT(at_peak().blocks, IsEmpty()); }

@@ -8,13 +8,13 @@ namespace {
 using ByLine = std::map<std::uint32_t, Bytes>;
 
 void expect_lists_agree(const SpaceFigures& space) {
-  expect_blocks_agree(space, space.blocks_at_peak.value(), &LayerFigures::at_peak);
-  expect_blocks_agree(space, space.blocks_live.value(), &LayerFigures::live);
+  expect_blocks_agree(space, given(space.blocks_at_peak), &LayerFigures::at_peak);
+  expect_blocks_agree(space, given(space.blocks_live), &LayerFigures::live);
 }
 
 ByLine bytes_by_line(const BlockLists& lists) {
   ByLine lines;
-  for (const BlockFigures& entry : lists.blocks) lines[entry.made.site.value().line] += entry.bytes;
+  for (const BlockFigures& entry : lists.blocks) lines[given(entry.made.site).line] += entry.bytes;
   return lines;
 }
 
@@ -47,7 +47,7 @@ TEST_P(RandomPrograms, GiveTheNaiveModelsFigures) {
     const RankFigures figures = script_of(program, seed % 2 == 0).figures();
     expect_same_figures(figures, naive_figures(program));
     expect_lists_agree(figures.spaces[0]);
-    EXPECT_EQ(bytes_by_line(figures.spaces[0].blocks_at_peak.value()), lines_at_peak(program));
+    EXPECT_EQ(bytes_by_line(given(figures.spaces[0].blocks_at_peak)), lines_at_peak(program));
   }
 }
 

@@ -26,7 +26,8 @@ Replayed replayed(const StepTrace& trace, const SpaceFigures& space, SpaceId id 
     for (const StepTrace::Event& event : trace.events_of(i)) {
       if (event.kind != Change::use || event.space != id) continue;
       const std::pair account(space.layers[trace.blocks[event.block].layer].name, trace.blocks[event.block].role);
-      if ((result.live[account] += event.bytes) == 0) result.live.erase(account);
+      result.live[account] += event.bytes;
+      if (result.live[account] == 0) result.live.erase(account);
       used += event.bytes;
     }
     if (used <= result.peak) continue;
@@ -116,13 +117,15 @@ class MicroBatches : public testing::TestWithParam<int>, public Script {
 };
 
 TEST_P(MicroBatches, TheFirstThePeaksAndTheUpdateStayWhole) {
-  constexpr int count = 700, fullest = 400, fullest_on_gpu = 555;
+  constexpr int count = 700, fullest = 400, fullest_on_host = 555;
+  constexpr SpaceId gpu{LAYERMEM_CUDA(0)};
+  space = gpu;
   for (int number = 1; number <= count; ++number) {
     micro_batch(number, number == fullest ? 77 : 0);
-    space = LAYERMEM_CUDA(0);
-    alloc(c, number == fullest_on_gpu ? 9 : 2);
-    free(c);
     space = LAYERMEM_HOST;
+    alloc(c, number == fullest_on_host ? 9 * MiB : 2);
+    free(c);
+    space = gpu;
     if (number % GetParam() == 0) cut();
   }
   const auto update = enter("net", Phase::optimizer);
@@ -133,7 +136,7 @@ TEST_P(MicroBatches, TheFirstThePeaksAndTheUpdateStayWhole) {
 
   const ledger::SavedState saved = state();
   const StepTrace trace = expect_exact_at_peaks_and_end(saved);
-  EXPECT_FALSE(replayed(trace, saved.figures.spaces[0]).peak_is_thinned);
+  EXPECT_FALSE(replayed(trace, saved.figures.spaces[1], gpu).peak_is_thinned);
   for (const Bytes scratch : {3, fullest, count, 3333})
     EXPECT_EQ(std::ranges::count(trace.blocks, scratch, &StepTrace::Block::bytes), 1) << scratch;
   EXPECT_EQ(std::ranges::count(trace.blocks, 200, &StepTrace::Block::bytes), 0);
@@ -141,7 +144,8 @@ TEST_P(MicroBatches, TheFirstThePeaksAndTheUpdateStayWhole) {
   EXPECT_LT(kept.size(), small_room * 11 / 10);
   std::uint64_t all = std::ranges::count_if(kept, [](const Change& change) { return change.kind != Change::thinned; });
   for (const StepTrace::Thinned& stretch : trace.thinned) all += stretch.left_out;
-  EXPECT_NEAR(all, count * 68 + 4, count / GetParam()) << "a batch that is outlined counts its first, empty place";
+  const int batches = count / GetParam();
+  EXPECT_NEAR(all, count * 68 + 4, batches) << "a batch that is outlined counts its first, empty place";
 }
 
 INSTANTIATE_TEST_SUITE_P(LongSteps, MicroBatches, testing::Values(1, 50, 1000));
@@ -161,7 +165,7 @@ TEST(LongSteps, AStepThatIsSettledInPartsIsKeptWholeIfItFits) {
   const StepTrace trace = analysis::trace_of(latest, 1);
   EXPECT_EQ(std::tuple(latest.number, trace.blocks.size(), trace.thinned.size()), std::tuple(3, 5, 0));
   for (const StepTrace::Block& block : trace.blocks)
-    EXPECT_EQ(latest.sites.at(block.site).site.value().line, block.bytes * 10);
+    EXPECT_EQ(given(latest.sites.at(block.site).site).line, block.bytes * 10);
 }
 
 }  // namespace

@@ -1,5 +1,7 @@
 #include "sources/cuda/callers.hpp"
 
+#include <layermem/source.h>
+
 #include <link.h>
 #include <unwind.h>
 
