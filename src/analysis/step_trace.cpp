@@ -20,7 +20,8 @@ std::vector<Change> unpack_format_3(const std::string& packed) try {
   std::vector<Change> changes;
   const char *at = packed.data(), *const end = at + packed.size();
   const auto next = [&] { return protozero::decode_varint(&at, end); };
-  for (ledger::Position birth = 0; at != end;) {
+  ledger::Position birth = 0;
+  while (at != end) {
     const std::uint64_t head = next(), layer = next(), call = next(), operand = next();
     Change change{.bytes = protozero::decode_zigzag64(next()),
                   .subject = static_cast<std::uint32_t>(layer),

@@ -43,8 +43,9 @@ TEST_F(Limits, WithManyLiveBlocksTheFileIsWholeAfterEveryTurnAndStaysBounded) {
     layermem_profile_path(path.data(), path.size());
     largest = std::max(largest, std::filesystem::file_size(path.data()));
   }
-  // A saved state has the blocks, and up to four steps of 6,000 changes that start with them all.
-  EXPECT_LT(largest, 10 * (32 * live + 4 * 5 * (6000 + live)) / 2);
+  // The file holds three saved states, each of which may triple. One has the blocks, and up to four steps of 6,000
+  // changes that start with them all.
+  EXPECT_LT(largest, 10 * (32 * live + 4 * 5 * (6000 + live)));
 }
 
 TEST_F(Limits, SitesHoldForEveryLaterRecordingAndTheSameDescriptionHasTheSameId) {
