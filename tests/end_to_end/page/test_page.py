@@ -338,7 +338,8 @@ def test_a_page_says_what_its_profile_lacks(show, words, env, sentence):
 
 def test_each_earlier_profile_opens(show):
     for path in (ROOT / "tests/fixtures").rglob("*.lmem"):
-        assert number(show(path).get_attribute(".peak", "title")) == host(report(path))["peak_bytes"]
+        highest = max(space["peak_bytes"] for space in report(path)["ranks"][0]["spaces"].values())
+        assert number(show(path).get_attribute(".peak", "title")) == highest
 
 
 def test_depth_rolls_the_timeline_up_too(show):
