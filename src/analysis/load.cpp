@@ -23,6 +23,16 @@ void set_aside(StoredRank& stored, std::shared_ptr<Spool>& spool) try {
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): it stays in memory
 }
 
+/// Most ranks have the first one's layers. Growing a list for each would take twice the room, and leave holes.
+void reserve_for(std::size_t ranks, Merged& first) {
+  for (auto& [name, space] : first.spaces) {
+    for (auto& [layer_name, layer] : space.layers) {
+      layer.max_bytes.reserve(ranks);
+      if (!layer.ranks.empty()) layer.ranks.reserve(ranks);
+    }
+  }
+}
+
 }  // namespace
 
 Merged load(const std::filesystem::path& path, const ReportOptions& options, const OnProgress& on_progress) {
@@ -59,6 +69,7 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options, con
       stored_bytes += stored.bytes.size();
       if (!merged.ranks.empty() && stored_bytes > most_bytes_in_memory) set_aside(stored, spool);
     }
+    if (merged.ranks.empty() && !options.rank) reserve_for(run.by_rank.size(), one);
     merge(merged, std::move(one));
   }
   if (merged.ranks.empty()) throw Error(run.notices.back());
