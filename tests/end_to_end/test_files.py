@@ -1,6 +1,7 @@
 """Full disks, network file systems, and files that are deleted or damaged."""
 
 import json
+import os
 import resource
 import shutil
 import signal
@@ -57,6 +58,8 @@ def test_a_finished_job_leaves_no_journal_and_a_bad_place_for_it_costs_one_line(
 
 def test_a_local_journal_that_is_deleted_or_damaged_is_named(monkeypatch):
     monkeypatch.setenv("LAYERMEM_JOURNAL_DIR", "local")
+    # Each step saves a state, and AddressSanitizer would keep what that frees, which looks like a leak.
+    monkeypatch.setenv("ASAN_OPTIONS", os.environ.get("ASAN_OPTIONS", "") + ":quarantine_size_mb=0")
     with waiting("training", "wait_in=3") as job:
         shutil.rmtree("local")
         said = job.communicate("\n")[1]

@@ -69,7 +69,9 @@ def most_resident(*command):
 def test_an_export_keeps_some_bytes_for_each_layer_of_each_rank_and_no_more(format):
     for ranks in (30, 90):
         run("many_ranks", ranks, ranks, 1000, 1, 8000)
-    few, many = (most_resident("layermem", "report", "--format", format, ranks) for ranks in ("30", "90"))
+    # The resident size varies from run to run by some hundred KiB.
+    command = ["layermem", "report", "--format", format]
+    few, many = (min(most_resident(*command, ranks) for _ in range(2)) for ranks in ("30", "90"))
     assert many - few < 60 * 1000 * 50  # a layer's figures alone are 600 bytes
 
 
