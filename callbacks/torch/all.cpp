@@ -10,6 +10,7 @@
 #include "backward.cpp"
 #include "calls.cpp"
 #include "casts.cpp"
+#include "compiled.cpp"
 #include "lines.cpp"
 #include "operators.cpp"
 #include "tensors.cpp"

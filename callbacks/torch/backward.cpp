@@ -96,10 +96,17 @@ std::unique_ptr<at::ObserverContext> on_node(const at::RecordFunction& function)
   return nullptr;
 }
 
+/// As DeepSpeed's hooks leave it, for as long as it takes to send.
+bool has_gradient_in_bucket(const c10::TensorImpl& parameter) {
+  const at::Tensor& gradient = parameter.grad();
+  const c10::StorageImpl* storage = gradient.defined() ? storage_of(*gradient.unsafeGetTensorImpl()) : nullptr;
+  return storage != nullptr && storage->nbytes() > gradient.nbytes();
+}
+
 void after_node(const at::RecordFunction& /*function*/, at::ObserverContext* /*context*/) {
   const auto node = autograd::get_current_node();
   const std::optional<Owner> owner = attached ? parameter_of(node.get()) : std::nullopt;
-  if (owner) declare_gradient(*leaf_of(node.get()), owner->layer);
+  if (owner && !has_gradient_in_bucket(*leaf_of(node.get()))) declare_gradient(*leaf_of(node.get()), owner->layer);
   end_node();
 }
 

@@ -69,15 +69,14 @@ Line intern_line(const python::FrameReader& reader, const python::Place& place) 
   return {intern_text(found.file.data()), found.line, intern_text(found.function.data())};
 }
 
-/// Without an own site, it takes that of `outer`.
-[[gnu::noinline]] LinesId intern_lines(const python::FrameReader& reader, const python::Places& places,
-                                       LinesId outer) try {
+/// `make` runs under the lock. Lines without an own site take that of `outer`.
+template <class Make>
+[[gnu::noinline]] LinesId intern_lines(Make&& make, LinesId outer) try {
   {
     const Locked locked;
     if (!locked) return 0;
-    const bool has_own = places.own_site.code != nullptr;
-    const Lines lines{intern_line(reader, places.site),
-                      has_own ? intern_line(reader, places.own_site) : line_table.by_id[outer].second};
+    Lines lines = make();
+    if (lines.second == Line{}) lines.second = line_table.by_id[outer].second;
     if (const auto known = line_table.ids.find(lines); known != line_table.ids.end()) return known->second;
     if (!is_full()) {
       line_table.by_id.push_back(lines);
@@ -126,6 +125,7 @@ const void* innermost_frame() {
 }
 
 LinesId current_lines(const RunningNode& node) {
+  if (running_graph.lines != 0) return running_graph.lines;
   if (node.lines != 0 && !node.has_lines_inside) return node.lines;
   const Reading reading;
   const python::FrameReader* reader = frame_reader;
@@ -139,8 +139,27 @@ LinesId current_lines(const RunningNode& node) {
   const std::array<std::uint64_t, 5> key{code(places.site), rest(places.site), code(places.own_site),
                                          rest(places.own_site), node.lines};
   LinesId lines = lines_by_places.find(key);
-  if (lines == 0) lines_by_places.put(key, lines = intern_lines(*reader, places, node.lines));
+  const auto make = [&] { return Lines{intern_line(*reader, places.site), intern_line(*reader, places.own_site)}; };
+  if (lines == 0) lines_by_places.put(key, lines = intern_lines(make, node.lines));
   return lines;
+}
+
+LinesId define_lines(const layermem_site& site) {
+  const auto line = [](const char* file, std::uint32_t number, const char* function) {
+    return file == nullptr ? Line{} : Line{intern_text(file), number, intern_text(function)};
+  };
+  const auto make = [&] {
+    return Lines{line(site.file, site.line, site.function), line(site.own_file, site.own_line, site.own_function)};
+  };
+  return intern_lines(make, 0);
+}
+
+LinesId lines_within(LinesId lines, LinesId outer) {
+  if (lines == 0 || outer == 0) return lines;
+  const std::array<std::uint64_t, 5> key{0, lines, 0, 0, outer};
+  LinesId both = lines_by_places.find(key);
+  if (both == 0) lines_by_places.put(key, both = intern_lines([&] { return line_table.by_id[lines]; }, outer));
+  return both;
 }
 
 std::uint32_t site_of(LinesId lines, const char* operator_name) {

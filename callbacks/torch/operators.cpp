@@ -55,10 +55,21 @@ bool returns_its_argument(std::string_view name) {
   return !name.empty() && name.back() == '_' && name != "aten::resize_";
 }
 
+/// Null unless it is large enough to get a shape.
+const void* large_block_of(const c10::TensorImpl& tensor) {
+  c10::StorageImpl* storage = tensor.is_python_dispatch() ? nullptr : storage_of(tensor);
+  const bool is_large = storage != nullptr && storage->nbytes() >= least_shaped_bytes;
+  return is_large && tensor.dim() <= LAYERMEM_MAX_DIMENSIONS ? storage->_mutable_data_ptr_no_checks().get() : nullptr;
+}
+
+void set_shape(const void* address, const c10::TensorImpl& tensor) {
+  const std::string dtype(c10::getDtypeNames(tensor.dtype().toScalarType()).first);
+  layermem_set_shape(space_of(tensor), address, dtype.c_str(), tensor.dim(), tensor.sizes().data());
+}
+
 void shape_block(Operators& running, const c10::TensorImpl& result) {
-  c10::StorageImpl* storage = result.is_python_dispatch() ? nullptr : storage_of(result);
-  if (storage == nullptr || storage->nbytes() < least_shaped_bytes || result.dim() > LAYERMEM_MAX_DIMENSIONS) return;
-  const void* address = storage->_mutable_data_ptr_no_checks().get();
+  const void* address = large_block_of(result);
+  if (address == nullptr) return;
   for (std::size_t i = 0; i < std::min(running.large_count, running.large.size()); ++i) {
     LargeBlock& block = running.large[i];
     if (block.address != address || block.depth != running.depth) continue;
@@ -69,8 +80,7 @@ void shape_block(Operators& running, const c10::TensorImpl& result) {
     const bool is_whole = result.numel() * result.itemsize() == block.bytes;
     if (block.shape_hash != 0 && (!is_whole || hash == block.shape_hash)) continue;
     block.shape_hash = hash;
-    const std::string dtype(c10::getDtypeNames(type).first);
-    layermem_set_shape(space_of(result), address, dtype.c_str(), result.dim(), result.sizes().data());
+    set_shape(address, result);
   }
 }
 
@@ -138,13 +148,20 @@ std::uint32_t site_of_new_block(const void* address, std::size_t bytes) {
   Operators& running = operators;
   if (running.depth == 0) {
     const RunningNode node = running_node();
-    return site_of(current_lines(node), node.name);
+    const Origin* origin = running_graph.now;
+    return site_of(current_lines(node),
+                   origin != nullptr && *origin->operator_name != 0 ? origin->operator_name : node.name);
   }
   if (bytes >= least_shaped_bytes) {
     running.large[running.large_count++ % running.large.size()] = {address, bytes, 0, running.depth};
   }
   if (running.site == 0) running.site = site_of(running.lines, running.outermost->name());
   return running.site;
+}
+
+void shape_block_of(const c10::TensorImpl& tensor) try {
+  if (const void* address = large_block_of(tensor)) set_shape(address, tensor);
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): a dtype without a name
 }
 
 }  // namespace layermem::libtorch

@@ -91,6 +91,33 @@ void end_node();
 void end_task(int task);
 void forget_nodes();
 
+// compiled.cpp
+
+/// Where a value of a compiled graph comes from.
+struct Origin {
+  LayerId layer;  // 0: the layer around the graph
+  std::uint32_t phase;
+  LinesId lines;
+  const char* operator_name;  // null if nothing is known of the value, so that it goes with the one before
+};
+
+struct Graph {
+  const Origin* origins;  // by the number of the value
+  std::size_t count;
+  std::size_t depth;  // of the calls around it
+  const Origin* now;
+  LinesId caller, lines;
+};
+/// The innermost compiled graph that a thread is running.
+inline thread_local Graph running_graph;
+
+void begin_graph(const Origin* origins, std::size_t count);
+/// Generated code calls this before it makes a value.
+void before_value(std::size_t number);
+/// It calls these for a buffer that no operator returns. A reused block ends, and begins again for its new value.
+void after_new_buffer(const c10::TensorImpl& buffer);
+void after_reused_buffer(const c10::TensorImpl& buffer);
+
 // backward.cpp
 
 void follow_backward();
@@ -102,6 +129,8 @@ void follow_operators();
 void leave_operators();
 /// A large block also gets its shape, when an operator returns it.
 std::uint32_t site_of_new_block(const void* address, std::size_t bytes);
+/// Gives the tensor's block its shape, if it is large.
+void shape_block_of(const c10::TensorImpl& tensor);
 
 // lines.cpp
 
@@ -111,6 +140,9 @@ void leave_lines();
 void forget_other_threads_readings();
 const void* innermost_frame();
 LinesId current_lines(const RunningNode& node);
+LinesId define_lines(const layermem_site& site);
+/// If `lines` have no own site, they get that of `outer`.
+LinesId lines_within(LinesId lines, LinesId outer);
 std::uint32_t site_of(LinesId lines, const char* operator_name);
 /// For the nodes that this thread has made with sequence numbers from `first` to before `end`.
 void set_lines_of_nodes(std::uint64_t first, std::uint64_t end, LinesId lines);

@@ -35,6 +35,30 @@ LAYERMEM_EXPORT void layermem_torch_swap_exchange(std::uint64_t* layer_and_large
   layer_and_largest[1] = before.largest;
 }
 
+static_assert(sizeof(libtorch::Graph) <= 64, "Python has this much room for `outer`");
+LAYERMEM_EXPORT void layermem_torch_begin_graph(const libtorch::Origin* origins, std::size_t count,
+                                                libtorch::Graph* outer) {
+  *outer = libtorch::running_graph;
+  libtorch::begin_graph(origins, count);
+}
+LAYERMEM_EXPORT void layermem_torch_end_graph(const libtorch::Graph* outer, std::size_t depth) {
+  libtorch::running_graph = *outer;
+  libtorch::exit_to(depth);
+}
+LAYERMEM_EXPORT void layermem_torch_before_value(int number) { libtorch::before_value(number); }
+LAYERMEM_EXPORT void layermem_torch_after_new_buffer(const c10::TensorImpl* buffer) {
+  libtorch::after_new_buffer(*buffer);
+}
+LAYERMEM_EXPORT void layermem_torch_after_reused_buffer(const c10::TensorImpl* buffer) {
+  libtorch::after_reused_buffer(*buffer);
+}
+LAYERMEM_EXPORT libtorch::LinesId layermem_torch_define_lines(const char* file, std::uint32_t line,
+                                                              const char* function, const char* own_file,
+                                                              std::uint32_t own_line, const char* own_function) {
+  return libtorch::define_lines(
+      {sizeof(layermem_site), file, line, function, nullptr, own_file, own_line, own_function});
+}
+
 LAYERMEM_EXPORT void layermem_torch_adopt_storage(c10::StorageImpl* storage) { libtorch::adopt(*storage, false); }
 LAYERMEM_EXPORT void layermem_torch_adopt_new(c10::StorageImpl* storage) { libtorch::adopt_new(*storage); }
 
@@ -61,6 +85,29 @@ LAYERMEM_EXPORT Space layermem_torch_space(const c10::TensorImpl* tensor) { retu
 
 LAYERMEM_EXPORT void layermem_torch_declare(const c10::TensorImpl* tensor, LayerId layer, layermem_role role) {
   libtorch::declare(*tensor, layer, static_cast<Role>(role));
+}
+
+/// With all of its storage, of which it may be only a window.
+LAYERMEM_EXPORT void layermem_torch_declare_storage(const c10::TensorImpl* tensor, LayerId layer, layermem_role role) {
+  if (c10::StorageImpl* storage = libtorch::storage_of(*tensor)) {
+    if (!libtorch::is_followed(*storage)) libtorch::adopt(*storage, true);
+    layermem_declare(libtorch::space_of(*tensor), storage->_mutable_data_ptr_no_checks().get(), storage->nbytes(),
+                     layer, role);
+  }
+}
+
+/// `layout` alternates between a layer and the element at which its part ends.
+LAYERMEM_EXPORT void layermem_torch_declare_flat(const c10::TensorImpl* flat, const std::uint64_t* layout,
+                                                 std::size_t count, layermem_role role) {
+  const auto* address = static_cast<const char*>(libtorch::address_of(*flat));
+  if (address == nullptr) return;
+  if (c10::StorageImpl& storage = *libtorch::storage_of(*flat); !libtorch::is_followed(storage))
+    libtorch::adopt(storage, true);
+  for (std::size_t i = 0, begin = 0; i + 1 < count; i += 2) {
+    const std::size_t end = layout[i + 1] * flat->itemsize();
+    if (end > begin) layermem_declare(libtorch::space_of(*flat), address + begin, end - begin, layout[i], role);
+    begin = end;
+  }
 }
 
 LAYERMEM_EXPORT void layermem_torch_set_owner(const c10::TensorImpl* tensor, LayerId layer, layermem_role role) {

@@ -35,6 +35,7 @@ enum class Role : std::uint8_t {
   communication = LAYERMEM_COMMUNICATION,
   other = LAYERMEM_OTHER,
   undecided = LAYERMEM_UNDECIDED,
+  kv_cache = LAYERMEM_KV_CACHE,
 };
 
 enum class State : std::uint8_t { running, finished, died, out_of_memory };
@@ -46,7 +47,7 @@ enum class Cause : std::uint8_t { unknown, full, fragmented };
 inline constexpr std::array phases{Phase::setup, Phase::forward, Phase::backward, Phase::optimizer, Phase::recompute};
 inline constexpr std::array roles{
     Role::weight,    Role::gradient,      Role::optimizer_state, Role::activation, Role::activation_gradient,
-    Role::workspace, Role::communication, Role::other,           Role::undecided};
+    Role::workspace, Role::communication, Role::other,           Role::undecided,  Role::kv_cache};
 
 constexpr const char* name_of(Phase phase) {
   constexpr std::array names{"setup", "forward", "backward", "optimizer", "recompute"};
@@ -55,7 +56,7 @@ constexpr const char* name_of(Phase phase) {
 
 constexpr const char* name_of(Role role) {
   constexpr std::array names{"weight",    "gradient",      "optimizer_state", "activation", "activation_gradient",
-                             "workspace", "communication", "other",           "undecided"};
+                             "workspace", "communication", "other",           "undecided",  "kv_cache"};
   return names.at(static_cast<std::size_t>(role));
 }
 

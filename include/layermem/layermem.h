@@ -40,6 +40,7 @@ typedef LAYERMEM_ENUM{
     LAYERMEM_COMMUNICATION,
     LAYERMEM_OTHER,
     LAYERMEM_UNDECIDED,
+    LAYERMEM_KV_CACHE,
 } layermem_role;
 
 /* Names one call, from layermem_enter to layermem_exit. */

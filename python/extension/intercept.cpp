@@ -78,7 +78,7 @@ PyObject* intercepted(PyObject* function, PyObject* const* values, std::size_t c
   if (std::exchange(let_through, nullptr) == function || entry.handler == nullptr || count == 0) {
     return entry.original(function, values, count_and_flag, names);
   }
-  if (entry.layers == Py_None) return call_handler(entry.handler, function, false, values, count, names);
+  if (entry.layers == Py_None) return call_handler(entry.handler, function, open_modules == 0, values, count, names);
 
   const bool outermost = open_modules++ == 0;
   const Owned key(outermost ? nullptr : PyLong_FromVoidPtr(values[0]));

@@ -11,7 +11,7 @@ from typing import Any
 
 PACKAGE = Path(__file__).resolve().parent
 LIBRARY = PACKAGE / "lib/liblayermem.so.0"
-OUTSIDE = 0
+HOST = OUTSIDE = 0
 
 
 class Phase(enum.IntEnum):
@@ -20,6 +20,7 @@ class Phase(enum.IntEnum):
 
 class Role(enum.IntEnum):
     WEIGHT, GRADIENT, OPTIMIZER_STATE, ACTIVATION, ACTIVATION_GRADIENT, WORKSPACE, COMMUNICATION = range(7)
+    KV_CACHE = 9
 
 
 class Tensor(ctypes.Structure):
@@ -63,10 +64,14 @@ def core() -> Functions:
         "stop": (c_int,),
         "profile_path": (c_size_t, c_char_p, c_size_t),
         "layer": (c_uint32, c_char_p, c_char_p),
+        "layer_name": (c_size_t, c_uint32, c_char_p, c_size_t),
         "set_type": (None, c_uint32, c_char_p),
         "enter": (c_uint64, c_uint32, c_int),
         "exit": (None, c_uint64),
         "end_step": (None,),
+        "on_alloc": (None, c_uint32, c_void_p, c_size_t),
+        "on_free": (None, c_uint32, c_void_p),
+        "declare": (None, c_uint32, c_void_p, c_size_t, c_uint32, c_int),
         "wants_sites": (c_int,),
         "describe": (None, c_uint32, POINTER(Tensor)),
         "notice": (None, c_char_p),
@@ -97,6 +102,12 @@ def layer(name: str, type_name: str = "") -> int:
     if type_name:
         core().set_type(number, encode(type_name))
     return number
+
+
+def layer_name(number: int) -> str:
+    buffer = ctypes.create_string_buffer(core().layer_name(number, None, 0) + 1)
+    core().layer_name(number, buffer, len(buffer))
+    return buffer.value.decode(errors="backslashreplace")
 
 
 def notice(text: str) -> None:

@@ -43,14 +43,25 @@ class Kind(enum.IntEnum):
     OWN, INSTALLED, INTERNAL, PROFILER = range(4)
 
 
+_rules_in_force: list[tuple[bytes, bool, int]] = []
+
+
 def reader(internal_directories: list[str]) -> int:
     """The address of the FrameReader. It passes over the code in these directories, as the first call names them."""
     layout = LAYOUTS.get(sys.version_info[:2]) if sys.implementation.name == "cpython" else None
-    address = _core.frame_reader(layout, _rules(internal_directories)) if layout and fits(layout) else 0
+    _rules_in_force[:] = _rules_in_force or _rules(internal_directories)
+    address = _core.frame_reader(layout, _rules_in_force) if layout and fits(layout) else 0
     if not address:
         version = "{}.{}.{}".format(*sys.version_info)
         raise Error(f"the frames of Python {version} cannot be read, so tensors have operators but no lines")
     return address
+
+
+def kind_of(file: str) -> Kind:
+    """As the reader decides it."""
+    name = _api.encode(file)
+    kinds = (kind for text, begins, kind in _rules_in_force if (name.startswith(text) if begins else text in name))
+    return Kind(next(kinds, Kind.OWN))
 
 
 def fits(layout: Layout) -> bool:

@@ -21,6 +21,7 @@ constexpr EnumArray<Role, const char*, roles.size()> remedies{{
     "Use smaller buckets, prefetch less, or split more coarsely.",
     "It has no role. See which lines make it, or put a region around them.",
     "Its call was still open, so it may be scratch or a result.",
+    "Generate fewer or shorter sequences at once, or keep the cache in a narrower type.",
 }};
 
 using Subtree = std::pair<std::string_view, Bytes>;

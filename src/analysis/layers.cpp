@@ -78,13 +78,23 @@ std::vector<Holding> listed_holders(std::vector<Holding> holders, int depth) {
   return listed;
 }
 
+Bytes kv_cache_bytes_per_token(const LayerFigures& layer) {
+  Bytes bytes = 0;
+  for (const TensorFigures& tensor : layer.tensors) {
+    const std::vector<std::int64_t>& shape = tensor.stored_shape;
+    if (tensor.role != Role::kv_cache || shape.size() < 3 || shape.front() <= 0 || shape.end()[-2] <= 0) continue;
+    bytes += tensor.bytes / shape.front() / shape.end()[-2];
+  }
+  return bytes;
+}
+
 std::size_t shown_rows(std::size_t count, const ReportOptions& options) {
   return options.top == 0 ? count : std::min(count, static_cast<std::size_t>(options.top));
 }
 
 const char* heading_of(Role role) {
   constexpr std::array headings{"weights",   "grads", "optimizer", "activations", "act. grads",
-                                "workspace", "comm",  "other",     "undecided"};
+                                "workspace", "comm",  "other",     "undecided",   "KV cache"};
   return headings.at(static_cast<std::size_t>(role));
 }
 

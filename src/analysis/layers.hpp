@@ -14,6 +14,9 @@ std::vector<LayerFigures> listed_layers(std::vector<LayerFigures> layers, int de
 /// The same for the holders at a failure, the largest first.
 std::vector<Holding> listed_holders(std::vector<Holding> holders, int depth);
 
+/// What one more token of one sequence adds to the layer's KV cache. 0 if it has described none.
+Bytes kv_cache_bytes_per_token(const LayerFigures& layer);
+
 /// What `--sort` asks for.
 struct Order {
   enum Kind : std::uint8_t { by_total, by_role, by_name, by_model };

@@ -1,6 +1,7 @@
 // The sentences that say how far a report can be trusted.
 #include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
+#include "analysis/layers.hpp"
 #include "analysis/summary.hpp"
 #include "analysis/verdicts.hpp"
 #include "model/statistics.hpp"
@@ -150,6 +151,11 @@ std::vector<Note> notes_of(const Merged& merged, std::span<const SpaceAcross* co
     add("sources",
         absl::StrFormat("%s: %s%s.", figures.name, absl::StrJoin(figures.sources, ", "),
                         least <= 1 ? "" : "; system blocks under " + format_size(least) + " are not followed"));
+    Bytes per_token = 0;
+    for (const auto& [name, layer] : space->layers) per_token += kv_cache_bytes_per_token(layer.figures);
+    if (per_token != 0) {
+      add("KV cache", absl::StrFormat("%s: %s for each token of each sequence.", figures.name, format_size(per_token)));
+    }
     for (const std::string& line : shared_weights(*space)) add("shared", line);
   }
   for (const auto& [count, noun, meaning] : counts) {

@@ -41,7 +41,7 @@ std::optional<TensorFigures> figures_of(const layermem_tensor* callers) {
   std::memcpy(&whole, callers, std::min(callers->size, sizeof whole));
   if (given->space > UINT8_MAX || given->dimensions > LAYERMEM_MAX_DIMENSIONS ||
       (given->global_shape == nullptr && given->dimensions != 0) || given->role < LAYERMEM_WEIGHT ||
-      given->role >= LAYERMEM_UNDECIDED) {
+      given->role > UINT8_MAX || !can_be_declared(static_cast<Role>(given->role))) {
     return std::nullopt;
   }
   const auto shape = [&](const std::int64_t* extents, const std::vector<std::int64_t>& otherwise) {

@@ -18,6 +18,28 @@ struct ReportOptions {
   }
 };
 
+using ByRole = EnumArray<Role, Bytes, 9>;
+
+struct LayerFigures {
+  std::string name, type;
+  ByRole at_peak, max, live;
+  Bytes max_bytes = 0;
+  ByRole subtree_max;
+  Bytes subtree_max_bytes = 0;
+  EnumArray<Phase, PhaseFigures, layermem::phases.size()> phases;
+  std::vector<TensorFigures> tensors;
+};
+void fields(LayerFigures& v, auto&& f) {
+  f(1, v.name), f(2, v.type), f(3, v.at_peak), f(4, v.max), f(5, v.live), f(6, v.max_bytes), f(7, v.subtree_max),
+      f(8, v.subtree_max_bytes), f(9, v.phases), f(10, v.tensors);
+}
+
+struct Holding {
+  std::string layer, type;
+  ByRole bytes;
+};
+void fields(Holding& v, auto&& f) { f(1, v.layer), f(2, v.type), f(3, v.bytes); }
+
 struct Moment {
   std::uint64_t step = 0;
   std::string layer;

@@ -10,6 +10,13 @@ constexpr Bytes kib = 1024, mib = kib * kib;
 constexpr Bytes least_untracked_growth = 4 * mib;
 constexpr std::uint64_t least_untracked_steps = 8;
 
+/// A cache is meant to grow. They leak if a layer holds far more than the largest that it has described.
+bool has_many_caches(const LayerFigures& layer) {
+  Bytes one = 0;
+  for (const TensorFigures& tensor : layer.tensors) one += tensor.role == Role::kv_cache ? tensor.bytes : 0;
+  return one != 0 && layer.live[Role::kv_cache] / 8 > one;
+}
+
 }  // namespace
 
 void Trends::end_step(std::uint64_t step, const SpaceFigures& space, std::optional<Bytes> untracked_bytes) {
@@ -41,6 +48,7 @@ std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) 
     leak->layer = space.layers[account.first].name;
     leak->role = account.second;
     tracked += leak->bytes;
+    if (account.second == Role::kv_cache && !has_many_caches(space.layers[account.first])) continue;
     in_small_leaks += leak->bytes < least ? leak->bytes : 0;
     leaks.push_back(std::move(*leak));
   }

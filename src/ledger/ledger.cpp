@@ -242,7 +242,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
       if (sound) blocks_.in(space).remove_segment(range);
       return sound;
     case Kind::declare:
-      if (!sound || subject >= tally_.layer_count() || Role{detail} >= Role::undecided) return false;
+      if (!sound || subject >= tally_.layer_count() || !can_be_declared(Role{detail})) return false;
       blocks_.in(space).declare(range, LayerId{subject}, Role{detail});
       return true;
     case Kind::end_thread:

@@ -9,6 +9,7 @@ namespace layermem {
 
 constexpr bool is_known(Phase phase) { return phase <= phases.back(); }
 constexpr bool is_known(Role role) { return role <= roles.back(); }
+constexpr bool can_be_declared(Role role) { return is_known(role) && role != Role::undecided; }
 constexpr bool is_known(State state) { return state <= State::out_of_memory; }
 constexpr bool is_known(LimitKind kind) { return kind <= LimitKind::device; }
 constexpr bool is_known(Cause cause) { return cause <= Cause::fragmented; }

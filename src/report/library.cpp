@@ -21,6 +21,24 @@ const Value& made_once(std::atomic<Value*>& place, const auto& make) {
   return *place;
 }
 
+/// Release 0.1 has no role for KV caches, and counts them as activations.
+RankFigures with_released_roles(RankFigures rank) {
+  const auto move_bytes = [](ByRole& bytes) { bytes[Role::activation] += std::exchange(bytes[Role::kv_cache], 0); };
+  const auto rename = [](Role& role) { role = role == Role::kv_cache ? Role::activation : role; };
+  for (SpaceFigures& space : rank.spaces) {
+    for (LayerFigures& layer : space.layers) {
+      for (ByRole* bytes : {&layer.at_peak, &layer.max, &layer.live, &layer.subtree_max}) move_bytes(*bytes);
+      for (TensorFigures& tensor : layer.tensors) rename(tensor.role);
+    }
+  }
+  for (Failure& failure : rank.failures) {
+    move_bytes(failure.held_by_others);
+    for (Holding& holder : failure.holders) move_bytes(holder.bytes);
+    for (Pin& pin : failure.pins) rename(pin.role);
+  }
+  return rank;
+}
+
 class MergedReport final : public ReportBody {
  public:
   explicit MergedReport(Merged merged) : merged_(std::move(merged)) {}
@@ -80,8 +98,8 @@ class MergedReport final : public ReportBody {
 
   std::vector<released::RankFigures> ranks_as_released() const {
     std::vector<released::RankFigures> ranks;
-    for (const RankFigures& rank : decoded_ranks())
-      ranks.push_back(wire::decode<released::RankFigures>(wire::encode(rank)));
+    for (RankFigures& rank : decoded_ranks())
+      ranks.push_back(wire::decode<released::RankFigures>(wire::encode(with_released_roles(std::move(rank)))));
     return ranks;
   }
 

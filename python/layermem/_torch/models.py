@@ -12,12 +12,13 @@ from torch.nn import Module
 
 from layermem import _api, _core
 from layermem._api import Role
-from layermem._torch import native, tensors
+from layermem._torch import hidden, native, tensors
 
 # Each wrapper's class, and the attribute that holds what it wraps.
 WRAPPERS = {
     "DistributedDataParallel": "module",
     "DataParallel": "module",
+    "DeepSpeedEngine": "module",
     "FullyShardedDataParallel": "_fsdp_wrapped_module",
     "OptimizedModule": "_orig_mod",
     "ActivationWrapper": "_checkpoint_wrapped_module",
@@ -59,7 +60,12 @@ class Root:
     children: list[int] = dataclasses.field(default_factory=list)  # as they were when it was last named
     weights: list[int] = dataclasses.field(default_factory=list)
     owned: list[int] = dataclasses.field(default_factory=list)
+    wrapped_roots: list["Root"] = dataclasses.field(default_factory=list)  # models that were named before it
+    has_packed_weights: bool = False
     declared_in_step: int = 0
+
+    def has_weights(self) -> bool:
+        return bool(self.weights or self.has_packed_weights) or any(root.has_weights() for root in self.wrapped_roots)
 
 
 @dataclasses.dataclass
@@ -84,8 +90,11 @@ class Models:
         self._native = native.functions()
 
     def known(self, module: Module) -> Known | None:
-        known = self._known.get(id(module))
-        return known if known is not None and known.module() is module and known.root.module() is not None else None
+        return self.with_id(id(module))
+
+    def with_id(self, key: int) -> Known | None:
+        known = self._known.get(key)
+        return known if known is not None and known.module() is not None and known.root.module() is not None else None
 
     def add(self, module: Module, given: bool = False) -> Known:
         """Names a module. Unless it is given, it may be part of a model that is never called, as in Lightning."""
@@ -106,6 +115,11 @@ class Models:
         known.root.given |= given
         return known
 
+    def add_replica(self, replica: Module, original: Module) -> None:
+        known = self.known(original) or self.add(original)
+        reference = weakref.ref(replica, functools.partial(self._known.pop, id(replica)))
+        self._known[id(replica)] = Known(reference, known.name, known.layer, known.root)
+
     def add_others(self, holding: set[int] | None = None) -> None:
         """Names the models that have not been called; or only those with one of the parameters in `holding`."""
         self.declare_all()
@@ -118,6 +132,8 @@ class Models:
 
     def declare(self, root: Root) -> None:
         """Declares its weights again, and names it again if a module or a tensor of it has been replaced."""
+        for inner in root.wrapped_roots:
+            self.declare(inner)
         children, weights = self._contents(root)
         pointers = [tensor._cdata for tensor in weights]
         changed = children != root.children or pointers != root.weights
@@ -141,8 +157,7 @@ class Models:
                 children += module._modules.values()
                 held += module._parameters.values()
                 held += module._buffers.values()
-        weights = [tensor for tensor in held if tensor is not None]
-        weights += [part for tensor in weights if type(tensor) not in tensors.PLAIN for part in tensors.parts(tensor)]
+        weights = [part for tensor in held if tensor is not None for part in tensors.held_by(tensor)]
         return list(map(id, children)), weights
 
     def _add_root(self, module: Module, given: bool) -> None:
@@ -166,7 +181,7 @@ class Models:
 
     def _disown(self, root: Root) -> None:
         native.call_with_all(self._native.forget, root.owned)
-        root.owned, root.members = [], []
+        root.owned, root.members, root.wrapped_roots = [], [], []
 
     def _register(self, module: Module, name: str, root: Root) -> Known:
         known = self.known(module)
@@ -188,6 +203,9 @@ class Models:
 
         def visit(module: Module, name: str, above: tuple[int, ...]) -> None:
             known = self.known(module)
+            if known is not None and known.root is not root and known.root.module() is module:
+                root.wrapped_roots.append(known.root)
+                return
             if id(module) not in visited and (known is None or known.root is root):
                 visited.add(id(module))
                 root.members.append(self._register(module, name, root).module)
@@ -195,6 +213,7 @@ class Models:
             for key, tensor in (*parameters, *module._buffers.items()):
                 if tensor is not None:
                     self._own(root, tensor, key, _api.layer(name), owners)
+            root.has_packed_weights |= hidden.declare_packed(module, _api.layer(name.removesuffix("._packed_params")))
             inner = wrapped(module)
             for key, child in module._modules.items():
                 if child is not None and id(child) not in above:
@@ -208,7 +227,7 @@ class Models:
     def _own(self, root: Root, tensor: torch.Tensor, name: str, layer: int, owners: dict[int, int]) -> None:
         if tensor._cdata in self.gathered:
             return
-        pointers = [part._cdata for part in (tensor, *tensors.parts(tensor))]
+        pointers = [part._cdata for part in tensors.held_by(tensor)]
         for pointer in pointers:
             if self._native.owner(pointer) in (_api.OUTSIDE, self.loose_layer):
                 address = self._native.address(pointer)
@@ -216,7 +235,7 @@ class Models:
                 root.owned.append(pointer)
         native.call_with_all(self._native.declare_weights, pointers)
         if not torch.nn.parameter.is_lazy(tensor):
-            tensors.describe(layer, name, tensor, Role.WEIGHT)
+            tensors.describe(layer, name, vars(tensor).get("ds_tensor", tensor), Role.WEIGHT)
             if not (tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and torch.version.cuda)):
                 _api.notice(
                     f"tensors on {tensor.device.type} are not recorded, only those on the host and on NVIDIA's GPUs"

@@ -1,4 +1,4 @@
-"""The functions of callbacks/torch/python.cpp and cuda.cpp."""
+"""The functions of callbacks/torch/python*.cpp and cuda.cpp."""
 
 import array
 import ctypes
@@ -24,6 +24,12 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "exit_to": (None, c_size_t),
     "current_layer": (c_uint32,),
     "swap_exchange": (None, c_void_p),
+    "begin_graph": (None, c_void_p, c_size_t, c_void_p),
+    "end_graph": (None, c_void_p, c_size_t),
+    "before_value": (None, c_int),
+    "after_new_buffer": (None, c_void_p),
+    "after_reused_buffer": (None, c_void_p),
+    "define_lines": (c_uint32, c_char_p, c_uint32, c_char_p, c_char_p, c_uint32, c_char_p),
     "adopt_storage": (None, c_void_p),
     "adopt_new": (None, c_void_p),
     "adopt": (None, c_void_p, c_size_t),
@@ -31,6 +37,8 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "address": (c_void_p, c_void_p),
     "space": (c_uint32, c_void_p),
     "declare": (None, c_void_p, c_uint32, c_int),
+    "declare_storage": (None, c_void_p, c_uint32, c_int),
+    "declare_flat": (None, c_void_p, c_void_p, c_size_t, c_int),
     "set_owner": (None, c_void_p, c_uint32, c_int),
     "owner": (c_uint32, c_void_p),
     "forget": (None, c_void_p, c_size_t),
@@ -66,6 +74,16 @@ def cuda_functions() -> _api.Functions:
     library = _load(build.CUDA)
     unlocked = ctypes.CDLL(library._name, handle=library._handle)
     return _api.Functions(unlocked, "layermem_torch_", {"follow_cuda": (None, c_void_p)})
+
+
+@functools.cache
+def packed_functions() -> _api.Functions:
+    return _api.Functions(_load(build.PACKED), "layermem_torch_", {"packed_weight": (c_void_p, c_void_p, c_void_p)})
+
+
+def object_in(wrapper: object) -> c_void_p:
+    """A pybind11 object holds the address of its C++ object directly after Python's header."""
+    return c_void_p.from_address(id(wrapper) + object.__basicsize__)
 
 
 def call_with_all(function: Callable[[int, int], Any], pointers: list[int]) -> Any:

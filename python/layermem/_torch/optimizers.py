@@ -44,12 +44,13 @@ class Optimizers:
     def __init__(self, models: Models) -> None:
         self.alive: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
         self.wrappers: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
+        self.flat: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()  # of many layers
         self._searched: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
         self._models, self._native = models, native.functions()
 
     def declare_parameters(self, optimizer: Optimizer) -> None:
         """With their gradients. Those that are in no module get the row `(weights)`."""
-        parameters = parameters_of(optimizer)
+        parameters = [each for each in parameters_of(optimizer) if each._cdata not in self.flat]
         pointers = [parameter._cdata for parameter in parameters]
         if native.call_with_all(self._native.declare_weights, pointers) != 0:
             if id(optimizer) not in self._searched:
@@ -88,4 +89,6 @@ class Optimizers:
         native.call_with_all(self._native.declare_state, pairs)
 
     def any_trains(self, weights: set[int]) -> bool:
-        return any(p._cdata in weights for optimizer in self.alive.values() for p in parameters_of(optimizer))
+        return bool(self.flat) or any(
+            p._cdata in weights for optimizer in self.alive.values() for p in parameters_of(optimizer)
+        )

@@ -37,8 +37,7 @@ def declare_buckets(ddp: Any) -> None:
     reducer = vars(ddp).get("reducer")
     if type(reducer) is not torch._C._distributed_c10d.Reducer:
         return
-    # A pybind11 object holds the address of its C++ object directly after Python's header.
-    address = ctypes.c_void_p.from_address(id(reducer) + object.__basicsize__)
+    address = native.object_in(reducer)
     role = Role.GRADIENT if ddp.gradient_as_bucket_view else Role.COMMUNICATION
     if not native.functions().declare_buckets(address, role) or getattr(ddp, "lazy_bucket_allocation", False):
         _api.notice("DistributedDataParallel makes its buckets in backward, so they count as activation gradients")

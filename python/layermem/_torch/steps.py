@@ -86,7 +86,7 @@ class Steps:
         if was_updated or (known is self._first_part and self._is_inference(known)):
             self.end()
         self._round = set()
-        self._has_forward |= bool(known.root.weights)
+        self._has_forward |= known.root.has_weights()
 
     def after_forward(self, known: Known) -> None:
         if not self._is_inference(known):
@@ -107,6 +107,11 @@ class Steps:
         if self.by_hand or self.given_optimizers or self._updates_in_backward or self._leader() is not None:
             return False
         if not self.given_models:
-            return bool(known.root.weights) and not self._optimizers.alive
+            return known.root.has_weights() and not self._optimizers.alive
         given = {weight for root in self._models.roots if root.given for weight in root.weights}
-        return known.root.given and not (torch.is_grad_enabled() and self._optimizers.any_trains(given))
+        return known.root.given and not (_may_have_backward() and self._optimizers.any_trains(given))
+
+
+def _may_have_backward() -> bool:
+    """An autograd.Function, such as a compiled graph, turns both modes of differentiation off."""
+    return torch.is_grad_enabled() or not (torch._C._is_fwd_grad_enabled() or torch.is_inference_mode_enabled())

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch._guards import CompileContext
 
 from layermem import _api
 from layermem._api import Role
@@ -13,6 +14,8 @@ from layermem._torch import native
 
 PLAIN = (torch.Tensor, torch.nn.Parameter)
 MOST_DIMENSIONS, MOST_ITEMS = 16, 8
+
+_is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
 
 
 def parts(tensor: torch.Tensor) -> list[torch.Tensor]:
@@ -26,6 +29,35 @@ def parts(tensor: torch.Tensor) -> list[torch.Tensor]:
         return [tensor]
     inner = [getattr(tensor, name) for name in subclass.__tensor_flatten__()[0]]
     return [part for value in inner if isinstance(value, torch.Tensor) for part in parts(value)]
+
+
+def held_by(parameter: torch.Tensor) -> list[torch.Tensor]:
+    """Each tensor that is, or holds bytes of, a parameter or a buffer."""
+    if is_partitioned(parameter):
+        return [
+            each for name in ("ds_tensor", "ds_secondary_tensor") if (each := vars(parameter).get(name)) is not None
+        ]
+    if type(parameter) in PLAIN:
+        return [parameter]
+    # bitsandbytes keeps scales beside the packed bytes, and may have quantised those too.
+    state = getattr(vars(parameter).get("quant_state"), "__dict__", {})
+    scales = (vars(parameter).get("SCB"), *state.values(), *getattr(state.get("state2"), "__dict__", {}).values())
+    return [parameter, *parts(parameter), *(each for each in scales if isinstance(each, torch.Tensor))]
+
+
+def is_partitioned(parameter: torch.Tensor) -> bool:
+    """By ZeRO's stage 3, which leaves it empty while it is not in use."""
+    return hasattr(parameter, "ds_tensor")
+
+
+def is_tracing() -> bool:
+    """For torch.compile, torch.export or torch.jit.trace, which must not see layermem's questions to a tensor."""
+    return (
+        CompileContext.try_get() is not None
+        or torch.compiler.is_compiling()
+        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
+        or _is_jit_tracing()
+    )
 
 
 def is_distconv(tensor: object) -> bool:

@@ -6,22 +6,24 @@ import os
 import platform
 import posix
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
 from torch._C._dynamo.eval_frame import set_eval_frame
-from torch._guards import CompileContext
 from torch.nn import Module
 from torch.optim import Optimizer
 
 from layermem import _api, _core, _frames, _logs, loggers
 from layermem._api import Phase, Role
 from layermem._error import Error, raise_if_the_jobs
-from layermem._torch import native, sharding, tensors
+from layermem._torch import hidden, native, replicas, sharding, tensors
+from layermem._torch.compiled import Compiled
 from layermem._torch.cuda import Cuda
+from layermem._torch.deepspeed import Zero
 from layermem._torch.distconv import DistConv
+from layermem._torch.kv_cache import KvCaches
 from layermem._torch.models import Known, Models, class_name, has_weights, unwrapped
 from layermem._torch.optimizers import OptimizerCall, Optimizers
 from layermem._torch.patches import Patches
@@ -30,11 +32,8 @@ from layermem._torch.steps import Steps
 Args = tuple[Any, ...]
 Kwargs = dict[str, Any]
 
-_is_jit_tracing = getattr(torch._C, "_is_tracing", bool)
-
 # A search for models goes through every object, so a program that copies one in each step gets only a few.
 MOST_SEARCHES = 16
-COMPILED = "the layers inside compiled code cannot be told apart, so their activations are in one row"
 
 current: "Tracker | None" = None
 
@@ -65,7 +64,6 @@ class Tracker:
         self._stepping: set[int] = set()  # the threads that are inside an optimizer
         self.steps = Steps(self._models, self._optimizers, self._before_end_of_step, self.guarded)
         self._knows_rank, self._has_new_modules, self._searches = False, True, 0
-        self._has_compiled_function = False
 
     def start(self) -> None:
         if error := self.native.attach(_frame_reader()):
@@ -73,14 +71,17 @@ class Tracker:
         self.attached = True
         self._cuda = Cuda()
         self._distconv = DistConv(self._patches)
+        self._compiled = Compiled(self._models, self._patches, self._before_forward, self._after_forward)
         sharding.Fsdp(self._models, self._patches)
+        replicas.follow(self._models, self._patches)
+        self._caches = KvCaches(self._models, self._patches)
         self.guarded(self._adopt)
+        Zero(self._models, self._optimizers, self._patches, self._as_step)
         self._patches.after(Optimizer, "_patch_step_function", self._add_optimizer)
         # This constructor, which deepcopy uses, goes round PyTorch's allocator.
         self._patches.after(torch.UntypedStorage, "__init__", lambda storage: self.native.adopt_new(storage._cdata))
         for name in ("register_parameter", "__setstate__"):
             self._patches.after(Module, name, self._note_new_module)
-        self._patches.after_import("torch._inductor.output_code", self._intercept_inductor)
         self._patches.wrap(os, "_exit", _exit_at_once)
         self._patches.replace(posix, "_exit", os._exit)  # where pickle looks for it
         calls = (ctypes.cast(call, ctypes.c_void_p).value or 0 for call in (self.native.enter, self.native.exit))
@@ -112,6 +113,7 @@ class Tracker:
 
     def finish(self) -> None:
         self.guarded(self.steps.finish)
+        self._compiled.check()
         self.declare_all()
         self.detach()
         _api.core().stop()
@@ -157,6 +159,7 @@ class Tracker:
 
     def _before_end_of_step(self) -> None:
         """A declaration reaches back to the start of its step, and no further."""
+        self._compiled.check()
         if self._has_new_modules and self._searches < MOST_SEARCHES:
             self._has_new_modules, self._searches = False, self._searches + 1
             self._declare_all()
@@ -170,11 +173,16 @@ class Tracker:
 
     def _on_module(self, function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, outermost: bool) -> Any:
         outermost = outermost and torch._C._current_graph_task_id() == -1
+        if outermost and replicas.is_replica(args[0]):  # on a thread of DataParallel's
+            outermost = False
+            self.guarded(replicas.declare_weights, self._models, args[0])
         known = self.guarded(self._before_module, args, kwargs, outermost, dynamo is not None)
         if known is None:
-            is_graph = isinstance(args[0], torch.fx.GraphModule)
-            return (self._on_compiled if is_graph else _proceed)(function, dynamo, args, kwargs, outermost)
-        describing = id(args[0]) not in self._models.described
+            is_bare_graph = isinstance(args[0], torch.fx.GraphModule) and self.native.current_layer() == _api.OUTSIDE
+            if is_bare_graph and self.attached:
+                return self._compiled.on_graph(function, dynamo, args, kwargs, False)
+            return _core.proceed(function, dynamo, args, kwargs)
+        describing = id(args[0]) not in self._models.described and not replicas.is_replica(args[0])
         if describing:
             self.guarded(self._distconv.before_call, known.layer, args[1:])
         depth = self.native.call_depth()
@@ -187,13 +195,15 @@ class Tracker:
             self.native.exit_to(depth)
         if describing:
             self.guarded(self._describe, known, args, output)
+        if outermost and self._compiled.has_run:
+            self.guarded(self._caches.after_compiled_forward, known, kwargs, output)
         if outermost:
             self.guarded(self._after_forward, known)
         return output
 
     def _before_module(self, args: Args, kwargs: Kwargs, outermost: bool, compiling: bool) -> Known | None:
         module = args[0]
-        if _is_tracing():
+        if tensors.is_tracing():
             return None
         if (known := self._models.known(module)) is None:
             if torch.utils.data.get_worker_info() is not None:
@@ -207,10 +217,10 @@ class Tracker:
         if outermost:
             self._before_forward(known, [t for _, t in tensors.named_in((args[1:], kwargs), "", depth=4)])
         if not known.compiled and (compiling or _is_compiled(module)):
-            self._mark_compiled(known, module)
+            self._compiled.mark(known, class_name(unwrapped(module)))
         return known
 
-    def _before_forward(self, known: Known, inputs: list[torch.Tensor]) -> None:
+    def _before_forward(self, known: Known, inputs: Sequence[torch.Tensor] = ()) -> None:
         root = known.root
         if not self._stepping:
             self.steps.before_forward(known)
@@ -227,6 +237,7 @@ class Tracker:
         self._distconv.after_call(known.layer)
         for name, tensor in tensors.named_in(output, "out"):
             tensors.describe(known.layer, name, tensor, Role.ACTIVATION)
+        hidden.check(args[0], known.root.name, output)
         self._seen_in_forward[id(args[0])] = known
 
     def _after_forward(self, known: Known) -> None:
@@ -236,32 +247,6 @@ class Tracker:
             self._models.described.update({key: each.layer for key, each in seen.items() if each.module() is not None})
         if not self._stepping:
             self.steps.after_forward(known)
-
-    # Compiled code
-
-    def _mark_compiled(self, known: Known, module: Module) -> None:
-        known.compiled = True
-        _api.layer(known.name, f"{class_name(unwrapped(module))} (compiled)")
-        _api.notice(COMPILED)
-
-    def _intercept_inductor(self, module: ModuleType) -> None:
-        _core.intercept(_function(module.CompiledFxGraph.__call__), self._on_compiled, set_eval_frame)
-
-    def _on_compiled(self, function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
-        """A compiled function, unlike a compiled module, has no layer around it."""
-        depth, phase = self.native.call_depth(), None
-        if self.attached and self.native.current_layer() == _api.OUTSIDE and CompileContext.try_get() is None:
-            phase = Phase.FORWARD if torch._C._current_graph_task_id() == -1 else Phase.BACKWARD
-            if not self._has_compiled_function:
-                self._has_compiled_function = True
-                _api.notice(COMPILED)
-                self.declare_all()
-        try:
-            if phase is not None:
-                self.native.enter(_api.layer("(compiled)"), phase)
-            return _core.proceed(function, dynamo, args, kwargs)
-        finally:
-            self.native.exit_to(depth)
 
     # Optimizers
 
@@ -273,17 +258,20 @@ class Tracker:
             _core.intercept(step, self._on_step, set_eval_frame)
 
     def _on_step(self, function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
-        optimizer, thread, call = args[0], threading.get_ident(), OptimizerCall()
-        outermost = thread not in self._stepping
+        optimizer, call, outermost = args[0], OptimizerCall(), threading.get_ident() not in self._stepping
         if outermost and dynamo is None and callable(kwargs.get("closure")):
             kwargs["closure"] = call.around(kwargs["closure"])
         elif outermost and dynamo is None and len(args) > 1 and callable(args[1]):
             args = (optimizer, call.around(args[1]), *args[2:])
-        depth = self.native.call_depth()
+        return self._as_step(optimizer, lambda: _core.proceed(function, dynamo, args, kwargs), call)
+
+    def _as_step(self, optimizer: Optimizer, step: Callable[[], Any], call: OptimizerCall | None = None) -> Any:
+        thread, depth = threading.get_ident(), self.native.call_depth()
+        outermost = thread not in self._stepping
         try:
             self._stepping.add(thread)
-            call.enter()
-            result = _core.proceed(function, dynamo, args, kwargs)
+            (call or OptimizerCall()).enter()
+            result = step()
         finally:
             try:
                 self.native.exit_to(depth)
@@ -311,10 +299,6 @@ def _frame_reader() -> int | None:
         return None
 
 
-def _proceed(function: FunctionType, dynamo: object, args: Args, kwargs: Kwargs, _: bool) -> Any:
-    return _core.proceed(function, dynamo, args, kwargs)
-
-
 def _exit_at_once(original: Callable[[int], None], status: int) -> None:
     if isinstance(status, int) and abs(status) < 2**31:
         _api.core().on_immediate_exit(status)
@@ -325,16 +309,6 @@ def _function(function: object) -> FunctionType:
     if not isinstance(function, FunctionType):
         raise Error(f"another library has replaced a function of PyTorch by {function!r}, which layermem cannot follow")
     return function
-
-
-def _is_tracing() -> bool:
-    """For torch.compile, torch.export or torch.jit.trace, which must not see layermem's questions to a tensor."""
-    return (
-        CompileContext.try_get() is not None
-        or torch.compiler.is_compiling()
-        or torch._C._get_dispatch_mode(torch._C._TorchDispatchModeKey.FAKE) is not None
-        or _is_jit_tracing()
-    )
 
 
 def _is_compiled(module: Module) -> bool:

@@ -8,6 +8,7 @@
 #include <absl/strings/str_replace.h>
 
 #include <algorithm>
+#include <span>
 #include <utility>
 
 namespace layermem::render {
@@ -40,6 +41,10 @@ std::map<std::string_view, std::string> sites_by_layer(const std::optional<Block
   return sites;
 }
 
+constexpr std::array figures{"at_peak", "max", "live"};
+/// Later roles have their columns at the end, so that those of release 0.1 keep their places.
+constexpr std::span first_roles = std::span(roles).first(9), later_roles = std::span(roles).subspan(9);
+
 constexpr std::string_view block_headings = ",list,role,bytes,count,shape,dtype,operator,site,own_site";
 
 /// The columns of a layer's figures stay empty, so that their sums hold.
@@ -64,18 +69,21 @@ void add_block_rows(std::string& text, const RankFigures& rank) {
 void write_csv(const Summary& summary, const Output& out) {
   const analysis::Merged& merged = summary.merged;
   std::string text = "rank,space,layer,type";
-  for (const char* figure : {"at_peak", "max", "live"}) {
+  for (const char* figure : figures) {
     absl::StrAppend(&text, ",", figure, "_bytes");
-    for (const Role role : roles) absl::StrAppend(&text, ",", figure, "_", name_of(role));
+    for (const Role role : first_roles) absl::StrAppend(&text, ",", figure, "_", name_of(role));
   }
   const bool has_blocks = merged.options.full && !merged.prediction;
   text += merged.prediction ? ",predicted" : ",at_peak_site,live_site";
+  for (const Role role : later_roles) {
+    for (const char* figure : figures) absl::StrAppend(&text, ",", figure, "_", name_of(role));
+  }
   text += std::string(has_blocks ? block_headings : "") + "\n";
   const std::string line_end = std::string(has_blocks ? std::ranges::count(block_headings, ',') : 0, ',') + "\n";
 
   const auto add = [&](Bytes all, const ByRole& bytes) {
     absl::StrAppend(&text, ",", all);
-    for (const Role role : roles) absl::StrAppend(&text, ",", bytes[role]);
+    for (const Role role : first_roles) absl::StrAppend(&text, ",", bytes[role]);
   };
   for_each_rank(merged, [&](const analysis::WholeRank& whole) {
     const RankFigures& rank = whole.figures;
@@ -86,7 +94,10 @@ void write_csv(const Summary& summary, const Output& out) {
         add(total(layer.at_peak), layer.at_peak);
         add(layer.max_bytes, layer.max);
         add(total(layer.live), layer.live);
-        text += (merged.prediction ? ",true" : "," + at_peak[layer.name] + "," + live[layer.name]) + line_end;
+        text += merged.prediction ? ",true" : "," + at_peak[layer.name] + "," + live[layer.name];
+        for (const Role role : later_roles)
+          absl::StrAppend(&text, ",", layer.at_peak[role], ",", layer.max[role], ",", layer.live[role]);
+        text += line_end;
       }
     }
     if (has_blocks) add_block_rows(text, rank);

@@ -1,4 +1,5 @@
 // Schema 1; docs/reference/json.md describes it. Keys may be added, but never changed or removed.
+#include "analysis/layers.hpp"
 #include "analysis/summary.hpp"
 #include "render/formats.hpp"
 #include "render/json/json.hpp"
@@ -144,6 +145,9 @@ Json json_of_space(const SpaceFigures& space) {
       {"series", list_of(space.series, json_of_steps)},
       {"marks", list_of(space.marks, json_of_mark)},
       {"activities", json_of_activities(space.activities)}};
+  Bytes per_token = 0;
+  for (const LayerFigures& layer : space.layers) per_token += analysis::kv_cache_bytes_per_token(layer);
+  if (per_token != 0) json["kv_cache_bytes_per_token"] = per_token;
   json.update(json_of_blocks(space.blocks_at_peak, "_at_peak"));
   json.update(json_of_blocks(space.blocks_live, "_live"));
   return json;

@@ -79,7 +79,7 @@ std::string shapes_and_size(const TensorFigures& tensor) {
 /// Lists a role's tensors, and then whatever they leave of the layer's most bytes in that role.
 void add_role(std::string& text, const LayerFigures& layer, Role role) {
   constexpr std::array labels{"Weights",   "Gradients",     "Optimizer state", "Activations", "Error signals",
-                              "Workspace", "Communication", "Other",           "Undecided"};
+                              "Workspace", "Communication", "Other",           "Undecided",   "KV cache"};
   const char* label = labels.at(static_cast<std::size_t>(role));
   const auto described = std::ranges::count(layer.tensors, role, &TensorFigures::role);
   Bytes rest = layer.max[role];
@@ -113,7 +113,7 @@ void add_layers(std::string& text, const SpaceFigures& space) {
                     layer->type.empty() ? "" : " (" + printable(layer->type) + ")");
     for (const Role role :
          {Role::activation, Role::weight, Role::optimizer_state, Role::gradient, Role::activation_gradient,
-          Role::workspace, Role::communication, Role::other, Role::undecided}) {
+          Role::workspace, Role::communication, Role::other, Role::undecided, Role::kv_cache}) {
       add_role(text, *layer, role);
       all[role] += layer->max[role];
     }

@@ -4,7 +4,8 @@ const data = JSON.parse($('#data').textContent);
 
 // What lasts comes first, so that what comes and goes lies on top of it.
 const roles =
-    'other weight optimizer_state gradient communication activation activation_gradient workspace undecided'.split(' ')
+    'other weight optimizer_state gradient kv_cache communication activation activation_gradient workspace undecided'
+        .split(' ')
         .map((id) => ({id, index: data.roles.indexOf(id), name: data.headings[data.roles.indexOf(id)]}));
 
 const sum = (values) => values.reduce((a, b) => a + b, 0);
