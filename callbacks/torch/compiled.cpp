@@ -5,11 +5,12 @@ namespace layermem::libtorch {
 
 void begin_graph(const Origin* origins, std::size_t count) {
   const LinesId caller = count != 0 && finds_sites ? current_lines(running_node()) : 0;
-  running_graph = {origins, count, call_depth(), nullptr, caller, 0};
+  running_graph = {origins, count, call_depth(), nullptr, caller, 0, false};
 }
 
 void before_value(std::size_t number) {
   Graph& graph = running_graph;
+  graph.is_weight = number < graph.count && graph.origins[number].is_weight;
   if (number >= graph.count || graph.origins[number].operator_name == nullptr) return;
   const Origin &origin = graph.origins[number], *before = std::exchange(graph.now, &origin);
   if (before == nullptr || before->layer != origin.layer || before->phase != origin.phase) {
@@ -22,7 +23,9 @@ void before_value(std::size_t number) {
 }
 
 void after_new_buffer(const c10::TensorImpl& buffer) {
-  if (running_graph.count != 0 && finds_sites.load(std::memory_order_relaxed)) shape_block_of(buffer);
+  if (running_graph.now == nullptr) return;
+  if (running_graph.is_weight) relabel(buffer, current_layer(), Role::weight);
+  if (finds_sites.load(std::memory_order_relaxed)) shape_block_of(buffer);
 }
 
 void after_reused_buffer(const c10::TensorImpl& buffer) {

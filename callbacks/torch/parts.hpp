@@ -98,6 +98,7 @@ struct Origin {
   LayerId layer;  // 0: the layer around the graph
   std::uint32_t phase;
   LinesId lines;
+  bool is_weight;             // a copy of one, in another type or layout
   const char* operator_name;  // null if nothing is known of the value, so that it goes with the one before
 };
 
@@ -107,6 +108,7 @@ struct Graph {
   std::size_t depth;  // of the calls around it
   const Origin* now;
   LinesId caller, lines;
+  bool is_weight;
 };
 /// The innermost compiled graph that a thread is running.
 inline thread_local Graph running_graph;

@@ -2,25 +2,32 @@
 #ifndef NDEBUG
 #define NDEBUG
 #endif
-#define USE_FBGEMM
 
 #include <layermem/layermem.h>
 
 #include <ATen/native/quantized/cpu/fbgemm_utils.h>
+#include <fbgemm/Fbgemm.h>
 #include <torch/csrc/jit/api/object.h>
 
-/// Returns where a linear layer's or an embedding's matrix is, or null for any other object.
+#include <string_view>
+
+namespace {
+
+/// The start of PackedLinearWeight, whose own declaration needs headers that PyTorch's packages lack.
+struct PackedLinearStart : LinearPackedParamsBase {
+  std::unique_ptr<fbgemm::PackBMatrix<std::int8_t>> w;
+};
+
+}  // namespace
+
+/// Returns where an int8 linear layer's or an embedding's matrix is, or null for any other object.
 extern "C" LAYERMEM_API const void* layermem_torch_packed_weight(const torch::jit::Object* packed,
                                                                  std::size_t* bytes) try {
   const torch::CustomClassHolder* object = packed->_ivalue()->getSlot(0).toCapsule().get();
-  if (const auto* linear = dynamic_cast<const PackedLinearWeight*>(object)) {
-    auto& matrix = *linear->w;
+  if (typeid(*object).name() == std::string_view("18PackedLinearWeight")) {
+    auto& matrix = *static_cast<const PackedLinearStart*>(object)->w;
     *bytes = std::size_t{1} * matrix.blockRows() * matrix.blockRowSize() * matrix.blockCols() * matrix.blockColSize();
     return matrix.getBuf();
-  }
-  if (const auto* linear = dynamic_cast<const PackedLinearWeightFp16*>(object)) {
-    *bytes = linear->w->matSize() * sizeof(*linear->w->pmat());
-    return linear->w->pmat();
   }
   if (const auto* embedding = dynamic_cast<const PackedEmbeddingBagWeight*>(object)) {
     *bytes = embedding->packed_w.nbytes();

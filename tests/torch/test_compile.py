@@ -66,13 +66,13 @@ def test_the_same_graphs_as_without(how, attach):
         assert profile["Net"]["max"]["activation"] >= 4 * 40 * 4
 
 
-def test_a_function_that_inductor_compiled_is_one_row():
+def test_a_compiled_functions_own_operations_have_a_row():
     torch._dynamo.reset()
     model = nn.Linear(8, 32, bias=False)
     optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
     with layermem.profile() as profile:
         train(torch.compile(lambda x: model(x).tanh()), optimizer, torch.ones(100, 8))
-    profile = Rank(profile, notices=1)
+    profile = Rank(profile)
     assert profile["(compiled)"]["max"]["activation"] == 100 * 32 * 4
     assert profile["Linear"]["live"] == {"weight": 1024, "gradient": 1024}
 
@@ -82,4 +82,4 @@ def test_a_model_that_only_a_compiled_function_calls_has_its_weights():
     model = nn.Linear(8, 32, bias=False)
     with layermem.profile() as profile, torch.no_grad():
         torch.compile(lambda x: model(x).tanh(), backend="eager")(torch.ones(100, 8))
-    assert Rank(profile, notices=0)["Linear"]["at_peak"]["weight"] == 1024
+    assert Rank(profile, notices=1)["Linear"]["at_peak"]["weight"] == 1024

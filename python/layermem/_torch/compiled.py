@@ -23,6 +23,7 @@ class Origin(ctypes.Structure):
         ("layer", ctypes.c_uint32),
         ("phase", ctypes.c_uint32),
         ("lines", ctypes.c_uint32),
+        ("is_weight", ctypes.c_bool),
         ("operator_name", ctypes.c_char_p),
     )
 
@@ -60,12 +61,12 @@ class Runs:
             lines = self._origins.lines()
             for i, value in enumerate(self._values):
                 if value is not None:
-                    stack, trace, is_forward, operator = value
+                    stack, trace, operator, is_forward, is_weight = value
                     phase = (
                         Phase.FORWARD if not self._is_backward else Phase.RECOMPUTE if is_forward else Phase.BACKWARD
                     )
                     own_layer = 0 if layers[stack] == layer and not self._is_backward else layers[stack]
-                    table[i] = own_layer, phase, 0 if trace == UNKNOWN else lines[trace], operator.encode()
+                    table[i] = own_layer, phase, 0 if trace == UNKNOWN else lines[trace], is_weight, operator.encode()
         return table
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from types import FunctionType, ModuleType
 from typing import Any
 
+import torch
 from torch._guards import CompileContext
 from torch.fx import GraphModule
 
@@ -15,9 +16,13 @@ from layermem._torch import generated
 from layermem._torch.origins import Origins, Value
 from layermem._torch.patches import Patches
 
-ONE_ROW = "the layers inside some compiled code cannot be told apart, so their activations are in one row"
+ONE_ROW = (
+    "the layers inside some compiled code cannot be told apart, so their activations are in one row; "
+    "to see them, compile while recording, with aot_eager or with Inductor and no cpp_wrapper"
+)
 # It is in the keys of PyTorch's caches. It must change when the meaning of a Value does.
 CACHE_VERSION = 1
+COPYING = (torch.ops.prims.convert_element_type.default, torch.ops.aten.permute.default)
 
 
 @dataclasses.dataclass
@@ -56,7 +61,7 @@ class Compilers:
             origins = self._guarded(_number, graph)
             result = original(this, graph, *args, **kwargs)
             if origins is not None and len(origins.stacks) > 1 and not origins.is_followed and not this.export:
-                _api.notice(f"{ONE_ROW}; that takes Inductor without cpp_wrapper, or aot_eager")
+                _api.notice(ONE_ROW)
             return result
 
         self._wrap(module.OutputGraph, "call_user_compiler", around)
@@ -114,7 +119,7 @@ def _follow_fx(graph: GraphModule) -> bool:
     nodes, source = list(graph.graph.nodes), graph.code
     generated.instrument([type(graph).forward], source, [node.name for node in nodes])
     is_backward = any(node.name.startswith("tangents") for node in nodes)
-    _add_program(graph, origins, [origins.value(node) for node in nodes], is_backward)
+    _add_program(graph, origins, [origins.value([node]) for node in nodes], is_backward)
     return True
 
 
@@ -125,11 +130,17 @@ def _add_to_cache_key(details: Any, gm: GraphModule | None, *_: Any, **__: Any) 
 
 
 def _name_buffers(compiled: Any, current_callable: object, graph: Any, *_: Any, **__: Any) -> None:
-    if (origins := _current_origins()) is not None and not graph.cpp_wrapper:
-        compiled.layermem_buffers = {
-            buffer.get_name(): origins.value(buffer.get_origin_node(), *list(buffer.origins)[::-1])
-            for buffer in graph.buffers
-        }
+    """A buffer is the result of its own node, or else of the last of those that were fused into it."""
+    if (origins := _current_origins()) is None or graph.cpp_wrapper:
+        return
+    static = set(() if graph.is_backward else compiled.fx_kwargs.get("static_input_idxs") or ())
+    weights = {name for i, name in enumerate(graph.graph_input_names) if i in static}
+    compiled.layermem_buffers = {}
+    for buffer in graph.buffers:
+        nodes = [*filter(None, [buffer.get_origin_node()]), *sorted(buffer.origins, reverse=True)]
+        is_copy = all(node.op == "placeholder" or node.target in COPYING for node in nodes)
+        is_weight = is_copy and len(read := buffer.get_read_names()) == 1 and weights.issuperset(read)
+        compiled.layermem_buffers[buffer.get_name()] = origins.value(nodes, is_weight)
 
 
 def _follow_inductor(compiled: Any, example_inputs: object, constants: object, graph_kwargs: dict[str, Any]) -> None:

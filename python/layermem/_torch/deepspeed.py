@@ -25,6 +25,13 @@ REDUCTIONS = (
     "reduce_ready_partitions_and_remove_grads",
     "independent_gradient_partition_epilogue",
 )
+# These make the tensors in which a rank keeps its share of the gradients.
+KEEPING = (
+    "copy_grads_in_partition",
+    "get_all_grad_tensors",
+    "get_flat_partition",
+    "_build_compact_grad_partition_buffer",
+)
 
 
 class Group(NamedTuple):
@@ -59,6 +66,8 @@ class Zero:
         self._patches.wrap(kind, "step", self._step)
         for method in (method for method in REDUCTIONS if hasattr(kind, method)):
             self._patches.wrap(kind, method, self._reduce)
+        for method in (method for method in KEEPING if hasattr(kind, method)):
+            self._patches.wrap(kind, method, _outside_exchange)
         if hasattr(kind, "_optimizer_step"):
             self._patches.wrap(kind, "_optimizer_step", self._update)
         for zero in _core.find(kind):
@@ -82,8 +91,11 @@ class Zero:
             self._declare_flat(flat, self._layout(group, 0, flat.numel()), Role.GRADIENT)
 
     def _layer_of(self, parameter: Any) -> int:
-        held = parameter.ds_tensor if tensors.is_partitioned(parameter) else parameter
-        return self._native.owner(held._cdata) or self._models.loose_layer
+        return self._owner(parameter) or self._models.loose_layer
+
+    def _owner(self, parameter: Any) -> int:
+        """Outside, until its model has been named."""
+        return self._native.owner(vars(parameter).get("ds_tensor", parameter)._cdata)
 
     def _layout(self, group: list[Any], first: int = 0, count: int = 0) -> "array.array[int]":
         """Before stage 3, parameters are views of one tensor, and a rank has `count` elements of it from `first`."""
@@ -144,7 +156,7 @@ class Zero:
             return result
 
         def gather(original: Callable[..., Any], this: Any, parameters: Any, /, *args: Any, **kwargs: Any) -> Any:
-            layer = self._patches.guarded(lambda: _common_layer(map(self._layer_of, parameters)))
+            layer = self._patches.guarded(lambda: _common_layer(map(self._owner, parameters)))
             with exchange(layer or _api.OUTSIDE):
                 result = original(this, parameters, *args, **kwargs)
             self._patches.guarded(self._own_gathered, parameters)
@@ -158,12 +170,16 @@ class Zero:
 
     def _own_gathered(self, parameters: Iterable[Any]) -> None:
         for parameter in parameters:
-            if parameter.numel() != 0:
-                layer = self._layer_of(parameter)
+            if parameter.numel() != 0 and (layer := self._owner(parameter)):
                 self._native.set_owner(parameter._cdata, layer, Role.COMMUNICATION)  # for its gradient
                 # With one rank, a parameter is a view of its partition.
                 if self._native.address(parameter._cdata) != self._native.address(parameter.ds_tensor._cdata):
                     self._native.declare(parameter._cdata, layer, Role.COMMUNICATION)
+
+
+def _outside_exchange(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
+    with exchange(_api.OUTSIDE, 0):
+        return original(*args, **kwargs)
 
 
 def _partition(zero: Any, group: int) -> tuple[int, ...]:
@@ -178,7 +194,7 @@ def _partition(zero: Any, group: int) -> tuple[int, ...]:
 def _common_layer(layers: Iterable[int]) -> int:
     """The innermost that has them all in it."""
     names = os.path.commonprefix([_path(layer) for layer in set(layers)])
-    return _api.layer(".".join(names)) if names else _api.layer("(zero)")
+    return _api.layer(".".join(names)) if names else _api.OUTSIDE
 
 
 @functools.cache

@@ -19,9 +19,11 @@ class KvCaches:
     def __init__(self, models: Models, patches: Patches) -> None:
         self._models, self._guarded, self._native = models, patches.guarded, native.functions()
         self._described: collections.Counter[tuple[int, str]] = collections.Counter()  # elements, by layer and name
+        self._cache_type: type | tuple[()] = ()
         patches.after_import("transformers.cache_utils", self._intercept)
 
     def _intercept(self, module: ModuleType) -> None:
+        self._cache_type = module.Cache
         for kind in vars(module).values():
             is_part = isinstance(kind, type) and issubclass(kind, getattr(module, "CacheLayerMixin", ()))
             if is_part and isinstance(update := vars(kind).get("update"), FunctionType):
@@ -34,8 +36,8 @@ class KvCaches:
 
     def after_compiled_forward(self, known: Known, arguments: dict[str, Any], output: object) -> None:
         """Compiled code calls no `update`. The module of each part of a cache is the one that has its `layer_idx`."""
-        cache = dict.get(output, "past_key_values") if isinstance(output, dict) else None
-        cache = arguments.get("past_key_values") if cache is None else cache
+        values = (*(dict.values(output) if isinstance(output, dict) else ()), *arguments.values())
+        cache = next((value for value in values if isinstance(value, self._cache_type)), None)
         if cache is None or torch.is_grad_enabled():
             return
         members = (each for member in known.root.members if (each := member()) is not None)

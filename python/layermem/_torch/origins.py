@@ -5,7 +5,7 @@ renamed or its source moves.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import torch
 from torch.fx import GraphModule, Node
@@ -18,9 +18,9 @@ UNKNOWN = -1
 MOST_CALLS = 1 << 14
 FRAME = re.compile(r'^\s*File "(.*)", line (\d+), in (.*)$', re.MULTILINE)
 
-# The numbers of its modules and its line, whether backward recomputes it, and its operator. It is pickled in PyTorch's
-# caches, so it has built-in types only.
-Value = tuple[int, int, bool, str]
+# The numbers of its modules and its line, its operator, whether it is of the forward pass, and whether it is a copy of
+# a weight. It is pickled in PyTorch's caches, so it has built-in types only.
+Value = tuple[int, int, str, bool, bool]
 # Pairs of a layer's name when the graph was traced, and the name of the layer that is in its place now.
 Renaming = tuple[tuple[str, str], ...]
 
@@ -42,17 +42,15 @@ class Origins:
     def numbers(self, graph: GraphModule) -> list[tuple[int, int]]:
         return [self._numbers(node) for node in _nodes(graph)]
 
-    def value(self, *nodes: Node | None) -> Value | None:
-        """That of the first node that has an origin."""
-        for node in filter(None, nodes):
+    def value(self, nodes: Iterable[Node], is_weight: bool = False) -> Value | None:
+        """That of the first node that has an origin. An input has that of its first user."""
+        for node in (user for each in nodes for user in (sorted(each.users) if each.op == "placeholder" else [each])):
             stack, trace = self._numbers(node)
             if stack != UNKNOWN:
                 operator = node.meta.get("original_aten", node.target)
                 name = operator._schema.name if isinstance(operator, torch._ops.OpOverload) else ""
-                is_forward = (
-                    node.meta.get("partitioner_tag") != "is_backward" and "fwd_nn_module_stack" not in node.meta
-                )
-                return stack, trace, is_forward, name
+                in_backward = node.meta.get("partitioner_tag") == "is_backward" or "fwd_nn_module_stack" in node.meta
+                return stack, trace, name, not in_backward, is_weight
         return None
 
     def lines(self) -> list[int]:

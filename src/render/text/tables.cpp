@@ -126,7 +126,8 @@ Table Table::compact() const {
 }
 
 Column column_of(Role role) {
-  constexpr std::array short_headings{"wts", "grads", "optim", "acts", "a.grad", "work", "comm", "other", "undec"};
+  constexpr std::array short_headings{"wts",  "grads", "optim", "acts",  "a.grad",
+                                      "work", "comm",  "other", "undec", "KV"};
   return {analysis::heading_of(role), Column::number, short_headings.at(static_cast<std::size_t>(role))};
 }
 
