@@ -187,9 +187,14 @@ build_wheel() {
 # Sets `environment` to build/python, which has the wheel and borrows the rest from PyTorch's. Checkouts share that one.
 install_wheel() {
   build_wheel
-  local shared=$environment borrowed
-  borrowed=$(site_packages)
-  environment=$root/build/python
+  install_wheel_beside "$environment" python
+}
+
+# install_wheel_beside ENVIRONMENT NAME: the same for any environment, in build/NAME.
+install_wheel_beside() {
+  local shared=$1 borrowed
+  borrowed=$(environment=$shared site_packages)
+  environment=$root/build/$2
   /usr/bin/python3 -m venv --clear --without-pip "$environment"
   echo "import site; site.addsitedir('$borrowed')" >"$(site_packages)/borrowed.pth"
   printf '#!/bin/bash\nexec %q %q "$@"\n' "$environment/bin/python" "$shared/bin/torchrun" >"$environment/bin/torchrun"

@@ -39,7 +39,10 @@ void Trends::end_step(std::uint64_t step, const SpaceFigures& space, std::option
 }
 
 std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) const {
-  const Bytes least = std::clamp(space.peak_bytes / 1000, 4 * kib, mib);
+  // Token ids and masks grow beside a KV cache.
+  Bytes caches = 0;
+  for (const LayerFigures& layer : space.layers) caches += layer.max[Role::kv_cache];
+  const Bytes least = std::max(caches / 16, std::clamp(space.peak_bytes / 1000, 4 * kib, mib));
   std::vector<Leak> leaks;
   Bytes tracked = 0, in_small_leaks = 0;
   for (const auto& [account, trend] : held) {

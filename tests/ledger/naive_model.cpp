@@ -416,7 +416,8 @@ Program random_program(unsigned seed, ProgramShape shape) {
     } else if (dice < 43) {
       action.kind = Action::declare;
       action.address += cell * below(6);
-      action.role = roles.at(below(roles.size() - 1));
+      action.role = roles.at(below(roles.size()));
+      if (action.role == Role::undecided) action.role = Role::kv_cache;
     } else {
       action.kind = live.at(slot) || below(20) == 0 ? Action::free : Action::alloc;
       live.at(slot) = action.kind == Action::alloc;

@@ -123,6 +123,56 @@ def fsdp2():
         train(model, [tokens()] * STEPS, half=False)
 
 
+def compiled_blocks():
+    from torch.distributed.algorithms._checkpoint.checkpoint_wrapper import checkpoint_wrapper
+    from torch.distributed.fsdp import MixedPrecisionPolicy, fully_shard
+
+    with one_rank():
+        model, mesh = build(Transformer), distributed.init_device_mesh("cuda", (1,))
+        for i, block in enumerate(model.blocks):
+            wrapper = checkpoint_wrapper(block, preserve_rng_state=False)
+            model.blocks[i] = torch.compile(wrapper, backend="inductor" if is_real else "aot_eager")
+        for module in (*model.blocks, model):
+            fully_shard(module, mesh=mesh, mp_policy=MixedPrecisionPolicy(torch.bfloat16))
+        train(model, [tokens()] * STEPS, half=False)
+
+
+def zero3():
+    import deepspeed
+
+    os.environ["LOCAL_RANK"] = "0"
+    with one_rank():
+        model = build(Transformer)
+        config = {"train_batch_size": BATCH, "zero_optimization": {"stage": 3, "reduce_bucket_size": 10**7}}
+        engine, *_ = deepspeed.initialize(model=model, optimizer=torch.optim.Adam(model.parameters()), config=config)
+        kept.append(engine)
+        facts["steps"] = []
+        for _ in range(STEPS):
+            engine.backward(engine(tokens()))
+            engine.step()
+
+
+def data_parallel():
+    if not is_real:
+        comm = nn.parallel.comm
+        comm.broadcast_coalesced = lambda tensors, devices, *_: [[t.to(d) for t in tensors] for d in devices]
+        comm.reduce_add_coalesced = lambda all, d, *_: [sum(t.to(d) for t in each) for each in zip(*all, strict=True)]
+    train(nn.DataParallel(build(Transformer), [0, 1]), [tokens()] * STEPS, torch.mean, half=False)
+
+
+def generation():
+    """Token by token, but not with generate(), whose choices depend on what kernels compute."""
+    import transformers
+
+    shape = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2}
+    model = build(lambda: transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=100, **shape)))
+    cache, facts["steps"] = transformers.DynamicCache(), []
+    kept.extend([model, cache])
+    with torch.no_grad():
+        for _ in range(40):
+            model(torch.zeros(BATCH, 1, dtype=torch.long, device="cuda"), past_key_values=cache)
+
+
 def profiled():
     kinds = torch.profiler.ProfilerActivity
     with torch.profiler.profile(activities=[kinds.CPU, *[kinds.CUDA] * is_real], profile_memory=True) as profiler:
