@@ -23,14 +23,6 @@ void report_and_free(void* address) {
   inner_deleter(address);
 }
 
-void end_borrowed(const void* address) {
-  const auto erase = [&] {
-    const Locked locked;
-    return locked && borrowed.erase(address) != 0;
-  };
-  if (has_borrowed.load(std::memory_order_relaxed) && erase()) layermem_on_free(LAYERMEM_HOST, address);
-}
-
 /// Gloo copies what it sends and receives on threads of its own.
 bool is_gloo_thread() {
   thread_local const bool gloo = [] {
@@ -80,6 +72,14 @@ class Allocator final : public c10::Allocator {
 Allocator* const wrapper = new Allocator;
 
 }  // namespace
+
+void end_borrowed(const void* address) {
+  const auto erase = [&] {
+    const Locked locked;
+    return locked && borrowed.erase(address) != 0;
+  };
+  if (has_borrowed.load(std::memory_order_relaxed) && erase()) layermem_on_free(LAYERMEM_HOST, address);
+}
 
 void report(Space space, const void* address, std::size_t bytes) {
   const std::optional<Phase> phase = before_allocation();
@@ -132,9 +132,9 @@ void adopt(c10::StorageImpl& storage, bool borrowed_too) {
   layermem_on_alloc(LAYERMEM_HOST, data.get(), storage.nbytes());
 }
 
-void adopt_new(c10::StorageImpl& storage) {
+void adopt_new(c10::StorageImpl& storage, bool borrowed_too) {
   const AtNewBlock site(nullptr, 0);
-  adopt(storage, false);
+  adopt(storage, borrowed_too);
 }
 
 void look_for_frees() {

@@ -47,7 +47,8 @@ bool install_allocator();
 /// includes memory that is not PyTorch's own, such as NumPy's or a mapped file's.
 void adopt(c10::StorageImpl& storage, bool borrowed_too);
 /// The same for one that has just been made, so that this is its site.
-void adopt_new(c10::StorageImpl& storage);
+void adopt_new(c10::StorageImpl& storage, bool borrowed_too);
+void end_borrowed(const void* address);
 bool is_followed(c10::StorageImpl& storage);
 /// Reports the frees of borrowed memory, which can only be found by looking.
 void look_for_frees();

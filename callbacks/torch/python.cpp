@@ -60,7 +60,16 @@ LAYERMEM_EXPORT libtorch::LinesId layermem_torch_define_lines(const char* file, 
 }
 
 LAYERMEM_EXPORT void layermem_torch_adopt_storage(c10::StorageImpl* storage) { libtorch::adopt(*storage, false); }
-LAYERMEM_EXPORT void layermem_torch_adopt_new(c10::StorageImpl* storage) { libtorch::adopt_new(*storage); }
+LAYERMEM_EXPORT void layermem_torch_adopt_new(c10::StorageImpl* storage) { libtorch::adopt_new(*storage, false); }
+
+/// Returns its address.
+LAYERMEM_EXPORT const void* layermem_torch_adopt_shared(c10::StorageImpl* storage, LayerId layer) {
+  const void* address = storage->_mutable_data_ptr_no_checks().get();
+  libtorch::adopt_new(*storage, true);
+  if (address != nullptr) layermem_declare(LAYERMEM_HOST, address, storage->nbytes(), layer, LAYERMEM_OTHER);
+  return address;
+}
+LAYERMEM_EXPORT void layermem_torch_end_borrowed(const void* address) { libtorch::end_borrowed(address); }
 
 /// With their gradients.
 LAYERMEM_EXPORT void layermem_torch_adopt(Tensors tensors, std::size_t count) {

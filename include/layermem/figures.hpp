@@ -140,6 +140,7 @@ struct BlockLists {
 struct ActivityPeak {
   Bytes bytes = 0;
   Moment at{};
+  bool may_have_graph = false;  ///< For evaluation: its forward had not called layermem_no_backward.
 };
 
 struct PhaseFigures {
@@ -193,6 +194,8 @@ struct Reading {
   Bytes used_bytes = 0, cached_bytes = 0, charged_bytes = 0;
   std::optional<Bytes> driver_cached_bytes{};      ///< Part of `cached_bytes`: in the driver's own pools.
   std::optional<Bytes> outside_framework_bytes{};  ///< Part of `used_bytes`. Only for a GPU that both levels watch.
+  /// The rest are for the host, and may be from an earlier step. The first is part of `cached_bytes`.
+  std::optional<Bytes> free_heap_bytes{}, shared_bytes{}, mapped_file_bytes{}, code_bytes{};
 
   /// Nothing where less is charged than is known, as when requested pages are not resident.
   [[nodiscard]] std::optional<Bytes> untracked_bytes() const {
@@ -216,13 +219,28 @@ struct Limit {
   [[nodiscard]] Bytes room_bytes() const { return bytes > used_bytes ? bytes - used_bytes : 0; }
 };
 
-/// Steady growth, from `first_step` to the last. Untracked memory has no layer and no role.
+/// Steady growth, from `first_step` to the last. Untracked memory has no layer and no role; `(workers)` has no role.
 struct Leak {
   std::string layer{};
   std::optional<Role> role{};
   Bytes bytes = 0, bytes_per_step = 0;
   std::uint64_t first_step = 0;
   std::optional<BlockLists> blocks{};  ///< Those that were made since then, and are live.
+  std::uint64_t last_step = 0;         ///< If it has ended.
+  std::uint32_t clue = 0;              ///< 1 above its place among the rank's clues; 0 if it has none.
+};
+
+/// What an adapter has found out about why memory is alive. <layermem/clues.h> describes the members.
+struct Clue {
+  std::string topic{}, cause{}, name{}, place{}, space{};
+  Bytes bytes = 0, used_bytes = 0;
+  std::uint64_t count = 0;
+  Provenance made{};
+};
+
+struct Child {
+  int pid = 0;
+  Bytes most_private_bytes = 0;
 };
 
 struct SpaceFigures {
@@ -243,7 +261,9 @@ struct SpaceFigures {
   std::optional<Bytes> last_charged_bytes, most_charged_bytes;
   /// Nothing in a prediction, or in a profile of format 3 or earlier.
   std::optional<BlockLists> blocks_at_peak{}, blocks_live{};
-  std::vector<ActivityPeak> activities{};  ///< Those that the run had, in the order of Activity.
+  std::vector<ActivityPeak> activities{};      ///< Those that the run had, in the order of Activity.
+  std::vector<Leak> ended_leaks{};             ///< Those that caused a warning, and then stopped.
+  std::optional<Bytes> most_children_bytes{};  ///< The private memory of all children at one reading.
 
   /// Whether only the driver's own figure is known, so that the other figures are no measurements.
   [[nodiscard]] bool is_unwatched_device() const { return name != "host" && reading && sources.empty() && !pools; }
@@ -313,6 +333,8 @@ struct RankFigures {
   std::vector<std::string> command;
   std::optional<bool> has_sites{};    ///< False under --no-sites; nothing if its format is 3 or earlier.
   std::uint64_t clock_offset_ns = 0;  ///< The time since 1970, less that on its monotonic clock.
+  std::vector<Child> children{};      ///< The largest 64.
+  std::vector<Clue> clues{};
 };
 
 }  // namespace layermem

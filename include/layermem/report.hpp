@@ -58,6 +58,8 @@ struct Finding {
   std::optional<Leak> leak{};                 ///< For the kind `leak`.
   std::optional<std::uint64_t> steps_left{};  ///< An estimate, until a limit is reached.
   std::optional<Site> site{}, own_site{};
+  std::string cause{};    ///< `graph`, `view`, `container` or `cycle`. Empty if it is not known.
+  std::string kept_by{};  ///< A name in the user's code. Empty likewise.
 };
 
 class Report;

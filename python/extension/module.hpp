@@ -28,6 +28,7 @@ PyObject* diff(PyObject* module, PyObject* arguments);
 PyObject* add_logger(PyObject* module, PyObject* arguments);
 PyObject* take_record(PyObject* module, PyObject* arguments);
 PyObject* find(PyObject* module, PyObject* kinds);
+PyObject* paths(PyObject* module, PyObject* arguments);
 
 PyObject* frames(PyObject* module, PyObject* arguments);
 PyObject* frame_reader(PyObject* module, PyObject* arguments);

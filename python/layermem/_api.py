@@ -1,10 +1,11 @@
-"""The C API of <layermem/layermem.h> and <layermem/monitor.h>, as far as the package uses it."""
+"""The C API of <layermem/layermem.h>, monitor.h and clues.h, as far as the package uses it."""
 
 import ctypes
 import enum
 import functools
+import mmap
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int, c_int64, c_size_t, c_uint32, c_uint64, c_void_p
 from pathlib import Path
 from typing import Any
@@ -19,7 +20,7 @@ class Phase(enum.IntEnum):
 
 
 class Role(enum.IntEnum):
-    WEIGHT, GRADIENT, OPTIMIZER_STATE, ACTIVATION, ACTIVATION_GRADIENT, WORKSPACE, COMMUNICATION = range(7)
+    WEIGHT, GRADIENT, OPTIMIZER_STATE, ACTIVATION, ACTIVATION_GRADIENT, WORKSPACE, COMMUNICATION, OTHER = range(8)
     KV_CACHE = 9
 
 
@@ -40,6 +41,23 @@ class Tensor(ctypes.Structure):
         ("duplicate_bytes", c_size_t),
         ("shard_counts", POINTER(c_int64)),
         ("shard_index", POINTER(c_int64)),
+    )
+
+
+class Block(ctypes.Structure):
+    _fields_ = (("address", c_void_p), ("bytes", c_size_t), ("step", c_uint64), ("layer", c_uint32), ("role", c_int))
+
+
+class Clue(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        *((name, c_char_p) for name in ("topic", "cause", "name", "place")),
+        ("space", c_uint32),
+        ("address", c_void_p),
+        *((name, c_size_t) for name in ("bytes", "used_bytes", "count")),
+        ("layers", POINTER(c_uint32)),
+        ("layer_count", c_size_t),
+        ("explains_untracked", c_int),
     )
 
 
@@ -72,6 +90,10 @@ def core() -> Functions:
         "on_alloc": (None, c_uint32, c_void_p, c_size_t),
         "on_free": (None, c_uint32, c_void_p),
         "declare": (None, c_uint32, c_void_p, c_size_t, c_uint32, c_int),
+        "take_new_leak": (c_int, c_void_p),
+        "live_blocks": (c_size_t, c_void_p, c_size_t, c_size_t, c_int),
+        "add_clue": (None, POINTER(Clue)),
+        "add_child": (None, c_int),
         "wants_sites": (c_int,),
         "describe": (None, c_uint32, POINTER(Tensor)),
         "notice": (None, c_char_p),
@@ -112,6 +134,17 @@ def layer_name(number: int) -> str:
 
 def notice(text: str) -> None:
     core().notice(encode(text))
+
+
+def live_blocks(most: int, least_bytes: int = 0, only_leaked: bool = False) -> list[Block]:
+    room = (Block * most).from_buffer(mmap.mmap(-1, most * ctypes.sizeof(Block), mmap.MAP_PRIVATE))  # touched as needed
+    return room[: core().live_blocks(room, most, least_bytes, only_leaked)]
+
+
+def add_clue(topic: str, cause: str, name: str, place: str, layers: Collection[int] = (), **facts: Any) -> None:
+    texts = map(encode, (topic, cause, name, place))
+    layer_ids = (c_uint32 * len(layers))(*layers)
+    core().add_clue(Clue(ctypes.sizeof(Clue), *texts, layers=layer_ids, layer_count=len(layers), **facts))
 
 
 def profile_path() -> str:

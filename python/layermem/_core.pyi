@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from types import FunctionType
+from types import FunctionType, ModuleType
 from typing import Any
 
 View = tuple[int, str, int, int, str, bool, bool, int]  # rank, or -1 for all; and the other Options in order
@@ -36,6 +36,15 @@ def take_record() -> tuple[int, tuple[str, int, int, int, int, dict[str, float]]
 
 def find(*kinds: type) -> list[Any]:
     """The instances of these classes, among everything that the collector knows."""
+
+def paths(
+    roots: list[Any], own: int, variables: int, kinds: tuple[type, ...], seconds: float, gc: ModuleType | None, /
+) -> tuple[list[Any], list[int]]:
+    """The instances of `kinds` and their ancestors, each after its parent; and the places of those parents.
+
+    It searches from the roots before `own`, and then from those before `variables`. The rest are modules' dictionaries,
+    which it enters last, and only with `gc`. Then it also looks for garbage. Call it with the collector off.
+    """
 
 def frames(layout: tuple[int, ...], most: int, /) -> list[tuple[int, ...]]:
     """What this layout finds in the thread's frames, innermost first. A wrong one does no harm.

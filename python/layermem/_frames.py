@@ -46,10 +46,15 @@ class Kind(enum.IntEnum):
 _rules_in_force: list[tuple[bytes, bool, int]] = []
 
 
+def set_internal(directories: list[str]) -> None:
+    """Their code is a framework's. Only the first call counts."""
+    _rules_in_force[:] = _rules_in_force or _rules(directories)
+
+
 def reader(internal_directories: list[str]) -> int:
-    """The address of the FrameReader. It passes over the code in these directories, as the first call names them."""
+    """The address of the FrameReader. It passes over the code in these directories."""
     layout = LAYOUTS.get(sys.version_info[:2]) if sys.implementation.name == "cpython" else None
-    _rules_in_force[:] = _rules_in_force or _rules(internal_directories)
+    set_internal(internal_directories)
     address = _core.frame_reader(layout, _rules_in_force) if layout and fits(layout) else 0
     if not address:
         version = "{}.{}.{}".format(*sys.version_info)

@@ -56,6 +56,7 @@ const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
       (role == Role::activation || role == Role::other)) {
     return "No backward follows there. Lower that batch, or keep less of each batch's results.";
   }
+  const auto recomputes = [](const LayerFigures& layer) { return layer.phases[Phase::recompute].calls != 0; };
   const bool is_of_a_pass = role == Role::activation || role == Role::activation_gradient || role == Role::workspace;
   const auto holds_most_itself = [&](const LayerFigures& layer) {
     const bool is_model = parent_of(layer.name).empty() && layer.subtree_max_bytes != 0;
@@ -63,13 +64,20 @@ const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
   };
   return is_of_a_pass && std::ranges::any_of(space.layers, holds_most_itself)
              ? "No layer makes that, as with a loss. The largest blocks have its lines."
+         : role == Role::activation && std::ranges::any_of(space.layers, recomputes)
+             ? "Checkpoints are in use. Add more or smaller ones, lower the batch, or split each sample over more "
+               "ranks."
              : remedies[role];
 }
 
 }  // namespace
 
 std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding> findings) {
-  if (std::ranges::count(findings, "leak", &Finding::kind) != 0) {
+  if (!findings.empty() && names_a_cause(findings.front()) &&
+      (findings.front().leak || findings.front().bytes * 4 >= space.peak_bytes)) {
+    return {{{}, findings.front().kind, "Mend the first finding, and then record again."}};
+  }
+  if (std::ranges::any_of(findings, [](const Finding& each) { return each.kind == "leak" && each.kept_by.empty(); })) {
     return {{{}, "leak", "Mend that first: look for a list, a log or a graph that keeps something of each step."}};
   }
   ByRole held;

@@ -4,6 +4,7 @@
 #include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
 #include "analysis/symbols.hpp"
+#include "model/alarms.hpp"
 #include "model/layer_names.hpp"
 #include "model/space.hpp"
 #include "model/statistics.hpp"
@@ -61,6 +62,7 @@ void shorten(RankFigures& rank) {
   constexpr std::size_t holders_in_a_note = 3;
   rank.spaces = std::vector<SpaceFigures>();
   rank.command = std::vector<std::string>();
+  rank.children = std::vector<Child>();
   for (WindowFigures& window : rank.windows) window = {std::move(window.name), std::move(window.all)};
   for (Failure& failure : rank.failures) {
     while (failure.holders.size() > holders_in_a_note) {
@@ -77,6 +79,41 @@ void keep_fastest(std::vector<RankLeak>& leaks) {
   std::ranges::stable_sort(
       leaks, {}, [](const RankLeak& each) { return std::tuple(each.account(), -each.leak.bytes_per_step, each.rank); });
   leaks.erase(std::ranges::unique(leaks, {}, &RankLeak::account).begin(), leaks.end());
+}
+
+/// The largest of the parts' entries, and one for the rest.
+std::vector<BlockFigures> entries_of(const model::WholeLeak& whole, std::vector<BlockFigures> BlockLists::* list) {
+  constexpr std::size_t most = 200;
+  std::vector<BlockFigures> entries;
+  for (const Leak* part : whole.parts) {
+    if (part->blocks) std::ranges::copy((*part->blocks).*list, std::back_inserter(entries));
+  }
+  std::ranges::stable_sort(entries, std::greater(),
+                           [](const BlockFigures& each) { return std::pair(each.role.has_value(), each.bytes); });
+  BlockFigures rest;
+  for (; !entries.empty() && (entries.size() > most || !entries.back().role); entries.pop_back())
+    rest.bytes += entries.back().bytes, rest.count += entries.back().count;
+  if (rest.count != 0) entries.push_back(rest);
+  return entries;
+}
+
+std::vector<RankLeak> whole_leaks_of(const RankFigures& rank, const SpaceFigures& space) {
+  std::vector<Leak> all = space.leaks;
+  std::ranges::copy(space.ended_leaks, std::back_inserter(all));
+  std::vector<RankLeak> leaks;
+  std::set<std::pair<std::string, std::optional<Role>>> accounts;
+  for (const Leak& leak : all) accounts.emplace(leak.layer, leak.role);
+  for (model::WholeLeak& whole : model::whole_leaks(all, rank.clues)) {
+    Leak& sum = whole.sum;
+    const auto is_its_own = [&](const Leak* part) { return part->layer == sum.layer && part->role == sum.role; };
+    if (!accounts.emplace(sum.layer, sum.role).second && std::ranges::none_of(whole.parts, is_its_own))
+      sum.layer = whole.parts.front()->layer, sum.role = whole.parts.front()->role;  // another leak has that name
+    if (std::ranges::any_of(whole.parts, [](const Leak* part) { return part->blocks.has_value(); }))
+      sum.blocks = {entries_of(whole, &BlockLists::blocks), entries_of(whole, &BlockLists::sites)};
+    leaks.push_back(
+        {rank.rank, space.name, sum, whole.layers, whole.clue == nullptr ? std::nullopt : std::optional(*whole.clue)});
+  }
+  return leaks;
 }
 
 Detail detail_of(const RankFigures& rank, std::vector<ledger::KeptStep> steps, const ReportOptions& options) {
@@ -158,13 +195,21 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
     space.layers = listed_layers(std::move(space.layers), options.depth);
     roll_up(space.blocks_at_peak, options.depth);
     roll_up(space.blocks_live, options.depth);
-    for (Leak& leak : space.leaks) {
-      roll_up(leak.blocks, options.depth);
-      merged.leaks.push_back({rank.rank, space.name, leak});
+    for (Leak& leak : space.leaks) roll_up(leak.blocks, options.depth);
+    Standing& standing = merged.standings.emplace_back(Standing{rank.rank,
+                                                                rank.host,
+                                                                space.name,
+                                                                space.peak_bytes,
+                                                                space.live_bytes,
+                                                                space.last_charged_bytes,
+                                                                space.most_charged_bytes,
+                                                                space.limits,
+                                                                {}});
+    if (standing.most_charged_bytes) *standing.most_charged_bytes += space.most_children_bytes.value_or(0);
+    for (RankLeak& whole : whole_leaks_of(rank, space)) {
+      standing.leaks.emplace_back(whole.leak).blocks.reset();
+      merged.leaks.push_back(std::move(whole));
     }
-    merged.standings.push_back({rank.rank, rank.host, space.name, space.peak_bytes, space.live_bytes,
-                                space.last_charged_bytes, space.most_charged_bytes, space.limits, space.leaks});
-    for (Leak& leak : merged.standings.back().leaks) leak.blocks.reset();
     if (options.pictures) merged.standings.back().shards = first_shards(space);
     SpaceAcross& across = merged.spaces[space.name] = {rank.rank, space, {space.peak_bytes}, {}};
     for (int place = 0; const LayerFigures& layer : space.layers) {

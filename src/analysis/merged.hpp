@@ -67,7 +67,7 @@ struct Standing {
   Bytes peak_bytes = 0, live_bytes = 0;
   std::optional<Bytes> last_charged_bytes, most_charged_bytes;
   std::vector<Limit> limits;
-  std::vector<Leak> leaks;      // without their blocks
+  std::vector<Leak> leaks;      // whole ones, without their blocks
   std::vector<Shard> shards{};  // the first few; only for pictures
 };
 void fields(Standing& v, auto&& f) {
@@ -79,12 +79,14 @@ void fields(Standing& v, auto&& f) {
 struct RankLeak {
   int rank = 0;
   std::string space;
-  Leak leak;
+  Leak leak;  // the sum of a whole one
+  std::size_t layers = 0;
+  std::optional<Clue> clue{};
 
   /// Leaks with one account are one finding.
   [[nodiscard]] std::tuple<std::string, std::string, std::optional<Role>> account() const;
 };
-void fields(RankLeak& v, auto&& f) { f(1, v.rank), f(2, v.space), f(3, v.leak); }
+void fields(RankLeak& v, auto&& f) { f(1, v.rank), f(2, v.space), f(3, v.leak), f(4, v.layers), f(5, v.clue); }
 
 struct RankFailure {
   int rank = 0;

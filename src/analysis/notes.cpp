@@ -4,6 +4,7 @@
 #include "analysis/layers.hpp"
 #include "analysis/summary.hpp"
 #include "analysis/verdicts.hpp"
+#include "model/space.hpp"
 #include "model/statistics.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
@@ -101,6 +102,22 @@ std::vector<std::string> shared_weights(const SpaceAcross& space) {
   return first_few(std::move(lines));
 }
 
+/// Empty unless most of what is charged is unexplained, and an option would explain more.
+std::string unseen_in(const SpaceFigures& space) {
+  if (!space.reading) return "";
+  const Reading& reading = *space.reading;
+  const bool is_host = model::is_host(space.name);
+  const Bytes rest = reading.untracked_bytes().value_or(0) - reading.code_bytes.value_or(0) -
+                     reading.mapped_file_bytes.value_or(0) - reading.shared_bytes.value_or(0);
+  // More than PyTorch or a GPU's context takes by itself.
+  if (rest < Bytes{1536} << 20U || rest < reading.used_bytes / 4 ||
+      std::ranges::count(space.sources, is_host ? "malloc" : "cupti") != 0)
+    return "";
+  return absl::StrFormat(
+      "%s: no source follows %s. Record again with %s.", space.name, format_size(rest),
+      is_host ? "--malloc to see NumPy's and other libraries' blocks" : "--cupti to see other libraries' blocks");
+}
+
 /// Each reason once, after the metrics that it holds for. The windows' table explains those of memory.
 void add_unavailable(Grouped& lines, const RankFigures& rank) {
   std::map<std::string, std::set<std::string>> names;
@@ -151,6 +168,7 @@ std::vector<Note> notes_of(const Merged& merged, std::span<const SpaceAcross* co
     add("sources",
         absl::StrFormat("%s: %s%s.", figures.name, absl::StrJoin(figures.sources, ", "),
                         least <= 1 ? "" : "; system blocks under " + format_size(least) + " are not followed"));
+    if (const std::string line = unseen_in(figures); !line.empty()) add("unseen", line);
     Bytes per_token = 0;
     for (const auto& [name, layer] : space->layers) per_token += kv_cache_bytes_per_token(layer.figures);
     if (per_token != 0) {

@@ -11,6 +11,10 @@ namespace layermem::analysis {
 namespace {
 
 std::string cached_in(const SpaceFigures& space, const Reading& reading) {
+  if (const auto& heap = reading.free_heap_bytes) {
+    return format_size(reading.cached_bytes) +
+           (space.pools ? " (" + format_size(*heap) + " in malloc's free heap)" : " (malloc's free heap)");
+  }
   return space.pools || reading.driver_cached_bytes ? format_size(reading.cached_bytes) : "n/a (no pool reports)";
 }
 
@@ -21,6 +25,26 @@ std::string host_reading(const SpaceFigures& space, const Reading& reading) {
                          ended ? absl::StrFormat("at the end of step %d", reading.step) : "at stop",
                          format_size(reading.used_bytes), cached_in(space, reading),
                          untracked ? format_size(*untracked) : "n/a (less is resident than was requested)");
+}
+
+void add_untracked_parts(std::vector<std::string>& lines, const Reading& reading) {
+  Bytes rest = reading.untracked_bytes().value_or(0);
+  std::string line;
+  for (const auto& [name, bytes] : {std::pair("code", reading.code_bytes),
+                                    {"mapped files", reading.mapped_file_bytes},
+                                    {"shared memory", reading.shared_bytes}}) {
+    const Bytes part = std::min(rest, bytes.value_or(0));
+    if (part != 0) absl::StrAppendFormat(&line, "%s %s · ", name, format_size(part));
+    rest -= part;
+  }
+  if (!line.empty()) lines.push_back("Untracked: " + line + "the rest " + format_size(rest));
+}
+
+void add_workers(std::vector<std::string>& lines, const SpaceFigures& space) {
+  if (space.most_children_bytes > 0) {
+    lines.push_back("Workers: up to " + format_size(space.most_children_bytes.value_or(0)) +
+                    " of private memory, beside what is resident here");
+  }
 }
 
 std::vector<std::string> device_reading(const SpaceFigures& space, const Reading& reading) {
@@ -74,6 +98,7 @@ std::vector<std::string> latest_readings_of(const SpaceFigures& space) {
     lines.push_back(absl::StrFormat("Resident %s at the last reading, and %s at the most",
                                     format_size(*space.last_charged_bytes), format_size(*space.most_charged_bytes)));
   }
+  add_workers(lines, space);
   add_limits(lines, space.limits, true);
   return lines;
 }
@@ -89,6 +114,8 @@ std::vector<std::string> readings_of(const SpaceFigures& space) {
   if (model::is_host(space.name)) {
     lines.push_back(space.reading ? host_reading(space, *space.reading)
                                   : "Untracked: n/a (the process's own figure is read when a step ends)");
+    if (space.reading) add_untracked_parts(lines, *space.reading);
+    add_workers(lines, space);
   } else if (space.reading) {
     for (std::string& line : device_reading(space, *space.reading)) lines.push_back(std::move(line));
   } else if (model::is_device(space.name)) {

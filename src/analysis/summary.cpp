@@ -9,9 +9,9 @@ namespace {
 
 std::optional<BlockLists> leaked_blocks(const std::vector<Finding>& findings) {
   BlockLists all;
+  const auto first = std::ranges::find_if(findings, [](const Finding& each) { return each.leak.has_value(); });
   for (const Finding& each : findings) {
-    if (!each.leak || !each.leak->blocks || each.rank != findings.front().rank || each.space != findings.front().space)
-      continue;
+    if (!each.leak || !each.leak->blocks || each.rank != first->rank || each.space != first->space) continue;
     std::ranges::copy(each.leak->blocks->blocks, std::back_inserter(all.blocks));
     std::ranges::copy(each.leak->blocks->sites, std::back_inserter(all.sites));
   }

@@ -40,7 +40,7 @@ struct Summary {
   Spaces joined;                           // only where each rank has one GPU: the spaces, with those as one
   std::vector<const SpaceAcross*> spaces;  // those that are worth showing, the highest peak first
   std::vector<Finding> findings;
-  /// The blocks of the leaks that share their rank and space with the first finding.
+  /// The blocks of the leaks that share their rank and space with the first leak.
   std::optional<BlockLists> leaked;
   std::vector<Advice> advice;  // on the first space
   /// The ranks that are missing, dead or still running, and the files that were left out.
@@ -56,6 +56,8 @@ struct Summary {
 // Its parts, from findings.cpp, advice.cpp and notes.cpp.
 
 std::vector<Finding> findings_of(const Merged& merged, std::span<const SpaceAcross* const> spaces);
+/// Whether its message says what to change.
+bool names_a_cause(const Finding& finding);
 std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding> findings);
 std::vector<std::string> warnings_of(const Merged& merged);
 std::vector<Note> notes_of(const Merged& merged, std::span<const SpaceAcross* const> spaces);

@@ -67,7 +67,7 @@ std::string activity_peaks(const SpaceFigures& space) {
     return "";
   }
   std::vector<std::string> parts;
-  for (const auto& [bytes, at] : space.activities) {
+  for (const auto& [bytes, at, may_have_graph] : space.activities) {
     if (!at.activity || (at.activity == Activity::setup && !is_in_setup)) continue;
     parts.push_back(StrFormat("%s %s in step %d", word_for(*at.activity), format_size(bytes), at.step));
   }

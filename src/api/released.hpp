@@ -47,6 +47,16 @@ struct Moment {
 };
 void fields(Moment& v, auto&& f) { f(1, v.step), f(2, v.layer), f(3, v.phase); }
 
+struct Reading {
+  std::uint64_t step = 0;
+  Bytes used_bytes = 0, cached_bytes = 0, charged_bytes = 0;
+  std::optional<Bytes> driver_cached_bytes, outside_framework_bytes;
+};
+void fields(Reading& v, auto&& f) {
+  f(1, v.step), f(2, v.used_bytes), f(3, v.cached_bytes), f(4, v.charged_bytes), f(5, v.driver_cached_bytes),
+      f(6, v.outside_framework_bytes);
+}
+
 struct Leak {
   std::string layer;
   std::optional<Role> role;

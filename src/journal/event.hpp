@@ -41,7 +41,10 @@ enum class Kind : std::uint8_t {
   no_backward,
   library,    // 16 bytes of its build id and path
   code_site,  // defines a site in a library
+  host_part,
 };
+
+enum class HostPart : std::uint8_t { free_heap, shared, mapped_files, code, child, children };
 
 /// What a charge's `address` holds.
 enum class ChargeDetail : std::uint8_t { nothing, cached_by_driver, anonymous };

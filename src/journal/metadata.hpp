@@ -22,7 +22,8 @@ enum class MetadataKind : std::uint8_t {
   window,
   unavailable,
   fact,
-  site
+  site,
+  clue
 };
 
 struct LayerMetadata {
@@ -114,6 +115,18 @@ struct SiteMetadata {
   Provenance made;
 };
 void fields(SiteMetadata& v, auto&& f) { f(1, v.id), f(2, v.made); }
+
+struct ClueMetadata {
+  static constexpr MetadataKind kind = MetadataKind::clue;
+  SpaceId space{};
+  std::uint64_t address = 0;
+  Clue clue;
+  std::vector<LayerId> layers;
+  bool explains_untracked = false;
+};
+void fields(ClueMetadata& v, auto&& f) {
+  f(1, v.space), f(2, v.address), f(3, v.clue), f(4, v.layers), f(5, v.explains_untracked);
+}
 
 inline constexpr std::size_t text_bytes = 16;
 /// Of a library's build id, a space, and its path.

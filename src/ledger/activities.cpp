@@ -97,7 +97,9 @@ void Activities::finish(RankFigures& figures, bool may_go_on) const {
       const High& high = ended.spaces_[i].decided[activity];
       if (high.bytes == 0) continue;
       const auto phase = high.phase == 0 ? std::nullopt : std::optional(static_cast<Phase>(high.phase - 1));
-      space.activities.push_back({high.bytes, {high.step, space.layers[high.layer].name, phase, Activity{activity}}});
+      space.activities.push_back({high.bytes,
+                                  {high.step, space.layers[high.layer].name, phase, Activity{activity}},
+                                  Activity{activity} == Activity::evaluation && ended.spaces_[i].may_have_graph});
     }
   }
 }
@@ -133,6 +135,8 @@ void Activities::decide(std::size_t first_of_rest, std::optional<Activity> rest)
     for (std::size_t i = 0; i < space.undecided.size(); ++i) {
       const High& high = space.undecided[i];
       const std::optional<Activity> activity = i < first_of_rest ? Activity::evaluation : rest;
+      if (activity == Activity::evaluation && i < forwards_.size() && high.bytes > space.decided.back().bytes)
+        space.may_have_graph = forwards_[i].has_no_backward == 0;
       if (activity) keep_higher(space.decided[static_cast<std::size_t>(*activity)], high);
       if (high.bytes <= space.peak_bytes) continue;
       space.peak_bytes = high.bytes;

@@ -21,8 +21,11 @@ struct SpaceHighs {
   std::vector<High> decided;    // by activity
   Bytes peak_bytes = 0;         // of the decided ones
   std::optional<Activity> of_peak{};
+  bool may_have_graph = false;  // at evaluation's high
 };
-void fields(SpaceHighs& v, auto&& f) { f(1, v.undecided), f(2, v.decided), f(3, v.peak_bytes), f(4, v.of_peak); }
+void fields(SpaceHighs& v, auto&& f) {
+  f(1, v.undecided), f(2, v.decided), f(3, v.peak_bytes), f(4, v.of_peak), f(5, v.may_have_graph);
+}
 
 class Activities {
  public:

@@ -1,6 +1,10 @@
 #include "ledger/leaks.hpp"
 
+#include "model/alarms.hpp"
+#include "model/layer_names.hpp"
+
 #include <algorithm>
+#include <set>
 
 namespace layermem::ledger {
 namespace {
@@ -9,6 +13,14 @@ constexpr Bytes kib = 1024, mib = kib * kib;
 /// A heap takes some steps to reach its size, and layermem's own memory is untracked too.
 constexpr Bytes least_untracked_growth = 4 * mib;
 constexpr std::uint64_t least_untracked_steps = 8;
+/// A cache that is filling looks like a leak, so a warning waits this many steps, unless memory would not last as many.
+constexpr std::uint64_t patience = 32;
+constexpr std::uint32_t most_finds = 4, steps_before_search = 8;
+
+Bytes sum_of(const std::vector<Leak>& leaks) {
+  return std::accumulate(leaks.begin(), leaks.end(), Bytes{0},
+                         [](Bytes sum, const Leak& leak) { return sum + leak.bytes; });
+}
 
 /// A cache is meant to grow. They leak if a layer holds far more than the largest that it has described.
 bool has_many_caches(const LayerFigures& layer) {
@@ -38,6 +50,41 @@ void Trends::end_step(std::uint64_t step, const SpaceFigures& space, std::option
   untracked->add(step, *untracked_bytes);
 }
 
+void Trends::review(std::uint64_t step, const SpaceFigures& space) {
+  // Every step at first, since a large leak kills within a few.
+  if (step >= patience && step % 8 != 0 && step != found_step + 1) return;
+  std::vector<Leak> now = leaks(step, space);
+  const auto outlook =
+      model::outlook_of(space.limits, [&](const Limit& /*any*/) { return model::bytes_per_step(now); });
+  const bool is_urgent = outlook && outlook->steps < patience;
+  const auto is_untracked = [](const Leak& leak) { return leak.layer.empty(); };
+  const auto is_new = [&](const Leak& leak) {
+    if (leak.layer == workers_layer || (!is_urgent && step - leak.first_step + 1 < steps_before_search)) return false;
+    return now.size() > found_count || leak.first_step > found_step || (is_untracked(leak) && !has_found_untracked);
+  };
+  if (finds < most_finds && std::ranges::any_of(now, is_new)) {
+    found_step = step, found_count = now.size(), ++finds;
+    has_found_untracked |= std::ranges::any_of(now, is_untracked);
+    clues.clear(), untracked_clue = 0;
+  }
+  // A warning gives the adapter one step in which to find the keeper.
+  const auto has_lasted = [&](const Leak& leak) {
+    return step - leak.first_step + 1 >= patience && step != found_step;
+  };
+  const bool is_alarming = is_urgent || std::ranges::any_of(now, has_lasted);
+  if (!is_alarming || sum_of(now) < sum_of(alarming)) return;
+  alarming = std::move(now);
+  for (Leak& leak : alarming) leak.last_step = step;
+}
+
+std::vector<Leak> Trends::ended(const std::vector<Leak>& leaks) const {
+  std::set<std::pair<std::string_view, std::optional<Role>>> going_on;
+  for (const Leak& leak : leaks) going_on.emplace(leak.layer, leak.role);
+  std::vector<Leak> ended = alarming;
+  std::erase_if(ended, [&](const Leak& leak) { return going_on.contains({leak.layer, leak.role}); });
+  return ended;
+}
+
 std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) const {
   // Token ids and masks grow beside a KV cache.
   Bytes caches = 0;
@@ -50,6 +97,7 @@ std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) 
     if (!leak) continue;
     leak->layer = space.layers[account.first].name;
     leak->role = account.second;
+    if (const auto clue = clues.find(account.first); clue != clues.end()) leak->clue = clue->second;
     tracked += leak->bytes;
     if (account.second == Role::kv_cache && !has_many_caches(space.layers[account.first])) continue;
     in_small_leaks += leak->bytes < least ? leak->bytes : 0;
@@ -61,7 +109,9 @@ std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) 
       leak && leak->bytes >= std::max({least_untracked_growth, tracked / 4, untracked->now / 50}) &&
       steps - leak->first_step + 1 >= least_untracked_steps) {
     leaks.push_back(*leak);
+    leaks.back().clue = untracked_clue;
   }
+  if (children.leak) leaks.push_back(*children.leak);
   std::ranges::stable_sort(leaks, std::greater(), &Leak::bytes_per_step);
   return leaks;
 }

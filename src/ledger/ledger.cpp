@@ -130,6 +130,22 @@ std::uint64_t Ledger::bulk_bytes() const {
          keeper_.logged() * packed_change;
 }
 
+[[gnu::cold]] void Ledger::for_each_block(bool only_leaked, BlockVisitor visit) {
+  for (const SpaceTally& space : tally_.spaces()) {
+    std::map<std::pair<std::string_view, std::optional<Role>>, std::uint64_t> first_steps;
+    const std::vector<Leak> leaks = space.progress().trends.leaks(tally_.steps(), space.figures());
+    for (const Leak& leak : leaks) first_steps[{leak.layer, leak.role}] = leak.first_step;
+    blocks_.in(space.progress().id)
+        .parts(AllocatorKind::framework)
+        .for_each([&](Address address, const BlockPart& part) {
+          if (part.is(BlockPart::hidden | BlockPart::interior)) return;
+          const std::uint64_t step = births_.step_of(part.birth);
+          const auto leak = first_steps.find({tally_.layer_name(part.layer), part.role});
+          if (!only_leaked || (leak != first_steps.end() && step >= leak->second)) visit(address, part, step);
+        });
+  }
+}
+
 void Ledger::take(journal::Events events) {
   while (events.begin < events.end && tally_.rank().state != State::finished) {
     if (closed_) {
@@ -272,6 +288,9 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::most_charged:
       if (event.bytes <= largest_block) tally_.raise_charged(space, amount);
       return event.bytes <= largest_block;
+    case Kind::host_part:
+      return event.bytes <= largest_block &&
+             tally_.read_host_part(journal::HostPart{detail}, static_cast<int>(subject), amount);
     case Kind::exit_status:
       tally_.rank().ending = Ending{.time_ns = amount, .witnessed = true, .exit_status = detail};
       return true;

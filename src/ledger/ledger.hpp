@@ -74,6 +74,9 @@ class Ledger {
   [[nodiscard]] SavedState state_to_continue();
   /// About how much of a saved state its blocks, sites and unfinished step take.
   [[nodiscard]] std::uint64_t bulk_bytes() const;
+  using BlockVisitor = absl::FunctionRef<void(Address, const BlockPart& first_part, std::uint64_t step)>;
+  /// Those of frameworks that are live.
+  void for_each_block(bool only_leaked, BlockVisitor visit);
   BlockTable& blocks() { return blocks_; }
   [[nodiscard]] const Tally& tally() const { return tally_; }
   WindowTally& windows() { return tally_.windows(); }

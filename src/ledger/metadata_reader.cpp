@@ -127,6 +127,12 @@ bool MetadataReader::finish(const journal::Event& event, BlockTable& blocks, Tal
       sites.set(id, sites.numbered(made));
       return true;
     }
+    case journal::MetadataKind::clue: {
+      auto metadata = wire::decode<journal::ClueMetadata>(bytes);
+      const BlockPart* part = blocks.in(metadata.space).part_at(metadata.address);
+      metadata.clue.made = part == nullptr ? Provenance{} : sites.at(part->site());
+      return tally.add_clue(std::move(metadata));
+    }
     case journal::MetadataKind::notice:
       return tally.add_notice(wire::decode<journal::NoticeMetadata>(bytes).text);
   }

@@ -1,6 +1,7 @@
 #include "ledger/space_tally.hpp"
 
 #include "ledger/series.hpp"
+#include "model/layer_names.hpp"
 
 #include <utility>
 
@@ -24,6 +25,7 @@ SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::
     const ByRole& live = figures_.layers[layer].live;
     nodes_[layer].parent = parents[layer];
     nodes_[layer].live = total(live);
+    if (figures_.layers[layer].name == shared_memory_layer) shared_memory_ = layer;
     if (parents[layer] != outside) nodes_[parents[layer]].has_children = true;
     for (LayerId id = layer; id != outside; id = parents[id]) {
       for (const Role role : roles) nodes_[id].subtree_live[role] += live[role];
@@ -35,6 +37,7 @@ SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::
 SpaceFigures SpaceTally::finished_figures(std::uint64_t steps) const {
   SpaceFigures figures = figures_;
   figures.leaks = progress_.trends.leaks(steps, figures_);
+  figures.ended_leaks = progress_.trends.ended(figures.leaks);
   estimate_device_use(figures.limits);
   for (std::size_t id = 0; id < nodes_.size(); ++id) {
     if (nodes_[id].peak != peak_) figures.layers[id].at_peak = figures.layers[id].live;
@@ -52,6 +55,7 @@ void SpaceTally::add_layer(const std::string& name, const std::string& type, Lay
     figures.subtree_max = figures.max;
     figures.subtree_max_bytes = figures.max_bytes;
   }
+  if (name == shared_memory_layer) shared_memory_ = static_cast<LayerId>(nodes_.size());
   nodes_.emplace_back().parent = parent;
   LayerFigures& layer = figures_.layers.emplace_back();
   layer.name = name;
@@ -78,13 +82,37 @@ void SpaceTally::pool(Bytes bytes) {
   if (figures_.pools) figures_.pools->cached_bytes -= bytes;
 }
 
-void SpaceTally::charge(Bytes bytes, std::uint64_t step, const Charge& charge) {
-  Reading reading = charge.reading;
+[[gnu::cold]] bool SpaceTally::read_part(journal::HostPart part, Bytes bytes, std::uint64_t step) {
+  using enum journal::HostPart;
+  Reading& parts = progress_.parts;
+  if (part == free_heap) parts.free_heap_bytes = bytes, progress_.has_new_heap = true;
+  if (part == shared) parts.shared_bytes = bytes;
+  if (part == mapped_files) parts.mapped_file_bytes = bytes;
+  if (part == code) parts.code_bytes = bytes;
+  if (part == children) {
+    figures_.most_children_bytes = std::max(bytes, figures_.most_children_bytes.value_or(0));
+    progress_.trends.children.add(step, bytes);
+  }
+  return part <= children;
+}
+
+[[gnu::cold]] void SpaceTally::charge(Bytes bytes, std::uint64_t step, const Charge& charge) {
+  Reading reading = progress_.parts;
+  reading.driver_cached_bytes = charge.reading.driver_cached_bytes;
+  reading.outside_framework_bytes = charge.reading.outside_framework_bytes;
   reading.cached_bytes = cached() + reading.driver_cached_bytes.value_or(0);
+  const Bytes in_shared = shared_memory_ == outside ? 0 : nodes_[shared_memory_].live;
+  if (auto& shared = reading.shared_bytes) shared = std::max<Bytes>(0, *shared - in_shared);
+  Bytes untracked =
+      std::max<Bytes>(0, charge.anonymous.value_or(bytes) - (figures_.live_bytes - in_shared) - reading.cached_bytes);
+  if (auto& free_heap = reading.free_heap_bytes) {
+    free_heap = std::min(*free_heap, untracked);  // free pages need not be resident
+    reading.cached_bytes += *free_heap;
+    untracked -= *free_heap;
+  }
+  if (std::exchange(progress_.has_new_heap, false) || !reading.free_heap_bytes) progress_.untracked = untracked;
   figures_.last_charged_bytes = bytes;
   figures_.most_charged_bytes = std::max(bytes, figures_.most_charged_bytes.value_or(0));
-  progress_.untracked =
-      std::max<Bytes>(0, charge.anonymous.value_or(bytes) - figures_.live_bytes - reading.cached_bytes);
   progress_.device_overhead = bytes - figures_.live_bytes - cached();
   estimate_device_use(figures_.limits);
 
@@ -129,6 +157,7 @@ void SpaceTally::end_step(std::uint64_t step) {
   for (Limit& limit : figures_.limits) {
     limit.spare_bytes = std::max<Bytes>(0, limit.room_bytes() + cached() - (progress_.step_peak - figures_.live_bytes));
   }
+  progress_.trends.review(step, figures_);
   progress_.step_peak = figures_.live_bytes;
 }
 

@@ -1,6 +1,7 @@
 // The figures of one space, kept up to date change by change.
 #pragma once
 
+#include "journal/event.hpp"
 #include "ledger/changes.hpp"
 #include "ledger/leaks.hpp"
 
@@ -31,10 +32,13 @@ struct SpaceProgress {
   Bytes active_high = 0;                 // this and the next since the last edge of a window
   std::optional<Bytes> reserved_high{};  // on the host, resident
   bool allocator_counts = false;         // retries and failures
+  Reading parts{};                       // the host's, as they were last read
+  bool has_new_heap = false;             // since the last charge
 };
 void fields(SpaceProgress& v, auto&& f) {
   f(1, v.id), f(2, v.step_peak), f(3, v.high), f(4, v.calls), f(5, v.trends), f(6, v.untracked),
-      f(7, v.device_overhead), f(8, v.active_high), f(9, v.reserved_high), f(10, v.allocator_counts);
+      f(7, v.device_overhead), f(8, v.active_high), f(9, v.reserved_high), f(10, v.allocator_counts), f(11, v.parts),
+      f(12, v.has_new_heap);
 }
 
 /// What was read beside a charge.
@@ -53,6 +57,7 @@ class SpaceTally {
   [[nodiscard]] const SpaceFigures& figures() const { return figures_; }
   [[nodiscard]] SpaceFigures finished_figures(std::uint64_t steps) const;
   [[nodiscard]] const SpaceProgress& progress() const { return progress_; }
+  Trends& trends() { return progress_.trends; }
 
   void add_layer(const std::string& name, const std::string& type, LayerId parent);
 
@@ -87,6 +92,8 @@ class SpaceTally {
   void reserve(Bytes bytes);
   void pool(Bytes bytes);
   void charge(Bytes bytes, std::uint64_t step, const Charge& charge);
+  /// False if there is no such part.
+  bool read_part(journal::HostPart part, Bytes bytes, std::uint64_t step);
   /// A device cannot be asked at every moment, so its use is the last reading's, plus what has changed since.
   void estimate_device_use(std::vector<Limit>& limits) const;
   /// False if there are too many marks.
@@ -127,7 +134,8 @@ class SpaceTally {
   SpaceFigures figures_;
   SpaceProgress progress_;
   std::vector<Node> nodes_;
-  std::uint64_t peak_ = 0;  // counts new peaks
+  LayerId shared_memory_{};  // the layer of blocks in shared memory, if there is one
+  std::uint64_t peak_ = 0;   // counts new peaks
 };
 
 }  // namespace layermem::ledger

@@ -1,5 +1,6 @@
 #include "ledger/tally.hpp"
 
+#include "ledger/block_parts.hpp"
 #include "ledger/failures.hpp"
 #include "ledger/memory_metrics.hpp"
 #include "model/layer_names.hpp"
@@ -11,7 +12,7 @@
 namespace layermem::ledger {
 namespace {
 
-constexpr std::size_t most_tensors_of_a_layer = 1024, most_allocator_figures = 64, most_notices = 64;
+constexpr std::size_t most_tensors_of_a_layer = 1024, most_allocator_figures = 64, most_notices = 64, most_clues = 64;
 
 bool fit_together(const RankFigures& figures, const StoredTally& stored) {
   const std::size_t layers = stored.parents.size(), slots = stored.calls.size();
@@ -133,6 +134,29 @@ bool Tally::add_notice(std::string text) {
   if (std::ranges::count(notices, text) != 0) return true;
   if (notices.size() >= most_notices) return false;
   notices.push_back(std::move(text));
+  return true;
+}
+
+[[gnu::cold]] bool Tally::add_clue(journal::ClueMetadata metadata) {
+  SpaceTally& space = space_at(metadata.space);
+  Clue& clue = metadata.clue;
+  clue.space = space.figures().name;
+  const auto subject = [](const Clue& each) { return std::tie(each.topic, each.name, each.place, each.space); };
+  std::vector<Clue>& clues = rank_.clues;
+  const std::size_t place = std::ranges::find(clues, subject(clue), subject) - clues.begin();
+  if (place >= most_clues || !is_sound(0, clue.bytes) || !is_sound(0, clue.used_bytes)) return false;
+  if (place == clues.size()) clues.emplace_back();
+  clues[place] = std::move(clue);
+  for (const LayerId layer : metadata.layers) {
+    if (layer < layer_count()) space.trends().clues[layer] = place + 1;
+  }
+  if (metadata.explains_untracked) space.trends().untracked_clue = place + 1;
+  return true;
+}
+
+[[gnu::cold]] bool Tally::read_host_part(journal::HostPart part, int pid, Bytes bytes) {
+  if (part != journal::HostPart::child) return spaces_.front().read_part(part, bytes, step());
+  ledger::raise(rank_.children, {pid, bytes});
   return true;
 }
 

@@ -56,6 +56,7 @@ class Tally {
 
   /// The figures that belong to no space.
   RankFigures& rank() { return rank_; }
+  [[nodiscard]] const std::vector<Clue>& clues() const { return rank_.clues; }
   [[nodiscard]] std::uint64_t steps() const { return rank_.steps; }
   [[nodiscard]] const std::string& layer_name(LayerId id) const { return spaces_.front().figures().layers[id].name; }
   [[nodiscard]] std::uint64_t step() const { return rank_.steps + 1; }
@@ -69,6 +70,8 @@ class Tally {
   bool describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner);
   bool raise(const journal::FigureMetadata& figure);
   bool add_notice(std::string text);
+  bool add_clue(journal::ClueMetadata metadata);
+  bool read_host_part(journal::HostPart part, int pid, Bytes bytes);
   void add_source(SpaceId space, const std::string& name, Bytes min_block);
   /// Returns whether the space had no framework's allocator until now.
   bool add_framework(SpaceId space);

@@ -17,7 +17,20 @@ Bytes bytes_per_step(const std::vector<Leak>& leaks);
 /// The limit that is reached first. `rate_against` gives the bytes a step that use one up.
 std::optional<Outlook> outlook_of(const std::vector<Limit>& limits,
                                   const std::function<Bytes(const Limit&)>& rate_against);
-std::string describe_leak(const Leak& leak, const std::optional<Outlook>& outlook);
+
+/// The leaks that have one keeper, or else were made by one line of the user's.
+struct WholeLeak {
+  Leak sum;  // its layer has all of theirs in it, and its role is the fastest one's
+  std::size_t layers = 0;
+  const Clue* clue = nullptr;
+  std::vector<const Leak*> parts{};
+};
+
+/// The fastest is the first. It points into its arguments.
+std::vector<WholeLeak> whole_leaks(const std::vector<Leak>& leaks, const std::vector<Clue>& clues);
+std::string describe_leak(const WholeLeak& leak, const std::optional<Outlook>& outlook);
+/// `` `total` (train.py) ``.
+std::string keeper_of(const Clue& clue);
 
 /// `1 allocation retry and 2 out-of-memory errors`.
 std::string describe_pressure(double retries, double failures);

@@ -24,7 +24,7 @@ void fields(BlockFigures& v, auto&& f) {
       f(8, v.shape), f(9, v.shapes_differ);
 }
 void fields(BlockLists& v, auto&& f) { f(1, v.blocks), f(2, v.sites); }
-void fields(ActivityPeak& v, auto&& f) { f(1, v.bytes), f(2, v.at); }
+void fields(ActivityPeak& v, auto&& f) { f(1, v.bytes), f(2, v.at), f(3, v.may_have_graph); }
 void fields(PhaseFigures& v, auto&& f) {
   f(1, v.calls), f(2, v.workspace_bytes), f(3, v.retained_bytes), f(4, v.rise_bytes), f(5, v.first_step_growth_bytes);
 }
@@ -41,7 +41,8 @@ void fields(StepFigures& v, auto&& f) { f(1, v.first), f(2, v.count), f(3, v.pea
 void fields(Mark& v, auto&& f) { f(1, v.name), f(2, v.ordinal), f(3, v.step), f(4, v.live_bytes); }
 void fields(Reading& v, auto&& f) {
   f(1, v.step), f(2, v.used_bytes), f(3, v.cached_bytes), f(4, v.charged_bytes), f(5, v.driver_cached_bytes),
-      f(6, v.outside_framework_bytes);
+      f(6, v.outside_framework_bytes), f(7, v.free_heap_bytes), f(8, v.shared_bytes), f(9, v.mapped_file_bytes),
+      f(10, v.code_bytes);
 }
 void fields(PoolFigures& v, auto&& f) {
   f(1, v.reserved_bytes), f(2, v.reserved_peak_bytes), f(3, v.cached_bytes), f(4, v.cached_at_peak_bytes);
@@ -50,13 +51,20 @@ void fields(Limit& v, auto&& f) {
   f(1, v.kind), f(2, v.id), f(3, v.bytes), f(4, v.used_bytes), f(5, v.most_used_bytes), f(6, v.spare_bytes);
 }
 void fields(Leak& v, auto&& f) {
-  f(1, v.layer), f(2, v.role), f(3, v.bytes), f(4, v.bytes_per_step), f(5, v.first_step), f(6, v.blocks);
+  f(1, v.layer), f(2, v.role), f(3, v.bytes), f(4, v.bytes_per_step), f(5, v.first_step), f(6, v.blocks),
+      f(7, v.last_step), f(8, v.clue);
 }
+void fields(Clue& v, auto&& f) {
+  f(1, v.topic), f(2, v.cause), f(3, v.name), f(4, v.place), f(5, v.space), f(6, v.bytes), f(7, v.used_bytes),
+      f(8, v.count), f(9, v.made);
+}
+void fields(Child& v, auto&& f) { f(1, v.pid), f(2, v.most_private_bytes); }
 void fields(SpaceFigures& v, auto&& f) {
   f(1, v.name), f(2, v.sources), f(3, v.min_block_bytes), f(4, v.peak_bytes), f(5, v.live_bytes), f(6, v.peak_at),
       f(7, v.pools), f(8, v.reading), f(9, v.layers), f(10, v.series), f(11, v.marks), f(12, v.allocator),
       f(13, v.limits), f(14, v.leaks), f(15, v.last_charged_bytes), f(16, v.most_charged_bytes),
-      f(17, v.blocks_at_peak), f(18, v.blocks_live), f(19, v.activities);
+      f(17, v.blocks_at_peak), f(18, v.blocks_live), f(19, v.activities), f(20, v.ended_leaks),
+      f(21, v.most_children_bytes);
 }
 void fields(Holding& v, auto&& f) { f(1, v.layer), f(2, v.type), f(3, v.bytes); }
 void fields(Pin& v, auto&& f) { f(1, v.layer), f(2, v.role), f(3, v.bytes); }
@@ -88,7 +96,8 @@ void fields(RankFigures& v, auto&& f) {
   f(1, v.rank), f(2, v.world_size), f(3, v.program), f(4, v.host), f(5, v.target), f(6, v.tags), f(7, v.steps),
       f(8, v.state), f(9, v.open_call), f(10, v.failures), f(11, v.quality), f(12, v.spaces), f(13, v.notices),
       f(14, v.adapter_notices), f(15, v.ending), f(16, v.metrics), f(17, v.windows), f(18, v.hardware),
-      f(19, v.versions), f(20, v.command), f(21, v.has_sites), f(22, v.clock_offset_ns);
+      f(19, v.versions), f(20, v.command), f(21, v.has_sites), f(22, v.clock_offset_ns), f(23, v.children),
+      f(24, v.clues);
 }
 
 // Compiled once, in figure_fields.cpp.

@@ -6,6 +6,8 @@
 namespace layermem {
 
 inline constexpr const char* outside_layer = "(outside)";
+inline constexpr const char* shared_memory_layer = "(shared memory)";
+inline constexpr const char* workers_layer = "(workers)";
 
 /// The name up to its last dot. Empty for a root, and for layermem's own parenthesised rows.
 constexpr std::string_view parent_of(std::string_view name) {

@@ -146,6 +146,7 @@ std::pair<std::optional<Bytes>, std::optional<Bytes>> overhead_of(const SpaceFig
       cached = std::max(cached.value_or(0), reading->used_bytes + reading->cached_bytes - space.peak_bytes);
     }
     untracked = reading->untracked_bytes();
+    if (untracked) *untracked += reading->free_heap_bytes.value_or(0);
   }
   // At the end of a step, the host's untracked memory includes what malloc has kept of the peak.
   const Bytes beyond = space.most_charged_bytes.value_or(0) - space.peak_bytes - cached.value_or(0);

@@ -69,11 +69,13 @@ bool adds_up(const Parts& parts, BytesOf bytes_of, Bytes whole) {
 bool can_be_summed(const SpaceFigures& space) {
   Bytes room = 8 * most_bytes;
   const auto fits = [&](Bytes bytes) { return bytes >= 0 && (room -= bytes) >= 0; };
+  const auto leak_fits = [&](const Leak& leak) { return fits(leak.bytes_per_step) && fits(leak.bytes); };
   const auto layer_fits = [&](const LayerFigures& layer) {
     return fits(layer.max_bytes) && std::ranges::all_of(layer.max.values, fits) &&
            std::ranges::all_of(layer.tensors, fits, &TensorFigures::bytes);
   };
-  return std::ranges::all_of(space.layers, layer_fits) && std::ranges::all_of(space.leaks, fits, &Leak::bytes_per_step);
+  return std::ranges::all_of(space.layers, layer_fits) && std::ranges::all_of(space.leaks, leak_fits) &&
+         std::ranges::all_of(space.ended_leaks, leak_fits);
 }
 
 bool layers_add_up(const SpaceFigures& space) {

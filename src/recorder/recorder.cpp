@@ -212,6 +212,11 @@ std::optional<ledger::SavedState> Recorder::summary(bool with_steps) {
   return last_summary_;
 }
 
+void Recorder::ask(absl::FunctionRef<void(Session&)> work) try {
+  if (const Guard settling(settling_); settling && session_) work(*session_);
+} catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the recording can do without
+}
+
 std::string Recorder::path() {
   const Guard settling(settling_);
   return !settling ? "" : session_ ? session_->file().path() : last_path_;
@@ -242,10 +247,13 @@ void Recorder::beat() {
 void Recorder::read_host_memory(bool thorough, bool charge) {
   if (!gate.ring.is_open()) return;
   HostMemory::Events events;
+  HostParts::Events parts;
   with_session([&](Session& session) {
     session.beat(thorough);
+    if (charge) parts = session.host_parts().news(session.host_memory().last());
     events = session.host_memory().news(charge);
   });
+  for (const Event& event : parts) append(event);
   for (const Event& event : events) append(event);
 }
 

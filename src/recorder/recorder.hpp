@@ -50,6 +50,9 @@ class Recorder {
   std::string path();
   int rank();
 
+  /// Runs `work` on the session if there is one, and if memory allows.
+  void ask(absl::FunctionRef<void(Session&)> work);
+
   /// Calls `write` with the registry and a function that appends events, while no other thread writes metadata.
   template <class Write>
   void with_metadata(Write&& write) {

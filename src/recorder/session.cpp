@@ -13,14 +13,6 @@ namespace {
 
 using Cut = ledger::Ledger::Cut;
 
-/// A cache that is filling looks like a leak, so a warning waits this many steps, unless memory would not last as many.
-constexpr std::uint64_t patience = 32;
-
-bool is_urgent(const std::vector<Leak>& leaks, const std::optional<model::Outlook>& outlook, std::uint64_t steps) {
-  return (outlook && outlook->steps < patience) ||
-         std::ranges::any_of(leaks, [&](const Leak& leak) { return steps - leak.first_step + 1 >= patience; });
-}
-
 /// Where to settle a part of a step: at the last point with the fewest calls open, since those leave roles undecided.
 std::uint64_t best_cut(journal::Events events) {
   // A system block's next event may say that it is a pool's or a framework's, so the two are not parted.
@@ -105,8 +97,8 @@ void Session::end_step(std::uint64_t end, Ended* ended) try {
   if (ended != nullptr) *ended = take_ended(ledger().windows());
   ledger().windows().forget_ended();
   warn_of_pressure();
-  // Every step at first, since a large leak kills within a few.
-  if (const std::uint64_t steps = ledger().tally().steps(); steps < patience || steps % 8 == 0) warn_of_leaks(false);
+  note_new_leak();
+  warn_of_leaks(false);
   if (may_publish()) save(true);
 } catch (const std::bad_alloc&) {
   drop_ledger();
@@ -127,24 +119,39 @@ void Session::save(bool publish) {
   ring_.recycle(settled_);
 }
 
-void Session::warn_of_leaks(bool at_stop) {
-  if (warned_of_leak_) return;
+void Session::note_new_leak() {
   const ledger::Tally& tally = ledger().tally();
+  new_leak_.reset();
+  for (const ledger::SpaceTally& space : tally.spaces()) {
+    const ledger::Trends& trends = space.progress().trends;
+    if (trends.found_step != tally.steps()) continue;
+    new_leak_ = new_leak_.value_or(0);
+    if (space.progress().id != host_space) continue;
+    for (const Leak& leak : trends.leaks(tally.steps(), space.figures()))
+      *new_leak_ += leak.layer.empty() ? leak.bytes : 0;
+  }
+}
+
+void Session::warn_of_leaks(bool at_stop) {
+  const ledger::Tally& tally = ledger().tally();
+  const auto is_alarming = [](const ledger::SpaceTally& space) { return !space.progress().trends.alarming.empty(); };
+  if (warned_of_leak_ || (!at_stop && std::ranges::none_of(tally.spaces(), is_alarming))) return;
   std::size_t count = 0;
   Bytes fastest = 0;
   std::string words;
   for (const ledger::SpaceTally& space : tally.spaces()) {
+    if (!at_stop && !is_alarming(space)) continue;
     const std::vector<Leak> leaks = space.progress().trends.leaks(tally.steps(), space.figures());
-    if (leaks.empty()) continue;
+    const std::vector<model::WholeLeak> wholes = model::whole_leaks(leaks, tally.clues());
+    count += wholes.size();
+    if (wholes.empty() || wholes.front().sum.bytes_per_step <= fastest) continue;
+    fastest = wholes.front().sum.bytes_per_step;
     const auto outlook =
         model::outlook_of(space.figures().limits, [&](const Limit& /*any*/) { return model::bytes_per_step(leaks); });
-    warned_of_leak_ |= at_stop || is_urgent(leaks, outlook, tally.steps());
-    count += leaks.size();
-    if (leaks.front().bytes_per_step <= fastest) continue;
-    fastest = leaks.front().bytes_per_step;
-    words = space.figures().name + " memory: " + model::describe_leak(leaks.front(), outlook);
+    words = space.figures().name + " memory: " + model::describe_leak(wholes.front(), outlook);
   }
-  if (!warned_of_leak_) return;
+  if (count == 0) return;
+  warned_of_leak_ = true;
   const profile::Identity& identity = file_.identity();
   warn("a possible leak" + (identity.world_size > 1 ? " on rank " + std::to_string(identity.rank) : "") + ", in " +
        words + (count > 1 ? " The report has " + std::to_string(count - 1) + " more." : ""));
@@ -183,10 +190,18 @@ ledger::Ledger Session::settled_copy() {
   return copy;
 }
 
-ledger::SavedState Session::summary(bool with_steps) {
+void Session::with_settled(absl::FunctionRef<void(ledger::Ledger&)> work) {
   std::optional<ledger::Ledger> copy;
-  ledger::Ledger& now = ring_.head() == settled_ ? ledger() : copy.emplace(settled_copy());
-  return {identified(now.figures()), with_steps ? now.kept_steps() : std::vector<ledger::KeptStep>(), std::nullopt};
+  work(ring_.head() == settled_ ? ledger() : copy.emplace(settled_copy()));
+}
+
+ledger::SavedState Session::summary(bool with_steps) {
+  ledger::SavedState state;
+  with_settled([&](ledger::Ledger& now) {
+    state.figures = identified(now.figures());
+    if (with_steps) state.steps = now.kept_steps();
+  });
+  return state;
 }
 
 Ended Session::ended_so_far() { return take_ended(settled_copy().windows()); }

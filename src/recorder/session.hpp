@@ -5,6 +5,7 @@
 #include "ledger/ledger.hpp"
 #include "profile/writer.hpp"
 #include "recorder/host_memory.hpp"
+#include "recorder/host_parts.hpp"
 
 #include <chrono>
 
@@ -27,6 +28,7 @@ class Session {
 
   profile::Writer& file() { return file_; }
   HostMemory& host_memory() { return host_memory_; }
+  HostParts& host_parts() { return host_parts_; }
   /// Reads the host's memory, and leaves that in the file as a sign of life. It neither allocates nor fails.
   void beat(bool thorough) { file_.set_heartbeat(host_memory_.read(thorough)); }
 
@@ -39,6 +41,10 @@ class Session {
   /// False if there is no such free, or if it has been settled.
   bool cancel_free(std::uint8_t space, std::uint64_t address);
 
+  /// If the last step has shown a new leak: how much of it is untracked.
+  std::optional<Bytes> take_new_leak() { return std::exchange(new_leak_, std::nullopt); }
+  /// Calls `work` with a ledger that has all events so far. Those that are not yet settled stay so.
+  void with_settled(absl::FunctionRef<void(ledger::Ledger&)> work);
   /// Without progress, and with the events that are not yet settled, which stay so.
   ledger::SavedState summary(bool with_steps);
   Ended ended_so_far();
@@ -54,6 +60,7 @@ class Session {
   bool may_publish();
   void save(bool publish);
   void warn_of_narrowing();
+  void note_new_leak();
   void warn_of_leaks(bool at_stop);
   void warn_of_pressure();
   ledger::Ledger settled_copy();
@@ -62,6 +69,7 @@ class Session {
 
   journal::Ring& ring_;
   HostMemory host_memory_;
+  HostParts host_parts_;
   // When the job has taken all memory, the ledger is dropped and the journal goes on, so that the profile shows what
   // happened next. It is rebuilt from the file once the journal is full.
   std::optional<ledger::Ledger> ledger_;
@@ -70,6 +78,7 @@ class Session {
   // its saved state, so a new saved state is needed just once in each turn of the ring.
   std::uint64_t saved_, settled_;
   std::chrono::steady_clock::time_point published_until_;  // for a profile that does not hold the journal
+  std::optional<Bytes> new_leak_;
   bool warned_of_leak_ = false, warned_of_narrowing_ = false, warned_of_pressure_ = false;
 };
 

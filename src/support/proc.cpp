@@ -8,6 +8,7 @@
 #include <algorithm>
 #include <charconv>
 #include <chrono>
+#include <cstring>
 
 namespace layermem {
 namespace {
@@ -38,8 +39,24 @@ KernelFile::KernelFile(std::string_view path, std::string_view rest_of_path) {
   close(file);
 }
 
-std::optional<std::uint64_t> KernelFile::number_at(int word) const {
-  std::string_view text(text_.data(), size_);
+std::optional<std::uint64_t> KernelFile::number_at(int word) const { return layermem::number_at(text(), word); }
+
+void for_each_line(const char* path, absl::FunctionRef<void(std::string_view)> visit) {
+  const int file = open(path, O_RDONLY | O_CLOEXEC);
+  if (file < 0) return;
+  std::array<char, 8192> buffer{};
+  std::size_t kept = 0;
+  for (ssize_t count = 0;
+       (count = counted_in(own_bytes_read, read(file, buffer.data() + kept, buffer.size() - kept))) > 0;) {
+    std::string_view text(buffer.data(), kept + count);
+    for (std::size_t end = 0; (end = text.find('\n')) != std::string_view::npos; text.remove_prefix(end + 1))
+      visit(text.substr(0, end));
+    std::memmove(buffer.data(), text.data(), kept = text.size());
+  }
+  close(file);
+}
+
+std::optional<std::uint64_t> number_at(std::string_view text, int word) {
   while (word-- > 0) take_word(text);
   return number_in(take_word(text));
 }

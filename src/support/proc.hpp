@@ -1,6 +1,8 @@
 // Reads the kernel's small files. Nothing here allocates, so it works when memory has run out.
 #pragma once
 
+#include <absl/functional/function_ref.h>
+
 #include <array>
 #include <cstdint>
 #include <optional>
@@ -23,6 +25,12 @@ class KernelFile {
   std::array<char, 2048> text_{};
   std::size_t size_ = 0;
 };
+
+/// Words are counted from 0. Nothing if that word is no number.
+std::optional<std::uint64_t> number_at(std::string_view text, int word);
+
+/// For a long file. A line of over 8 KiB ends it.
+void for_each_line(const char* path, absl::FunctionRef<void(std::string_view)> visit);
 
 /// How many processes of a cgroup the kernel has killed for memory.
 std::optional<std::uint64_t> memory_kills_in(std::string_view cgroup);

@@ -37,7 +37,7 @@ class Part:
 
 
 _DDP = ("python_ddp.cpp",) if torch.distributed.is_available() else ()
-MAIN = Part("the part for PyTorch", ("all.cpp", "python.cpp", *_DDP), ("c10", "torch_cpu"))
+MAIN = Part("the part for PyTorch", ("all.cpp", "python.cpp", "python_keepers.cpp", *_DDP), ("c10", "torch_cpu"))
 PACKED = Part("the part for packed weights", ("python_packed.cpp",), ("c10", "torch_cpu"))
 CUDA = Part("the CUDA part for PyTorch", ("cuda.cpp",), ("c10", "c10_cuda"))
 

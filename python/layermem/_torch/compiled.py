@@ -81,6 +81,7 @@ class Compiled:
         self._models, self._guarded, self._native = models, patches.guarded, native.functions()
         self._before_forward, self._after_forward = before_forward, after_forward
         self.has_run = self._has_module = self._has_followed = self._has_function = False
+        self.on_inputs: Callable[[list[Any]], None] = lambda _: None
         compilers.Compilers(patches)
         _core.intercept(compilers.run_graph, self.on_graph, set_eval_frame)  # type: ignore[arg-type]
         patches.after_import("torch._inductor.output_code", self._intercept_inductor)
@@ -121,6 +122,7 @@ class Compiled:
     def _prepare(self, args: Any, is_bare: bool, outermost: bool) -> tuple[Any, Known | None]:
         """Returns the graph's table of origins, and the module whose forward it counts as."""
         self.has_run = True
+        self.on_inputs(args[1] if len(args) > 1 and isinstance(args[1], list) else args[1:])
         if (is_bare or outermost) and not self._has_function:
             self._has_function = True
             self._models.add_others()

@@ -149,6 +149,9 @@ class Models:
         for root in self.roots:
             self.declare(root)
 
+    def weights_of(self, root: Root) -> list[torch.Tensor]:
+        return self._contents(root)[1]
+
     def _contents(self, root: Root) -> tuple[list[int], list[torch.Tensor]]:
         children: list[Module | None] = []
         held: list[torch.Tensor | None] = []

@@ -43,6 +43,14 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "owner": (c_uint32, c_void_p),
     "forget": (None, c_void_p, c_size_t),
     "declare_weights": (c_size_t, c_void_p, c_size_t),
+    "adopt_shared": (c_void_p, c_void_p, c_uint32),
+    "end_borrowed": (None, c_void_p),
+    "inspect": (None, c_void_p, c_size_t, c_void_p),
+    "count_old_nodes": (None, c_void_p, c_size_t, c_uint64, c_void_p),
+    "watch_blocks": (None, c_void_p, c_size_t),
+    "pause_watch": (None, c_bool),
+    "note_uses": (None, c_void_p, c_size_t),
+    "count_unused": (c_size_t, c_void_p, c_size_t),
     "declare_state": (None, c_void_p, c_size_t),
 }
 if torch.distributed.is_available():
@@ -86,6 +94,6 @@ def object_in(wrapper: object) -> c_void_p:
     return c_void_p.from_address(id(wrapper) + object.__basicsize__)
 
 
-def call_with_all(function: Callable[[int, int], Any], pointers: list[int]) -> Any:
+def call_with_all(function: Callable[..., Any], pointers: list[int], *more: int) -> Any:
     packed = array.array("Q", pointers)
-    return function(*packed.buffer_info())
+    return function(*packed.buffer_info(), *more)

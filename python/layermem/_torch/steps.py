@@ -22,11 +22,13 @@ class Steps:
         models: Models,
         optimizers: Optimizers,
         before_end: Callable[[], None],
+        after_end: Callable[[], None],
         guarded: Callable[[Callable[[], None]], None],
     ) -> None:
         self.number = 1
         self.by_hand = self.given_models = self.given_optimizers = False
         self._models, self._optimizers, self._before_end, self._guarded = models, optimizers, before_end, guarded
+        self._after_end = after_end
         self._leader: Callable[[], Optimizer | None] = lambda: None
         self._round: set[int] = set()  # the optimizers that have stepped since the last forward, each once
         self._rounds_without_leader = 0
@@ -40,6 +42,7 @@ class Steps:
         self.number, self._rounds_without_leader, self._round = self.number + 1, 0, set()
         self._first_part, self._has_forward, self._updating_task = None, False, None
         _api.core().end_step()
+        self._guarded(self._after_end)
         _logs.deliver()
 
     def end_by_hand(self) -> None:

@@ -18,7 +18,8 @@ from torch.optim import Optimizer
 from layermem import _api, _core, _frames, _logs, loggers
 from layermem._api import Phase, Role
 from layermem._error import Error, raise_if_the_jobs
-from layermem._torch import hidden, native, replicas, sharding, tensors
+from layermem._torch import hidden, native, replicas, sharding, tensors, workers
+from layermem._torch.clues import Clues
 from layermem._torch.compiled import Compiled
 from layermem._torch.cuda import Cuda
 from layermem._torch.deepspeed import Zero
@@ -62,7 +63,10 @@ class Tracker:
         self.guarded = self._patches.guarded
         self._seen_in_forward: dict[int, Known] = {}
         self._stepping: set[int] = set()  # the threads that are inside an optimizer
-        self.steps = Steps(self._models, self._optimizers, self._before_end_of_step, self.guarded)
+        self._clues = Clues(self._models, self._patches)
+        self.steps = Steps(
+            self._models, self._optimizers, self._before_end_of_step, self._clues.after_step, self.guarded
+        )
         self._knows_rank, self._has_new_modules, self._searches = False, True, 0
 
     def start(self) -> None:
@@ -73,6 +77,9 @@ class Tracker:
         self._distconv = DistConv(self._patches)
         self._compiled = Compiled(self._models, self._patches, self._before_forward, self._after_forward)
         sharding.Fsdp(self._models, self._patches)
+        self._compiled.on_inputs = self._clues.unused.note_uses
+        self._clues.start()
+        self.guarded(workers.follow, self._patches)
         replicas.follow(self._models, self._patches)
         self._caches = KvCaches(self._models, self._patches)
         self.guarded(self._adopt)
@@ -115,6 +122,7 @@ class Tracker:
         self.guarded(self.steps.finish)
         self._compiled.check()
         self.declare_all()
+        self.guarded(self._clues.finish)
         self.detach()
         _api.core().stop()
         _logs.finish()
@@ -228,6 +236,7 @@ class Tracker:
             root.declared_in_step = self.steps.number
             self._models.declare(root)
             self._declare_briefly()
+        self._clues.before_forward(known, inputs)
         size = sum(tensor.numel() for tensor in inputs)
         if isinstance(size, int) and size > known.largest_input:  # a layer keeps its largest description
             known.largest_input = size
@@ -291,6 +300,7 @@ class Tracker:
 def _frame_reader() -> int | None:
     generated = os.environ.get("TORCHINDUCTOR_CACHE_DIR")
     directories = [os.path.dirname(torch.__file__), *([os.path.abspath(generated)] if generated else [])]
+    _frames.set_internal(directories)
     try:
         return _frames.reader(directories) if _api.core().wants_sites() else None
     except Exception as error:  # an audit hook may forbid sys._getframe

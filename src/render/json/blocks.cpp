@@ -38,7 +38,7 @@ Json json_of_blocks(const std::optional<BlockLists>& lists, const std::string& s
 
 Json json_of_activities(const std::vector<ActivityPeak>& peaks) {
   Json json = Json::object();
-  for (const auto& [bytes, at] : peaks) {
+  for (const auto& [bytes, at, may_have_graph] : peaks) {
     json[name_of(at.activity.value_or(Activity{}))] = {{"peak_bytes", bytes}, {"peak_at", json_of_moment(at)}};
   }
   return json;

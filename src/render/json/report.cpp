@@ -109,11 +109,17 @@ Json json_of_space(const SpaceFigures& space) {
   const auto measured = [&](Json figure) { return space.is_unwatched_device() ? Json() : std::move(figure); };
   const std::optional<Bytes> untracked = space.reading ? space.reading->untracked_bytes() : std::nullopt;
   const auto json_of_reading = [&](const Reading& reading) -> Json {
-    return {{"step", reading.step},
-            {"charged_bytes", reading.charged_bytes},
-            {"used_bytes", measured(reading.used_bytes)},
-            {"cached_bytes", space.pools || reading.driver_cached_bytes ? Json(reading.cached_bytes) : Json()},
-            {"outside_framework_bytes", or_null(reading.outside_framework_bytes)}};
+    return {
+        {"step", reading.step},
+        {"charged_bytes", reading.charged_bytes},
+        {"used_bytes", measured(reading.used_bytes)},
+        {"cached_bytes",
+         space.pools || reading.driver_cached_bytes || reading.free_heap_bytes ? Json(reading.cached_bytes) : Json()},
+        {"outside_framework_bytes", or_null(reading.outside_framework_bytes)},
+        {"free_heap_bytes", or_null(reading.free_heap_bytes)},
+        {"shared_bytes", or_null(reading.shared_bytes)},
+        {"mapped_file_bytes", or_null(reading.mapped_file_bytes)},
+        {"code_bytes", or_null(reading.code_bytes)}};
   };
   const auto json_of_steps = [](const StepFigures& steps) -> Json {
     return {{"first_step", steps.first},
@@ -137,6 +143,7 @@ Json json_of_space(const SpaceFigures& space) {
       {"limit_bytes", space.limits.empty() ? Json() : Json(std::ranges::min(space.limits, {}, &Limit::bytes).bytes)},
       {"limits", list_of(space.limits, json_of_limit)},
       {"leaks", list_of(space.leaks, json_of_leak)},
+      {"most_children_bytes", or_null(space.most_children_bytes)},
       {"allocator", space.allocator},
       {"peak_bytes", measured(space.peak_bytes)},
       {"live_bytes", measured(space.live_bytes)},
@@ -159,6 +166,10 @@ Json json_of_call(const Moment& moment) {
   return json;
 }
 
+Json json_of_child(const Child& child) {
+  return {{"pid", child.pid}, {"most_private_bytes", child.most_private_bytes}};
+}
+
 Json json_of_rank(const RankFigures& rank) {
   Json spaces = Json::object();
   for (const SpaceFigures& space : rank.spaces) spaces[space.name] = json_of_space(space);
@@ -171,6 +182,7 @@ Json json_of_rank(const RankFigures& rank) {
                {"hardware", rank.hardware},
                {"versions", rank.versions},
                {"command", rank.command},
+               {"children", list_of(rank.children, json_of_child)},
                {"has_sites", rank.has_sites.value_or(false)},
                {"steps", rank.steps},
                {"state", name_of(rank.state)},
@@ -241,6 +253,11 @@ Json json_of_finding(const Finding& finding) {
   if (finding.leak) {
     json.update(json_of_leak(*finding.leak));
     json["steps_left"] = or_null(finding.steps_left);
+    json["last_step"] = finding.leak->last_step == 0 ? Json() : Json(finding.leak->last_step);
+  }
+  if (finding.leak || finding.site || !finding.kept_by.empty() || analysis::names_a_cause(finding)) {
+    json["cause"] = or_null(finding.cause);
+    json["kept_by"] = or_null(finding.kept_by);
     json["site"] = or_null(finding.site, json_of_site);
     json["own_site"] = or_null(finding.own_site, json_of_site);
   }

@@ -120,7 +120,7 @@ std::vector<Line> heading_lines(const Summary& summary, const SpaceAcross& space
   return head;
 }
 
-/// A graph that is kept alive leaks in every layer, so only the first few leaks get a line each.
+/// A leak with no known keeper may be one for each layer, so only the first few leaks get a line each.
 List finding_list(const Summary& summary) {
   const Merged& merged = summary.merged;
   const std::vector<Finding>& findings = summary.findings;
@@ -136,9 +136,8 @@ List finding_list(const Summary& summary) {
     }
   }
   if (leaks > most_leaks) {
-    list.items.insert(list.items.begin() + static_cast<std::ptrdiff_t>(most_leaks),
-                      {"leak", absl::StrFormat("%d more, of %s a step together; --top 0 lists them.",
-                                               leaks - most_leaks, format_size(rest))});
+    list.items.push_back({"leak", absl::StrFormat("%d more, of %s a step together; --top 0 lists them.",
+                                                  leaks - most_leaks, format_size(rest))});
   }
   return list;
 }
@@ -161,8 +160,8 @@ std::vector<Table> alarm_tables(const Summary& summary) {
                                      (summary.spaces.size() > 1 ? ", " + name : ""),
                                  lists, space, prefix, merged.options));
   };
-  if (summary.leaked)
-    add("Largest in the leak", summary.findings.front().rank, summary.findings.front().space, *summary.leaked);
+  const auto leak = std::ranges::find_if(summary.findings, [](const Finding& each) { return each.leak.has_value(); });
+  if (summary.leaked) add("Largest in the leak", leak->rank, leak->space, *summary.leaked);
   const bool was_told = merged.focus && analysis::fatal_failure(*merged.focus) != nullptr;
   if (const auto& last = merged.failure; last && last->failure.blocks && !was_told)
     add("Largest at the last failure", last->rank, last->failure.space, *last->failure.blocks);

@@ -34,6 +34,6 @@ function drawSummary() {
   const advice = view.advice.map(
       ([role, label, text]) =>
           element('li', {}, element('b', {}, role && [swatch(role), label]), element('span', {}, text)));
-  fill($('#advice ul'), hasLeak ? [...findings, ...advice] : [...advice, ...findings]);
+  fill($('#advice ul'), view.advice.some(([role]) => !role) ? [...findings, ...advice] : [...advice, ...findings]);
   $('#advice').hidden = !$('#advice li');
 }
