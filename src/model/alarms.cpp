@@ -32,7 +32,8 @@ void add_part(WholeLeak& whole, const Leak& leak) {
   sum.bytes_per_step += leak.bytes_per_step;
   sum.first_step = std::min(sum.first_step, leak.first_step);
   sum.last_step = std::min(sum.last_step, leak.last_step);
-  if (!sum.role) sum.layer = leak.layer, sum.role = leak.role;
+  if (!leak.role || leak.layer == outside_layer) return;
+  if (!sum.role || sum.layer == outside_layer) sum.layer = leak.layer, sum.role = leak.role;
   std::string_view ancestor = sum.layer;
   while (!ancestor.empty() && !is_in(ancestor)) ancestor = parent_of(ancestor);
   if (!ancestor.empty()) sum.layer = std::string(ancestor);

@@ -5,13 +5,14 @@ import ctypes
 import sys
 import traceback
 import weakref
-from collections.abc import Callable, Sequence
-from types import ModuleType
+from collections.abc import Sequence
+from types import FunctionType, ModuleType
 from typing import Any
 
 import torch
+from torch._C._dynamo.eval_frame import set_eval_frame
 
-from layermem import _api, _paths
+from layermem import _api, _core, _paths
 from layermem._torch import keepers, mapped_files, native
 from layermem._torch.models import Known, Models, Root
 from layermem._torch.patches import Patches
@@ -85,20 +86,19 @@ class Clues:
             _api.add_clue("idle_checkpointing", cause, root.name, "", space=space)
 
     def _patch_checkpoint(self, module: ModuleType) -> None:
-        def check(inputs: Sequence[Any]) -> None:
-            tensors = [each for each in inputs if isinstance(each, torch.Tensor)]
-            if tensors and not self._has_idle_checkpoint and not any(each.requires_grad for each in tensors):
-                self._has_idle_checkpoint = True
-                name = _api.layer_name(native.functions().current_layer())
-                _api.add_clue(
-                    "idle_checkpointing", "inputs", name, "", space=native.functions().space(tensors[0]._cdata)
-                )
+        _core.intercept(module.CheckpointFunction.forward, self._on_reentrant_checkpoint, set_eval_frame)
 
-        def around(original: Callable[..., Any], inputs: Any, /) -> Any:
-            self._patches.guarded(check, inputs)
-            return original(inputs)
+    def _on_reentrant_checkpoint(self, function: FunctionType, dynamo: object, args: Any, kwargs: Any, _: bool) -> Any:
+        if not self._has_idle_checkpoint:
+            self._patches.guarded(self._check_inputs, args)
+        return _core.proceed(function, dynamo, args, kwargs)
 
-        self._patches.wrap(module, "check_backward_validity", around)  # only a reentrant checkpoint calls it
+    def _check_inputs(self, args: Sequence[Any]) -> None:
+        tensors = [each for each in args if isinstance(each, torch.Tensor)]
+        if tensors and not any(each.requires_grad for each in tensors):
+            self._has_idle_checkpoint, layer = True, native.functions().current_layer()
+            name, space = _api.layer_name(layer) if layer else "", native.functions().space(tensors[0]._cdata)
+            _api.add_clue("idle_checkpointing", "inputs", name, "", space=space)
 
 
 def _is_out_of_memory(error: BaseException) -> bool:

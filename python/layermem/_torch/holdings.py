@@ -90,7 +90,7 @@ class Holdings:
 
     def growing(self, items: list[Item]) -> list[Keeper]:
         """The innermost containers that have something of most steps, the heaviest first. Those whose names differ only
-        in numbers are one."""
+        in subscripts are one."""
 
         def children_that_grow(items: list[Item], children: list[list[Item]]) -> list[list[Item]]:
             least = max(3, len({item.step for item in items}) * 0.6)
@@ -136,7 +136,7 @@ class Holdings:
             if keepers and time.monotonic() > self._deadline:
                 break
             name, place = paths.name(node)
-            family = re.sub(r"\[\d+\]", "[*]", name)
+            family = re.sub(r"\[.*?\]", "[*]", name)
             if (keeper := keepers.setdefault((family, place), Keeper(name, place, []))).items:
                 keeper.name = family
             keeper.items += group

@@ -69,8 +69,8 @@ std::optional<Finding> finding_of(const Clue& clue, const RankFigures& rank, con
              activations && clue.topic == "idle_checkpointing") {
     finding.bytes = *activations, finding.layer = clue.name, finding.kept_by.clear();
     finding.message = StrFormat(
-        "Checkpointing is on in %s, but nothing was recomputed, and activations are %s of the peak. %s", clue.name,
-        format_share(*activations, space.peak_bytes),
+        "Checkpointing is on%s, but nothing was recomputed, and activations are %s of the peak. %s",
+        clue.name.empty() ? "" : " in " + clue.name, format_share(*activations, space.peak_bytes),
         clue.cause == "eval" ? "It does nothing in eval mode, which from_pretrained leaves on. Call model.train()."
         : clue.cause == "inputs"
             ? "No input of a checkpoint needs a gradient, so its weights get none either. Pass use_reentrant=False."

@@ -7,7 +7,7 @@ namespace layermem::analysis {
 
 /// malloc keeps far more free memory than the next step's peak will take again.
 std::optional<Finding> find_free_heap(const SpaceAcross& space) {
-  constexpr Bytes least = 64 << 20;
+  constexpr Bytes least = 128 << 20;
   const std::optional<Reading>& reading = space.worst.reading;
   if (!reading || !reading->free_heap_bytes) return std::nullopt;
   const Bytes spare = *reading->free_heap_bytes - (space.worst.peak_bytes - reading->used_bytes);

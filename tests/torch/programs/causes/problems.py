@@ -226,12 +226,12 @@ def growing_concatenation(fixed):
 def cached_masks(fixed):
     @functools.lru_cache(maxsize=2 if fixed else None)
     def mask_of(length):
-        return torch.ones(length, 256).tril()
+        return torch.ones(300, 256).tril(length)
 
     model = mlp()
     optimizer = sgd(model)
     for step in range(30):
-        update(optimizer, (model(torch.randn(8, 256)) * mask_of(300 + step)[:8]).sum())
+        update(optimizer, (model(torch.randn(8, 256)) * mask_of(step)[:8]).sum())
 
 
 def saved_exceptions(fixed):
