@@ -43,8 +43,14 @@ def test_it_runs_none_of_the_programs_code():
     def spy(name):
         return lambda *_, **__: calls.append(name)
 
-    hooks = {name: spy(name) for name in ("__iter__", "__len__", "__repr__", "__eq__", "__getitem__", "items", "values")}
-    hooks |= {"__getattribute__": spy("attribute"), "__class__": property(spy("class")), "__dict__": property(spy("dict"))}
+    hooks = {
+        name: spy(name) for name in ("__iter__", "__len__", "__repr__", "__eq__", "__getitem__", "items", "values")
+    }
+    hooks |= {
+        "__getattribute__": spy("attribute"),
+        "__class__": property(spy("class")),
+        "__dict__": property(spy("dict")),
+    }
     nosy = type("NosyDict", (dict,), hooks)(rows=(rows := type("NosyList", (list,), hooks)()))
     append = list.append.__get__(rows)
     del rows

@@ -8,7 +8,7 @@ from profiles import ROOT, run
 
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
-OF_THE_MACHINE = re.compile(r" · target \S+|^Resident .*", re.MULTILINE)
+OF_THE_MACHINE = re.compile(r" · target \S+|^(Resident|Untracked:) .*", re.MULTILINE)
 
 
 def assert_shows(shown, printed):
