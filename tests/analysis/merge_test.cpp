@@ -96,7 +96,7 @@ TEST(Findings, EachRuleHasItsThreshold) {
     return result;
   };
   EXPECT_THAT(kinds(109, 19, 902), testing::IsEmpty());
-  EXPECT_THAT(kinds(110, 20, 900), testing::ElementsAre("imbalance", "workspace", "halo"));
+  EXPECT_THAT(kinds(110, 20, 900), testing::ElementsAre("workspace", "imbalance", "halo"));
 }
 
 }  // namespace

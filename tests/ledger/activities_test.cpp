@@ -29,7 +29,7 @@ class Activities : public testing::Test, public Script {
     if (stops) add(Kind::stop);
     const SpaceFigures host = figures().spaces[0];
     Held found;
-    for (const auto& [bytes, at] : host.activities) found[name_of(given(at.activity))] = bytes;
+    for (const ActivityPeak& peak : host.activities) found[name_of(given(peak.at.activity))] = peak.bytes;
     if (const auto activity = given(host.peak_at).activity) found["peak"] = found.at(name_of(*activity));
     return found;
   }

@@ -86,7 +86,7 @@ TEST(Wire, MalformedBytesAreAnError) {
   EXPECT_THROW(wire::decode<OneField<std::string>>("\x0a\x03xy"), Error) << "text that is cut short";
   EXPECT_THROW(wire::decode<OneField<std::vector<Bytes>>>("\x0a\x01\x80"), Error) << "a list that is cut short";
   EXPECT_THROW(wire::decode<OneField<Bytes>>("\x0a\x01x"), Error) << "text in place of a number";
-  EXPECT_THROW(wire::decode<OneField<Role>>("\x08\x09"), Error) << "the role after the last";
+  EXPECT_THROW(wire::decode<OneField<Role>>("\x08\x0a"), Error) << "the role after the last";
 }
 
 /// Under ccache, `__FILE__` is relative to the build's root, which is the working directory or above it.
