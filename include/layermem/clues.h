@@ -45,8 +45,9 @@ typedef struct layermem_clue {
 /* It replaces one with the same topic, name, place and space. A recording keeps 64. */
 LAYERMEM_API void layermem_add_clue(const layermem_clue* clue);
 
-/* Counts the private memory of a child process, such as a loader's worker, until it ends. Up to 64 at a time. */
-LAYERMEM_API void layermem_add_child(int pid);
+/* Counts the private memory of a child process, such as a loader's worker, until it ends. Up to 64 at a time. Its
+ * growth in the first `start_seconds` is no leak. */
+LAYERMEM_API void layermem_add_child(int pid, unsigned start_seconds);
 
 #ifdef __cplusplus
 }

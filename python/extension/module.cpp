@@ -12,7 +12,7 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
     PyErr_SetString(PyExc_ImportError, "layermem does not support free-threaded Python; use a build with the GIL");
     return nullptr;
   }
-  static std::array<PyMethodDef, 15> methods{{{"load", load, METH_VARARGS},
+  static std::array<PyMethodDef, 16> methods{{{"load", load, METH_VARARGS},
                                               {"plan", plan, METH_VARARGS},
                                               {"render", render, METH_VARARGS},
                                               {"deserialize", deserialize, METH_VARARGS},
@@ -20,6 +20,7 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
                                               {"add_logger", add_logger, METH_VARARGS},
                                               {"take_record", take_record, METH_NOARGS},
                                               {"find", find, METH_VARARGS},
+                                              {"fast_locals", fast_locals, METH_VARARGS},
                                               {"paths", paths, METH_VARARGS},
                                               {"frames", frames, METH_VARARGS},
                                               {"frame_reader", frame_reader, METH_VARARGS},

@@ -28,6 +28,7 @@ PyObject* diff(PyObject* module, PyObject* arguments);
 PyObject* add_logger(PyObject* module, PyObject* arguments);
 PyObject* take_record(PyObject* module, PyObject* arguments);
 PyObject* find(PyObject* module, PyObject* kinds);
+PyObject* fast_locals(PyObject* module, PyObject* arguments);
 PyObject* paths(PyObject* module, PyObject* arguments);
 
 PyObject* frames(PyObject* module, PyObject* arguments);

@@ -203,6 +203,20 @@ PyObject* search_paths(PyObject* roots, Py_ssize_t own, Py_ssize_t variables, Py
 
 }  // namespace
 
+PyObject* fast_locals(PyObject* /*module*/, PyObject* arguments) {
+  PyObject* frame = nullptr;
+  Py_ssize_t to_data = 0, to_locals = 0, count = 0;
+  if (PyArg_ParseTuple(arguments, "Onnn", &frame, &to_data, &to_locals, &count) == 0) return nullptr;
+  PyObject* values = PyList_New(count);
+  const char* data = reinterpret_cast<const char*>(frame);
+  if (to_data != 0) data = *reinterpret_cast<const char* const*>(data + to_data);
+  for (Py_ssize_t i = 0; values != nullptr && i < count; ++i) {
+    PyObject* value = reinterpret_cast<PyObject* const*>(data + to_locals)[i];
+    PyList_SetItem(values, i, Py_NewRef(value == nullptr ? Py_None : value));
+  }
+  return values;
+}
+
 PyObject* paths(PyObject* /*module*/, PyObject* arguments) {
   PyObject *roots = nullptr, *kinds = nullptr, *collector = nullptr;
   Py_ssize_t own = 0, variables = 0;

@@ -93,7 +93,7 @@ def core() -> Functions:
         "take_new_leak": (c_int, c_void_p),
         "live_blocks": (c_size_t, c_void_p, c_size_t, c_size_t, c_int),
         "add_clue": (None, POINTER(Clue)),
-        "add_child": (None, c_int),
+        "add_child": (None, c_int, c_uint32),
         "wants_sites": (c_int,),
         "describe": (None, c_uint32, POINTER(Tensor)),
         "notice": (None, c_char_p),

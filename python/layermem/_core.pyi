@@ -1,5 +1,5 @@
 from collections.abc import Callable
-from types import FunctionType, ModuleType
+from types import FrameType, FunctionType, ModuleType
 from typing import Any
 
 View = tuple[int, str, int, int, str, bool, bool, int]  # rank, or -1 for all; and the other Options in order
@@ -36,6 +36,9 @@ def take_record() -> tuple[int, tuple[str, int, int, int, int, dict[str, float]]
 
 def find(*kinds: type) -> list[Any]:
     """The instances of these classes, among everything that the collector knows."""
+
+def fast_locals(frame: FrameType, to_data: int, to_locals: int, count: int, /) -> list[Any]:
+    """The first slots of a frame, with None for an empty one. The offsets must be right."""
 
 def paths(
     roots: list[Any], own: int, variables: int, kinds: tuple[type, ...], seconds: float, gc: ModuleType | None, /

@@ -1,13 +1,16 @@
 """Where each Python keeps its frames, and whose code each file is. extension/frames.cpp reads them."""
 
+import contextlib
+import ctypes
 import enum
+import functools
 import opcode
 import os
 import sys
 import sysconfig
 from collections.abc import Iterator
-from types import CodeType, FrameType
-from typing import NamedTuple
+from types import CellType, CodeType, FrameType
+from typing import Any, NamedTuple
 
 from layermem import _api, _core
 from layermem._error import Error
@@ -39,6 +42,10 @@ LAYOUTS = {
 }
 
 
+# In a frame object, the offset of the pointer to its data, if that is apart; and in the data, that of the variables.
+LOCALS = {(3, 10): (0, 352), (3, 11): (24, 72), (3, 12): (24, 72)}
+
+
 class Kind(enum.IntEnum):
     OWN, INSTALLED, INTERNAL, PROFILER = range(4)
 
@@ -67,6 +74,33 @@ def kind_of(file: str) -> Kind:
     name = _api.encode(file)
     kinds = (kind for text, begins, kind in _rules_in_force if (name.startswith(text) if begins else text in name))
     return Kind(next(kinds, Kind.OWN))
+
+
+def variables(frame: FrameType) -> list[tuple[str, Any]]:
+    """Those of a function. Before Python 3.13, to read f_locals would change what the function's `locals()` returned."""
+    if sys.version_info >= (3, 13):
+        return list(frame.f_locals.items())
+    if not _can_read_locals(object()):
+        return []
+    code = frame.f_code
+    cells = [name for name in code.co_cellvars if sys.version_info < (3, 11) or name not in code.co_varnames]
+    names = [*code.co_varnames, *cells, *code.co_freevars]
+    found = []
+    for name, value in zip(names, _core.fast_locals(frame, *LOCALS[sys.version_info[:2]], len(names)), strict=True):
+        with contextlib.suppress(ValueError):  # an empty cell
+            found.append((name, value.cell_contents if type(value) is CellType else value))
+    return found
+
+
+def _can_read_locals(first: object) -> bool:
+    to_data, to_locals = LOCALS[sys.version_info[:2]]
+    data = ctypes.c_size_t.from_address(id(sys._getframe()) + to_data).value if to_data else id(sys._getframe())
+    return _has_frames() and ctypes.c_size_t.from_address(data + to_locals).value == id(first)
+
+
+@functools.cache
+def _has_frames() -> bool:
+    return sys.implementation.name == "cpython" and fits(LAYOUTS[sys.version_info[:2]])
 
 
 def fits(layout: Layout) -> bool:

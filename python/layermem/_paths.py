@@ -87,15 +87,15 @@ def held_by(roots: list[Any], kinds: tuple[type, ...], seconds: float) -> list[A
     return [each for each in objects if issubclass(type(each), kinds)]
 
 
-def _running_frames() -> Iterator[types.FrameType]:
-    for innermost in sys._current_frames().values():
-        frames: list[types.FrameType] = []
-        frame: types.FrameType | None = innermost
-        while frame is not None:
-            if _frames.kind_of(frame.f_code.co_filename) != Kind.PROFILER:
-                frames.append(frame)
-            frame = frame.f_back
-        yield from reversed(frames)
+def _running_frames() -> list[types.FrameType]:
+    """The outermost first. No variable may be left with this function's own frame, which would then keep them all."""
+    frames: list[types.FrameType] = []
+    left: list[types.FrameType | None] = list(sys._current_frames().values())
+    while left:
+        if (frame := left.pop()) is not None:
+            left.append(frame.f_back)
+            frames += [frame] if _frames.kind_of(frame.f_code.co_filename) != Kind.PROFILER else []
+    return frames[::-1]
 
 
 def _roots(frames: list[types.FrameType]) -> tuple[list[Root], list[Root], list[Root]]:
@@ -144,12 +144,7 @@ def _variables(frame: types.FrameType) -> list[tuple[str, Any]]:
     if not _is_function(frame):
         module = frame.f_globals.get("__name__", "")
         return [each for each in list(frame.f_globals.items()) if _is_its_own(*each, module)]
-    variables = frame.f_locals
-    found = list(variables.items())
-    # Before Python 3.13 this is a copy that stays with the frame, and would keep its values alive.
-    if type(variables) is dict and sys.getrefcount(variables) == 3 and frame.f_trace is None:
-        variables.clear()
-    return found
+    return _frames.variables(frame)
 
 
 def _class_name(kind: type) -> str:

@@ -56,7 +56,6 @@ const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
       (role == Role::activation || role == Role::other)) {
     return "No backward follows there. Lower that batch, or keep less of each batch's results.";
   }
-  const auto recomputes = [](const LayerFigures& layer) { return layer.phases[Phase::recompute].calls != 0; };
   const bool is_of_a_pass = role == Role::activation || role == Role::activation_gradient || role == Role::workspace;
   const auto holds_most_itself = [&](const LayerFigures& layer) {
     const bool is_model = parent_of(layer.name).empty() && layer.subtree_max_bytes != 0;
@@ -64,7 +63,7 @@ const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
   };
   return is_of_a_pass && std::ranges::any_of(space.layers, holds_most_itself)
              ? "No layer makes that, as with a loss. The largest blocks have its lines."
-         : role == Role::activation && std::ranges::any_of(space.layers, recomputes)
+         : role == Role::activation && recomputed_bytes(space) * 2 >= whole
              ? "Checkpoints are in use. Add more or smaller ones, lower the batch, or split each sample over more "
                "ranks."
              : remedies[role];

@@ -78,6 +78,15 @@ std::vector<Holding> listed_holders(std::vector<Holding> holders, int depth) {
   return listed;
 }
 
+Bytes recomputed_bytes(const SpaceFigures& space) {
+  Bytes bytes = 0;
+  for (const LayerFigures& layer : space.layers) {
+    const PhaseFigures& phase = layer.phases[Phase::recompute];
+    bytes += std::min(layer.max_bytes, std::max(phase.retained_bytes, phase.workspace_bytes));
+  }
+  return bytes;
+}
+
 Bytes kv_cache_bytes_per_token(const LayerFigures& layer) {
   Bytes bytes = 0;
   for (const TensorFigures& tensor : layer.tensors) {

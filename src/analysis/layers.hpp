@@ -14,6 +14,9 @@ std::vector<LayerFigures> listed_layers(std::vector<LayerFigures> layers, int de
 /// The same for the holders at a failure, the largest first.
 std::vector<Holding> listed_holders(std::vector<Holding> holders, int depth);
 
+/// What one recomputation of each layer makes. A compiler recomputes a little even without checkpoints.
+Bytes recomputed_bytes(const SpaceFigures& space);
+
 /// What one more token of one sequence adds to the layer's KV cache. 0 if it has described none.
 Bytes kv_cache_bytes_per_token(const LayerFigures& layer);
 

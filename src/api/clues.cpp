@@ -50,7 +50,7 @@ void layermem_add_clue(const layermem_clue* clue) {
   });
 }
 
-void layermem_add_child(int pid) {
+void layermem_add_child(int pid, unsigned start_seconds) {
   layermem::api::guarded(
-      [&] { Recorder::instance().ask([&](Session& session) { session.host_parts().add_child(pid); }); });
+      [&] { Recorder::instance().ask([&](Session& session) { session.host_parts().add_child(pid, start_seconds); }); });
 }

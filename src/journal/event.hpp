@@ -44,7 +44,7 @@ enum class Kind : std::uint8_t {
   host_part,
 };
 
-enum class HostPart : std::uint8_t { free_heap, shared, mapped_files, code, child, children };
+enum class HostPart : std::uint8_t { free_heap, shared, mapped_files, code, child, children, starting_children };
 
 /// What a charge's `address` holds.
 enum class ChargeDetail : std::uint8_t { nothing, cached_by_driver, anonymous };

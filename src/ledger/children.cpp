@@ -30,7 +30,8 @@ void ChildGrowth::add(std::uint64_t step, Bytes bytes) {
   const Bytes growth = bytes - first;
   if (rises < least_rises || step - first_step < least_steps || growth < std::max(least_growth, leak ? leak->bytes : 0))
     return;
-  leak = {workers_layer, std::nullopt, growth, growth / static_cast<Bytes>(step - first_step), first_step + 1};
+  leak = {workers_layer,  std::nullopt, growth, growth / static_cast<Bytes>(step - first_step),
+          first_step + 1, {},           step};
 }
 
 }  // namespace layermem::ledger

@@ -58,12 +58,14 @@ void Trends::review(std::uint64_t step, const SpaceFigures& space) {
       model::outlook_of(space.limits, [&](const Limit& /*any*/) { return model::bytes_per_step(now); });
   const bool is_urgent = outlook && outlook->steps < patience;
   const auto is_untracked = [](const Leak& leak) { return leak.layer.empty(); };
+  const bool has_outgrown = finds != 0 && space.live_bytes - found_live > 4 * sum_of(now);  // something else grows too
   const auto is_new = [&](const Leak& leak) {
     if (leak.layer == workers_layer || (!is_urgent && step - leak.first_step + 1 < steps_before_search)) return false;
-    return now.size() > found_count || leak.first_step > found_step || (is_untracked(leak) && !has_found_untracked);
+    return has_outgrown || now.size() > found_count || leak.first_step > found_step ||
+           (is_untracked(leak) && !has_found_untracked);
   };
   if (finds < most_finds && std::ranges::any_of(now, is_new)) {
-    found_step = step, found_count = now.size(), ++finds;
+    found_step = step, found_count = now.size(), found_live = space.live_bytes, ++finds;
     has_found_untracked |= std::ranges::any_of(now, is_untracked);
     clues.clear(), untracked_clue = 0;
   }
@@ -111,7 +113,10 @@ std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) 
     leaks.push_back(*leak);
     leaks.back().clue = untracked_clue;
   }
-  if (children.leak) leaks.push_back(*children.leak);
+  if (children.leak) {
+    Leak& leak = leaks.emplace_back(*children.leak);
+    if (steps - leak.last_step <= (leak.last_step - leak.first_step) / 2) leak.last_step = 0;  // readings are sparse
+  }
   std::ranges::stable_sort(leaks, std::greater(), &Leak::bytes_per_step);
   return leaks;
 }

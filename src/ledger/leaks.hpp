@@ -18,6 +18,7 @@ struct Trends {
   std::vector<Leak> alarming{};   // the leaks that deserve a warning, at their largest
   std::uint64_t found_step = 0;   // the last that showed a new leak
   std::uint64_t found_count = 0;  // how many there were then
+  Bytes found_live = 0;
   std::uint32_t finds = 0;
   bool has_found_untracked = false;
   std::map<LayerId, std::uint32_t> clues{};  // as Leak::clue
@@ -35,7 +36,8 @@ struct Trends {
 };
 void fields(Trends& v, auto&& f) {
   f(1, v.before), f(2, v.held), f(3, v.untracked), f(4, v.children), f(5, v.alarming), f(6, v.found_step),
-      f(7, v.finds), f(8, v.has_found_untracked), f(9, v.clues), f(10, v.untracked_clue), f(11, v.found_count);
+      f(7, v.finds), f(8, v.has_found_untracked), f(9, v.clues), f(10, v.untracked_clue), f(11, v.found_count),
+      f(12, v.found_live);
 }
 
 }  // namespace layermem::ledger

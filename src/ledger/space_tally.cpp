@@ -89,11 +89,12 @@ void SpaceTally::pool(Bytes bytes) {
   if (part == shared) parts.shared_bytes = bytes;
   if (part == mapped_files) parts.mapped_file_bytes = bytes;
   if (part == code) parts.code_bytes = bytes;
-  if (part == children) {
+  if (part == starting_children) progress_.trends.children.last = 0;  // growth begins again
+  if (part == children || part == starting_children) {
     figures_.most_children_bytes = std::max(bytes, figures_.most_children_bytes.value_or(0));
     progress_.trends.children.add(step, bytes);
   }
-  return part <= children;
+  return part <= starting_children;
 }
 
 [[gnu::cold]] void SpaceTally::charge(Bytes bytes, std::uint64_t step, const Charge& charge) {

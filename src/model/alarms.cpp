@@ -50,7 +50,7 @@ std::string what_leaks(const WholeLeak& whole) {
                          whole.layers > 1 ? absl::StrFormat(", %d layers", whole.layers) : "");
 }
 
-std::string why_it_leaks(const Clue& clue) {
+std::string why_it_leaks(const Clue& clue, bool has_ended) {
   if (clue.cause == "graph")
     return keeper_of(clue) + " keeps each step's autograd graph. Add .item() or .detach() to what goes into it.";
   if (clue.cause == "view") {
@@ -72,6 +72,7 @@ std::string why_it_leaks(const Clue& clue) {
         "such as 16.",
         clue.count);
   }
+  if (has_ended) return keeper_of(clue) + " kept it.";
   return keeper_of(clue) +
          " keeps more with each step. Keep only what you need, such as .item(), or empty it now and then.";
 }
@@ -128,7 +129,7 @@ std::string describe_leak(const WholeLeak& whole, const std::optional<Outlook>& 
                           outlook->steps == 0 ? "No step is" : "About " + counted(outlook->steps, "step"),
                           describe(outlook->limit));
   }
-  return whole.clue == nullptr ? text : text + " " + why_it_leaks(*whole.clue);
+  return whole.clue == nullptr ? text : text + " " + why_it_leaks(*whole.clue, leak.last_step != 0);
 }
 
 std::string describe_pressure(double retries, double failures) {

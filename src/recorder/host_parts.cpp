@@ -86,7 +86,9 @@ void Allowance::spend(absl::FunctionRef<void(bool)> work) {
   owed_ns_ += thread_ns() - start;
 }
 
-void HostParts::add_child(int pid) {
+void HostParts::add_child(int pid, unsigned start_seconds) {
+  children_start_until_ns_ =
+      std::max(children_start_until_ns_, monotonic_ns() + start_seconds * std::uint64_t{1'000'000'000});
   const auto has_ended = [](const Child& child) {
     return stat_field(file_of(child.pid, "stat"), start_time) != child.started;
   };
@@ -160,7 +162,8 @@ void HostParts::read_children(Events& events) {
       events.push_back(part_event(HostPart::child, bytes, children_[i].pid));
       children_bytes_ += bytes;
     }
-    events.push_back(part_event(HostPart::children, children_bytes_));
+    events.push_back(part_event(
+        monotonic_ns() < children_start_until_ns_ ? HostPart::starting_children : HostPart::children, children_bytes_));
   });
 }
 

@@ -29,7 +29,7 @@ class HostParts {
   static constexpr std::size_t most_children = 64;
   using Events = absl::InlinedVector<journal::Event, most_children + 5>;
 
-  void add_child(int pid);
+  void add_child(int pid, unsigned start_seconds);
   /// For the end of a step.
   Events news(const profile::Heartbeat& now);
 
@@ -47,7 +47,7 @@ class HostParts {
   Allowance heap_time_{500, 100'000'000}, file_time_{1000, 100'000'000}, child_time_{200, 400'000'000};
   std::uint64_t anonymous_high_ = 0, files_when_listed_ = 0, files_when_told_ = 0;
   std::uint64_t shared_in_files_ = 0;  // what the kernel calls shared memory, in files that are in memory
-  std::uint64_t children_bytes_ = 0;
+  std::uint64_t children_bytes_ = 0, children_start_until_ns_ = 0;
   absl::InlinedVector<Child, most_children> children_;
 };
 

@@ -111,6 +111,7 @@ TEST(Workers, LeakIfTheyGrowSteadilyThoughTheyThenEnd) {
   const std::vector<Finding> found = with_workers([](Bytes step) { return step > 150 ? 0 : (20 + step) * MiB; });
   ASSERT_EQ(found.size(), 1U);
   EXPECT_EQ(found[0].kind, "workers");
+  EXPECT_EQ(found[0].bytes, 2 * 140 * MiB);
   EXPECT_EQ(given(found[0].leak).bytes_per_step, 2 * MiB);
 }
 

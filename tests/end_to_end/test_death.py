@@ -176,7 +176,8 @@ def test_the_resident_figure_is_the_kernels():
         space = host(report())
         job.communicate(b"\n")
     assert abs(space["last_charged_bytes"] - resident) < MIB
-    assert space["untracked_bytes"] == space["reading"]["charged_bytes"] - space["reading"]["used_bytes"]
+    reading = space["reading"]
+    assert space["untracked_bytes"] == reading["charged_bytes"] - reading["used_bytes"] - reading["free_heap_bytes"]
 
 
 OLD_KERNEL = {"LD_PRELOAD": str(BUILD / "lib/libold_kernel.so")}

@@ -29,7 +29,7 @@ def test_json_has_every_promised_field():
     assert rank["quality"].keys() >= {"dropped_events", "unknown_frees", "unbalanced_calls", "split_steps"}
     assert [space[key] for key in ("reserved_peak_bytes", "cached_bytes")] == [None] * 2
     assert space["limit_bytes"] == min(limit["bytes"] for limit in space["limits"])
-    assert space["untracked_bytes"] == space["reading"]["charged_bytes"] - 8000
+    assert space["untracked_bytes"] == space["reading"]["charged_bytes"] - 8000 - space["reading"]["cached_bytes"]
     assert space["peak_at"] == {"step": 1, "layer": "net.b", "phase": "forward", "activity": "evaluation"}
     assert layers(result)["net.a"].keys() >= {"name", "type", "at_peak", "max", "live", "phases", "tensors"}
     assert result["findings"] == []

@@ -32,7 +32,7 @@ def sentences_of(format, *options):
 
 def test_ranks_on_different_gpus_are_compared(uneven):
     found = [(each["kind"], each["rank"], each["space"], each["bytes"]) for each in uneven["findings"]]
-    assert found == [("imbalance", 1, "cuda:1", 45 * MIB), ("workspace", 1, "cuda:1", 50 * MIB)]
+    assert found == [("workspace", 1, "cuda:1", 50 * MIB), ("imbalance", 1, "cuda:1", 45 * MIB)]
     assert uneven["across_ranks"]["cuda"]["peak"]["mean_bytes"] == 55 * MIB
     assert uneven["across_ranks"]["cuda:0"]["peak"]["max_bytes"] == 10 * MIB
     assert uneven["warnings"] == ["Rank 1: died in step 2, outside any layer.", "No readable profile of rank 2."]

@@ -46,6 +46,7 @@ def check(model, forward, batch=BATCH):
     for block in ("first", "second"):
         assert profile[f"Net.{block}.down"]["max"]["activation_gradient"] == batch * 512 * 4
     assert profile.steps == 2
+    assert "Checkpoints are in use" not in str(profile.report)
     return profile
 
 

@@ -8,7 +8,7 @@ import layermem
 import pytest
 import torch
 from layermem import _core, _paths
-from profiles import MIB, Rank
+from profiles import MIB, Rank, train
 from torch import nn
 
 
@@ -128,3 +128,48 @@ def test_a_batch_in_shared_memory_counts_for_exactly_as_long_as_it_lives():
     profile = Rank(profile)
     assert profile["(shared memory)"]["at_peak"] == profile["(shared memory)"]["live"] == {"other": MIB}
     assert profile["(shared memory)"]["max"] == {"other": 3 * MIB}
+
+
+def test_it_leaves_a_functions_frame_and_its_locals_alone():
+    def step(model, kept):
+        settings = locals()
+        batch = torch.ones(64, 256)
+        kept.append(model(batch))
+        return weakref.ref(batch), sorted(settings)
+
+    model, kept = nn.Linear(256, 256), []
+    with _paths.collector_off(), layermem.profile() as profile, torch.no_grad():
+        results = [step(model, kept) for _ in range(12)]
+        assert [(batch(), names) for batch, names in results] == [(None, ["kept", "model"])] * 12
+    assert kept_by(profile) == [("leak", "container", "kept")]
+
+
+@pytest.mark.parametrize("end", ["runs", "is used in the loss", "is replaced"])
+def test_what_serves_later_is_not_unused(end):
+    with layermem.profile() as profile:
+        model, teacher, bank = nn.Linear(1024, 8), nn.Linear(1024, 2048), torch.ones(8, MIB // 4)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for step in range(1, 14):
+            output = model(torch.ones(1024))
+            if step == 9 and end == "runs":
+                teacher(torch.ones(1024))
+            if step >= 9 and end == "is used in the loss":
+                output = output @ bank
+            if step == 5 and end == "is replaced":
+                bank = None
+            output.sum().backward()
+            optimizer.step()
+    assert kept_by(profile) == [("unused", None, "bank" if end == "runs" else "teacher")]
+
+
+def test_a_forward_that_stacks_its_own_results_gathers_nothing():
+    class Unrolled(nn.Sequential):
+        def forward(self, x):
+            return torch.stack([self[0](x) for _ in range(8)]).sum()
+
+    model = Unrolled(nn.Linear(64, 64))
+    with layermem.profile() as profile:
+        train(model, torch.optim.SGD(model.parameters(), lr=0.1), torch.ones(4, 64))
+        with torch.no_grad():
+            model(torch.ones(4096, 64))
+    assert "evaluation" not in [each["kind"] for each in Rank(profile).run["findings"]]

@@ -37,7 +37,7 @@ class Clues:
 
     def before_forward(self, known: Known, inputs: Sequence[torch.Tensor]) -> None:
         self._forward_starts.append(torch.autograd._get_sequence_nr())
-        self.unused.before_forward(self._step)
+        self.unused.before_forward(self._step, known.root)
         if len(self._shapes) < MOST_SHAPES:
             self._shapes.add(hash(tuple((each.dim(), int(each.numel())) for each in inputs if not each.is_nested)))
         if known.root not in self._checked and torch.is_grad_enabled():
@@ -56,7 +56,7 @@ class Clues:
             mapped_files.explain(self._models)
 
     def finish(self) -> None:
-        self.unused.take_back_used()
+        self.unused.take_back()
         self.unused.stop()
         error = sys.exc_info()[1] or (None if hasattr(sys, "ps1") else getattr(sys, "last_value", None))
         if error is not None and _is_out_of_memory(error):

@@ -119,7 +119,12 @@ def _follow_fx(graph: GraphModule) -> bool:
     nodes, source = list(graph.graph.nodes), graph.code
     generated.instrument([type(graph).forward], source, [node.name for node in nodes])
     is_backward = any(node.name.startswith("tangents") for node in nodes)
-    _add_program(graph, origins, [origins.value([node]) for node in nodes], is_backward)
+    _add_program(
+        graph,
+        origins,
+        [None if getattr(node.target, "is_view", False) else origins.value([node]) for node in nodes],
+        is_backward,
+    )
     return True
 
 

@@ -9,18 +9,22 @@ from layermem import _api, _core, _paths
 from layermem._api import Role
 from layermem._torch import native
 from layermem._torch.holdings import MOST_TENSORS, SECONDS, Held, Holdings, Keeper, once_each, pointer_of
-from layermem._torch.models import Models
+from layermem._torch.models import Models, Root
 
 LEAST_BYTES = 4 << 20
-# To see an operator's inputs takes time. After these steps, that is done only from the end of a step to the next forward
-# that trains, which is where data is fetched, averages are updated and evaluation runs.
-LAST_STEP_IN_FULL = 4
+
+
+def is_watched_in_full(step: int) -> bool:
+    """To see an operator's inputs takes time. In other steps that is done only from the end of a step to the next forward
+    that trains, which is where data is fetched, averages are updated and evaluation runs."""
+    return step <= 4 or step % (4 if step <= 64 else 32) == 0
 
 
 class Unused:
     def __init__(self, models: Models) -> None:
         self._models, self._native = models, native.functions()
         self._watched: set[int] = set()
+        self._idle: set[str] = set()  # the models that have not run
         self._reported: list[tuple[str, str, int, array.array[int]]] = []  # a name, its place and space, and addresses
 
     def after_step(self, step: int) -> None:
@@ -29,11 +33,14 @@ class Unused:
         elif step == 2 and self._watched:
             self._report()
         elif self._watched:
-            self.take_back_used()
+            self.take_back(self._old_blocks() if step.bit_count() == 1 else None)
             self._native.pause_watch(False)
 
-    def before_forward(self, step: int) -> None:
-        if self._watched and step > LAST_STEP_IN_FULL and torch.is_grad_enabled():
+    def before_forward(self, step: int, root: Root) -> None:
+        if root.name in self._idle:
+            self._idle.remove(root.name)
+            self.note_uses(self._models.weights_of(root))
+        if self._watched and not is_watched_in_full(step) and torch.is_grad_enabled():
             self._native.pause_watch(True)
 
     def note_uses(self, inputs: Iterable[object]) -> None:
@@ -43,10 +50,12 @@ class Unused:
                 self._native.note_uses, [each._cdata for each in inputs if isinstance(each, torch.Tensor)]
             )
 
-    def take_back_used(self) -> None:
+    def take_back(self, live: dict[int, int] | None = None) -> None:
+        """The clues of which a block has been used, or is no longer among the `live` ones."""
         for entry in list(self._reported):
             name, place, space, addresses = entry
-            if self._native.count_unused(*addresses.buffer_info()) < len(addresses):
+            is_freed = live is not None and not any(address in live for address in addresses)
+            if is_freed or self._native.count_unused(*addresses.buffer_info()) < len(addresses):
                 _api.add_clue("unused", "", name, place, space=space)
                 self._reported.remove(entry)
                 if not self._reported:
@@ -62,7 +71,7 @@ class Unused:
 
     def _candidates(self) -> set[int]:
         """What has no role, and the weights of models that have not run."""
-        idle = {root.name for root in self._models.roots if root.declared_in_step == 0}
+        idle = self._idle = {root.name for root in self._models.roots if root.declared_in_step == 0}
         blocks = _api.live_blocks(MOST_TENSORS, least_bytes=16 << 10)
         layers = {
             layer
@@ -75,13 +84,17 @@ class Unused:
     def _is_unused(self, address: int) -> bool:
         return bool(native.call_with_all(self._native.count_unused, [address]))
 
+    def _old_blocks(self) -> dict[int, int]:
+        """The sizes of those that are watched and live, by address."""
+        blocks = _api.live_blocks(MOST_TENSORS, least_bytes=16 << 10)
+        return {each.address: each.bytes for each in blocks if each.step == 1 and each.address in self._watched}
+
     def _report(self) -> None:
-        live = [each for each in _api.live_blocks(MOST_TENSORS, least_bytes=16 << 10) if each.step == 1]
-        old = {each.address for each in live} & self._watched
+        old = self._old_blocks()
         unused = set(filter(self._is_unused, old))
-        if sum(each.bytes for each in live if each.address in unused) >= LEAST_BYTES:
+        if sum(old[address] for address in unused) >= LEAST_BYTES:
             with _paths.collector_off():
-                self._report_keepers(old, unused)
+                self._report_keepers(set(old), unused)
         if not self._reported:
             self.stop()
 

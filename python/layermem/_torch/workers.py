@@ -13,6 +13,8 @@ from layermem import _api
 from layermem._torch import native
 from layermem._torch.patches import Patches
 
+SECONDS_TO_IMPORT = 30
+
 
 def follow(patches: Patches) -> None:
     def rebuild(original: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
@@ -33,7 +35,8 @@ def follow(patches: Patches) -> None:
 def _add_worker(process: multiprocessing.process.BaseProcess) -> None:
     """Other children may be ranks, with profiles of their own."""
     if process.daemon and process.pid:
-        _api.core().add_child(process.pid)
+        is_forked = getattr(vars(process)["_popen"], "method", "") == "fork"
+        _api.core().add_child(process.pid, 0 if is_forked else SECONDS_TO_IMPORT)
 
 
 def _adopt(storage: Any) -> None:

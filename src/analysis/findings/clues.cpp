@@ -1,5 +1,6 @@
 // The findings that an adapter's clues make, other than leaks.
 #include "analysis/blocks.hpp"
+#include "analysis/layers.hpp"
 #include "analysis/merged.hpp"
 #include "model/alarms.hpp"
 #include "support/sizes.hpp"
@@ -37,16 +38,16 @@ std::string of_holder(const Clue& clue) {
   return StrFormat("At the failure, %s kept %s in %s.", keeper_of(clue), size, tensors);
 }
 
-/// Backward has run, or would have, and no forward has run inside it.
-std::optional<Bytes> activations_if_never_recomputed(const SpaceFigures& space, bool would_have) {
-  std::uint64_t backwards = 0, recomputations = 0;
+/// Backward has run, or would have, and has recomputed nothing; or little, where the cause is known.
+std::optional<Bytes> activations_if_never_recomputed(const SpaceFigures& space, bool has_cause, bool has_died) {
+  std::uint64_t backwards = 0;
   Bytes activations = 0;
   for (const LayerFigures& layer : space.layers) {
     backwards += layer.phases[Phase::backward].calls;
-    recomputations += layer.phases[Phase::recompute].calls;
     activations += layer.at_peak[Role::activation];
   }
-  return (backwards != 0 || would_have) && recomputations == 0 ? std::optional(activations) : std::nullopt;
+  const bool is_idle = recomputed_bytes(space) <= (has_cause ? activations / 4 : 0);
+  return is_idle && (backwards != 0 || (has_cause && has_died)) ? std::optional(activations) : std::nullopt;
 }
 
 std::optional<Finding> finding_of(const Clue& clue, const RankFigures& rank, const SpaceFigures& space) {
@@ -55,17 +56,16 @@ std::optional<Finding> finding_of(const Clue& clue, const RankFigures& rank, con
   if (clue.topic == "failure") {
     finding.kind = "holder", finding.cause = clue.cause, finding.message = of_holder(clue) + made_where(clue);
   } else if (clue.topic == "unused" && clue.bytes != 0 && clue.bytes >= space.peak_bytes / 20) {
-    finding.message =
-        StrFormat("%s keeps %s in %s that no operator has used since the first step. Delete it once it has served.%s",
-                  keeper_of(clue), format_size(clue.bytes), counted(clue.count, "tensor"), made_where(clue));
+    finding.message = StrFormat(
+        "%s keeps %s in %s that no operator was seen to use after the first step. If nothing needs it, delete it.%s",
+        keeper_of(clue), format_size(clue.bytes), counted(clue.count, "tensor"), made_where(clue));
   } else if (clue.topic == "mapped_file") {
     finding.cause = "view";
     finding.message = StrFormat(
         "%s of the mapped file %s stay in memory, though tensors use only %s of it. Clone those, such as %s, and the "
         "file is let go.",
         format_size(clue.bytes), clue.cause, format_size(clue.used_bytes), keeper_of(clue));
-  } else if (const auto activations =
-                 activations_if_never_recomputed(space, is_dead(rank.state) && !clue.cause.empty());
+  } else if (const auto activations = activations_if_never_recomputed(space, !clue.cause.empty(), is_dead(rank.state));
              activations && clue.topic == "idle_checkpointing") {
     finding.bytes = *activations, finding.layer = clue.name, finding.kept_by.clear();
     finding.message = StrFormat(

@@ -31,14 +31,17 @@ std::optional<Finding> find_gathering(const SpaceAcross& space) {
   if (!worst.blocks_at_peak || !worst.peak_at || worst.peak_at->activity != Activity::evaluation ||
       training == nullptr || evaluation == nullptr)
     return std::nullopt;
-  Bytes bytes = 0;
+  Bytes bytes = 0, of_one_forward = 0;
+  for (const LayerFigures& layer : worst.layers)
+    of_one_forward = std::max(of_one_forward, layer.phases[Phase::forward].rise_bytes);
   const BlockFigures* largest = nullptr;
   for (const BlockFigures& entry : worst.blocks_at_peak->sites) {
     const std::string made_by = short_operator(entry.made.operator_name);
     const bool is_joined = entry.role == Role::other &&
                            (made_by == "cat" || made_by == "stack" || made_by == "concat" || made_by == "vstack");
-    const bool is_kept =
-        (entry.role == Role::other || entry.role == Role::activation) && entry.count >= 4 && !entry.layer.empty();
+    const bool outlives_forwards =
+        entry.role == Role::other || (entry.role == Role::activation && entry.bytes > of_one_forward);
+    const bool is_kept = outlives_forwards && entry.count >= 4 && !entry.layer.empty();
     // The data are older.
     const bool is_new = entry.first_step > 1 || (worst.peak_at->step == 1 && entry.role == Role::activation);
     if (!is_new || !(is_joined || is_kept)) continue;

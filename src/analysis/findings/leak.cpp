@@ -51,7 +51,7 @@ Finding finding_of(const Merged& merged, const RankLeak& found, const std::optio
   if (clue != nullptr && !is_cache) finding.cause = clue->cause, finding.kept_by = clue->name;
   if (leak.layer == workers_layer) {
     finding.message +=
-        " A forked worker copies each page on which it reads a Python object. Keep the dataset's lists in "
+        " If they are forked, each copies each page on which it reads a Python object. Keep the dataset's lists in "
         "NumPy arrays or tensors, or use fewer workers.";
   }
   if (const auto space = merged.spaces.find(found.space);

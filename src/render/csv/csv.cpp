@@ -75,7 +75,14 @@ void write_csv(const Summary& summary, const Output& out) {
   }
   const bool has_blocks = merged.options.full && !merged.prediction;
   text += merged.prediction ? ",predicted" : ",at_peak_site,live_site";
-  for (const Role role : later_roles) {
+  // In a plan of release 0.1, `predicted` is the last column.
+  const auto has_cache = [](const auto& space) {
+    return std::ranges::any_of(space.second.layers,
+                               [](const auto& layer) { return layer.second.figures.max[Role::kv_cache] != 0; });
+  };
+  const auto last_roles =
+      later_roles.first(merged.prediction && std::ranges::none_of(merged.spaces, has_cache) ? 0 : later_roles.size());
+  for (const Role role : last_roles) {
     for (const char* figure : figures) absl::StrAppend(&text, ",", figure, "_", name_of(role));
   }
   text += std::string(has_blocks ? block_headings : "") + "\n";
@@ -95,7 +102,7 @@ void write_csv(const Summary& summary, const Output& out) {
         add(layer.max_bytes, layer.max);
         add(total(layer.live), layer.live);
         text += merged.prediction ? ",true" : "," + at_peak[layer.name] + "," + live[layer.name];
-        for (const Role role : later_roles)
+        for (const Role role : last_roles)
           absl::StrAppend(&text, ",", layer.at_peak[role], ",", layer.max[role], ",", layer.live[role]);
         text += line_end;
       }

@@ -174,6 +174,20 @@ def check_a_wrong_layout_is_refused():
             assert not _frames.fits(right._replace(**{name: offset + 8})), name
 
 
+def check_variables_are_read_without_changing_locals():
+    free = object()
+
+    def function(argument, enclosed_argument):
+        before, enclosed = locals(), object()
+        plain = lambda: (enclosed_argument, enclosed, free)  # noqa: E731
+        found = dict(_frames.variables(sys._getframe()))
+        assert sorted(before) == ["argument", "enclosed_argument", "free"]
+        assert (found["argument"], found["plain"], found.get("found")) == (argument, plain, None)
+        assert (found["enclosed_argument"], found["enclosed"], found["free"]) == plain()
+
+    function(object(), object())
+
+
 for name, function in list(globals().items()):
     if name.startswith("check_"):
         function()
