@@ -6,7 +6,7 @@
 
 #include <sys/mman.h>
 
-#include <chrono>
+#include <ctime>
 #include <vector>
 
 namespace layermem::python {
@@ -29,13 +29,19 @@ struct Mapped {
   bool operator==(const Mapped&) const = default;
 };
 
+/// Of this thread's own time, so that the answer does not depend on how busy the machine is.
+double seconds_so_far() {
+  timespec now{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+  return static_cast<double>(now.tv_sec) + static_cast<double>(now.tv_nsec) * 1e-9;
+}
+
 // What a node has in place of a parent. Root i has `first_root - i`.
 constexpr std::int32_t garbage = -1, unreached = -2, held_natively = -3, first_root = -4;
 
 class Search {
  public:
-  Search(PyObject* kinds, double seconds)
-      : kinds_(kinds), deadline_(Clock::now() + std::chrono::duration<double>(seconds)), slots_(1U << 16U) {}
+  Search(PyObject* kinds, double seconds) : kinds_(kinds), deadline_(seconds_so_far() + seconds), slots_(1U << 19U) {}
 
   void add_roots(PyObject* roots, Py_ssize_t begin, Py_ssize_t end) {
     for (Py_ssize_t i = begin; i < end; ++i) add(PyList_GetItem(roots, i), static_cast<std::int32_t>(first_root - i));
@@ -116,7 +122,6 @@ class Search {
   }
 
  private:
-  using Clock = std::chrono::steady_clock;
   struct Node {
     PyObject* object;
     std::int32_t parent, references;
@@ -136,7 +141,10 @@ class Search {
 
   /// 1 above the place of its node; 0 if it has none.
   std::uint32_t& slot_of(PyObject* object) {
-    std::size_t place = reinterpret_cast<std::uintptr_t>(object) * 0x9E3779B97F4A7C15U >> 32U;
+    // Objects that lie together are often visited together, and get slots that do too.
+    const auto address = reinterpret_cast<std::uintptr_t>(object);
+    std::size_t place = (address >> 14U) * 0x9E3779B97F4A7C15U >> 32U;
+    place += address >> 4U & 1023U;
     for (;; ++place) {
       std::uint32_t& slot = slots_[place & (slots_.size() - 1)];
       if (slot == 0 || nodes_[slot - 1].object == object) return slot;
@@ -144,6 +152,7 @@ class Search {
   }
 
   void add(PyObject* object, std::int32_t parent) {
+    if (PyUnicode_CheckExact(object) || PyLong_CheckExact(object) || object == Py_None) return;
     if (is_late() || (!has_referents(object) && !is_wanted(object)) || slot_of(object) != 0) return;
     nodes_.push_back({object, parent, 0});
     slot_of(object) = size();
@@ -152,7 +161,7 @@ class Search {
     for (std::size_t node = 0; node < size(); ++node) slot_of(nodes_[node].object) = node + 1;
   }
 
-  bool is_late() { return is_late_ = is_late_ || (++turns_ % 4096 == 0 && Clock::now() > deadline_); }
+  bool is_late() { return is_late_ = is_late_ || (++turns_ % 4096 == 0 && seconds_so_far() > deadline_); }
 
   /// No exception may pass through Python's own frames.
   template <class Visit>
@@ -174,7 +183,7 @@ class Search {
   }
 
   PyObject* kinds_;
-  std::chrono::time_point<Clock, std::chrono::duration<double>> deadline_;
+  double deadline_;
   std::vector<Node, Mapped<Node>> nodes_;
   std::vector<std::uint32_t, Mapped<std::uint32_t>> slots_;
   std::uint32_t turns_ = 0;

@@ -34,7 +34,8 @@ void add_untracked_parts(std::vector<std::string>& lines, const Reading& reading
                                     {"mapped files", reading.mapped_file_bytes},
                                     {"shared memory", reading.shared_bytes}}) {
     const Bytes part = std::min(rest, bytes.value_or(0));
-    if (part != 0) absl::StrAppendFormat(&line, "%s %s · ", name, format_size(part));
+    if (part < Bytes{1} << 20U) continue;
+    absl::StrAppendFormat(&line, "%s %s · ", name, format_size(part));
     rest -= part;
   }
   if (!line.empty()) lines.push_back("Untracked: " + line + "the rest " + format_size(rest));

@@ -9,6 +9,7 @@ import torch
 from profiles import PROGRAMS, run
 
 torch.set_num_threads(1)
+os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # scalar kernels, which are far quicker to compile
 
 
 def pytest_collection_finish():

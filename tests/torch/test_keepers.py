@@ -159,7 +159,7 @@ def test_what_serves_later_is_not_unused(end):
                 bank = None
             output.sum().backward()
             optimizer.step()
-    assert kept_by(profile) == [("unused", None, "bank" if end == "runs" else "teacher")]
+    assert kept_by(profile) == [("unused", None, "bank" if end == "runs" else "teacher.weight")]
 
 
 def test_a_forward_that_stacks_its_own_results_gathers_nothing():

@@ -107,7 +107,7 @@ def test_peft_after_a_first_forward():
         wrapper = peft.get_peft_model(model, peft.LoraConfig(r=4, target_modules=["0"]))
         train(wrapper, torch.optim.SGD(wrapper.parameters(), lr=0.1), torch.ones(4, 512))
     profile = Rank(profile)
-    assert "shared" not in str(profile.report)
+    assert "is counted once" not in str(profile.report)
     assert weights(profile) == {
         "Sequential.0.base_layer": 512 * 256 * 4,
         "Sequential.0.lora_A.default": 512 * 4 * 4,

@@ -62,9 +62,9 @@ class Holdings:
     """Make and use one inside `collector_off`. It keeps what it has found alive until it is dropped."""
 
     def __init__(self, frames: Iterable[types.FrameType] = ()) -> None:
-        self._deadline = time.monotonic() + SECONDS
+        self._deadline = time.thread_time() + SECONDS
         ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
-        self.paths = Paths((torch.Tensor, ndarray) if ndarray else (torch.Tensor,), SECONDS * 0.6, frames)
+        self.paths = Paths((torch.Tensor, ndarray) if ndarray else (torch.Tensor,), SECONDS * 0.8, frames)
         self.arrays: list[Held] = []  # NumPy's, with memory of their own
         found: list[tuple[int, int]] = []
         for node, each in enumerate(self.paths.objects):
@@ -125,7 +125,7 @@ class Holdings:
         found: list[tuple[int, list[Item]]] = []
         queue = [(group, 0) for group in split([item for item in items if not paths.is_garbage(item.held.node)], 0)]
         for group, depth in queue:
-            inner = choose(group, split(group, depth + 1)) if time.monotonic() < self._deadline else []
+            inner = choose(group, split(group, depth + 1)) if time.thread_time() < self._deadline else []
             queue += ((child, depth + 1) for child in inner)
             if not inner:
                 found.append((ancestry[group[0].held.node][depth], group))
@@ -133,7 +133,7 @@ class Holdings:
         keepers: dict[tuple[str, str], Keeper] = {}
         found.sort(key=lambda each: -sum(item.weight for item in each[1]))
         for node, group in found:
-            if keepers and time.monotonic() > self._deadline:
+            if keepers and time.thread_time() > self._deadline:
                 break
             name, place = paths.name(node)
             family = re.sub(r"\[.*?\]", "[*]", name)
