@@ -30,17 +30,21 @@ def measure(title: str, load: Callable[[], Load], rounds: int) -> None:
             times.append(time.thread_time() - start)
         return statistics.median(times[2:])
 
-    def recorded() -> float:
+    def recorded(forward: Callable[[], Any]) -> float:
         with tempfile.TemporaryDirectory() as scratch, layermem.profile(model, optimizer, output=scratch) as profile:
-            seconds = seconds_a_step(followed)
-        if notices := profile.report().to_dict()["ranks"][0]["notices"]:
+            seconds = seconds_a_step(forward)
+        if forward is followed and (notices := profile.report().to_dict()["ranks"][0]["notices"]):
             raise RuntimeError(notices)
         return seconds
 
-    times = interleaved(rounds, {"bare": lambda: seconds_a_step(bare), "layermem": recorded})
+    times = interleaved(
+        rounds,
+        {"bare": lambda: seconds_a_step(bare), "one row": lambda: recorded(bare), "layers": lambda: recorded(followed)},
+    )
     step = statistics.median(times["bare"])
-    ratio = 1 + median_added(times["layermem"], times["bare"]) / step
-    print_row(f"Compiled step: {title}", "1.02", f"{ratio:.3f} of {step * 1000:.0f} ms", ratio <= 1.02)
+    ratio, of_layers = (median_added(times["layers"], times[other]) / step for other in ("bare", "one row"))
+    measured = f"{1 + ratio:.3f} of {step * 1000:.0f} ms, of which {of_layers:.3f} is for telling the layers apart"
+    print_row(f"Compiled step: {title}", "1.02", measured, ratio <= 0.02)
 
 
 def main() -> None:

@@ -77,7 +77,7 @@ def kind_of(file: str) -> Kind:
 
 
 def variables(frame: FrameType) -> list[tuple[str, Any]]:
-    """Those of a function. Before Python 3.13, to read f_locals would change what the function's `locals()` returned."""
+    """Those of a function. Before Python 3.13, to read f_locals would change what its `locals()` returned."""
     if sys.version_info >= (3, 13):
         return list(frame.f_locals.items())
     if not _can_read_locals(object()):

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import gc
 import inspect
+import itertools
 import os
 import sys
 import types
@@ -72,7 +73,7 @@ class Paths:
         else:
             root = self._roots[FIRST_ROOT - self.parents[self.roots[node]]]
         name, has_attributes = root.name, not root.place and not self.is_garbage(node)
-        for parent, child in zip(chain, chain[1:], strict=False):
+        for parent, child in itertools.pairwise(chain):
             step, has_attributes = _step(parent, child, has_attributes)
             if step is None or len(name) > LONGEST_NAME:
                 break

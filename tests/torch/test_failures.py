@@ -68,5 +68,5 @@ def test_an_output_whose_graph_never_runs_backward_is_a_leak_and_varying_batches
             optimizer.step()
     # Tanh saves its output.
     found = leaks(profile)
-    assert found.keys() <= ({("Sequential.1", "activation"), ("Sequential.2", "activation")} if keeps else set())
-    assert found.get(("Sequential.1", "activation")) == (128 * 256 * 4 if keeps else None)
+    assert found.keys() <= {("Sequential.1", "activation"), ("Sequential", "activation")}
+    assert list(found.values()) == ([pytest.approx(128 * 256 * 4, abs=1024)] if keeps else [])  # and 512 B of output

@@ -36,7 +36,7 @@ class Clues:
         self._patches.after_import("torch.utils.checkpoint", self._patch_checkpoint)
 
     def before_forward(self, known: Known, inputs: Sequence[torch.Tensor]) -> None:
-        self._forward_starts.append(torch.autograd._get_sequence_nr())
+        self._forward_starts.append(torch._C._autograd._get_sequence_nr())
         self.unused.before_forward(self._step, known.root)
         if len(self._shapes) < MOST_SHAPES:
             self._shapes.add(hash(tuple((each.dim(), int(each.numel())) for each in inputs if not each.is_nested)))
@@ -45,7 +45,7 @@ class Clues:
             self._check_checkpointing(known.root)
 
     def after_step(self) -> None:
-        self._step_ends.append(torch.autograd._get_sequence_nr())
+        self._step_ends.append(torch._C._autograd._get_sequence_nr())
         step, self._step = self._step, self._step + 1
         untracked = ctypes.c_size_t()
         if _api.core().take_new_leak(ctypes.byref(untracked)):

@@ -51,7 +51,7 @@ class Runs:
             names = [(_api.layer_name(old), _api.layer_name(new)) for old, new in pairs]
             renaming = self._renamings[layers] = tuple(differing_starts(*each) for each in names)
         if renaming:
-            self._origins.remember(torch.autograd._get_sequence_nr() - 1, renaming)
+            self._origins.remember(torch._C._autograd._get_sequence_nr() - 1, renaming)
         return renaming
 
     def table(self, layer: int, renaming: Renaming) -> Any:
@@ -66,7 +66,9 @@ class Runs:
                         Phase.FORWARD if not self._is_backward else Phase.RECOMPUTE if is_forward else Phase.BACKWARD
                     )
                     own_layer = 0 if layers[stack] == layer and not self._is_backward else layers[stack]
-                    table[i] = own_layer, phase, 0 if trace == UNKNOWN else lines[trace], is_weight, operator.encode()
+                    table[i] = Origin(
+                        own_layer, phase, 0 if trace == UNKNOWN else lines[trace], is_weight, operator.encode()
+                    )
         return table
 
 

@@ -95,7 +95,7 @@ class Zero:
 
     def _owner(self, parameter: Any) -> int:
         """Outside, until its model has been named."""
-        return self._native.owner(vars(parameter).get("ds_tensor", parameter)._cdata)
+        return int(self._native.owner(vars(parameter).get("ds_tensor", parameter)._cdata))
 
     def _layout(self, group: list[Any], first: int = 0, count: int = 0) -> "array.array[int]":
         """Before stage 3, parameters are views of one tensor, and a rank has `count` elements of it from `first`."""

@@ -3,14 +3,15 @@
 import ast
 import re
 from collections.abc import Iterator
-from types import CodeType, FunctionType
+from types import CodeType
+from typing import Any
 
 from layermem._torch import native
 
 HOOKS = ("before_value", "after_new_buffer", "after_reused_buffer")
 
 
-def instrument(functions: list[FunctionType], source: str, values: list[str]) -> None:
+def instrument(functions: list[Any], source: str, values: list[str]) -> None:
     """Each assignment to one of the variables `values` first tells its place in that list. Lines keep their numbers."""
     by_name = {function.__name__: function for function in functions}
     tree, rewriter = ast.parse(source), _Rewriter(source, values)

@@ -31,7 +31,7 @@ def declare_packed(module: Module, layer: int) -> bool:
             _api.core().on_alloc(_api.HOST, address, size)
             if address not in _freeing:
                 _freeing.add(address)
-                weakref.finalize(value, _end_packed, address).atexit = False
+                weakref.finalize(value, _end_packed, address).atexit = False  # type: ignore[misc]
         _api.core().declare(_api.HOST, address, size, layer, Role.WEIGHT)
     return bool(packed)
 

@@ -35,7 +35,7 @@ def explain_leak(untracked_bytes: int, old_nodes_end: int, nodes_a_step: int) ->
     reached = {item.held.address for item in items}
     saved = [block for block in blocks.values() if block.address not in reached]
     graphs = holdings.with_old_graphs(old_nodes_end, nodes_a_step)
-    if keeper := next(iter(holdings.growing(graphs) or holdings.heaviest(graphs)), None):
+    for keeper in (holdings.growing(graphs) or holdings.heaviest(graphs))[:1]:
         saved_bytes = sum(block.bytes for block in saved)
         direct = next((each for each in keepers if (each.name, each.place) == (keeper.name, keeper.place)), None)
         graph_bytes = saved_bytes + keeper.weight * MOST_BYTES_OF_AN_OBJECT // 4
@@ -64,9 +64,9 @@ def explain_failure(frames: Iterable[types.FrameType], old_nodes_end: int) -> No
     reached = {item.held.address for item in items}
     saved = [block for block in blocks.values() if block.address not in reached and block.role == Role.ACTIVATION]
     saved_bytes = sum(block.bytes for block in saved)
-    keeper = next(iter(holdings.heaviest(holdings.with_old_graphs(old_nodes_end, 1))), None)
-    if keeper and keeper.weight >= torch.autograd._get_sequence_nr() - old_nodes_end and saved_bytes > least:
-        _clue_for_graphs(keeper, "failure", max(saved, key=lambda block: block.bytes), saved_bytes)
+    for keeper in holdings.heaviest(holdings.with_old_graphs(old_nodes_end, 1))[:1]:
+        if keeper.weight >= torch._C._autograd._get_sequence_nr() - old_nodes_end and saved_bytes > least:
+            _clue_for_graphs(keeper, "failure", max(saved, key=lambda block: block.bytes), saved_bytes)
 
 
 def _layers(keeper: Keeper, blocks: dict[int, Block]) -> set[int]:

@@ -1,4 +1,4 @@
-"""Finds a file that stays mapped for the sake of a few weights, as after loading safetensors and converting the rest."""
+"""Finds a file that stays mapped for the sake of a few weights, as when the rest have been converted."""
 
 import bisect
 import re

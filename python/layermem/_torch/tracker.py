@@ -7,7 +7,7 @@ import platform
 import posix
 import threading
 from collections.abc import Callable, Sequence
-from types import FunctionType, ModuleType
+from types import FunctionType
 from typing import Any
 
 import torch

@@ -15,8 +15,8 @@ LEAST_BYTES = 4 << 20
 
 
 def is_watched_in_full(step: int) -> bool:
-    """To see an operator's inputs takes time. In other steps that is done only from the end of a step to the next forward
-    that trains, which is where data is fetched, averages are updated and evaluation runs."""
+    """To see an operator's inputs takes time. In other steps that is done only from the end of a step to the next
+    forward that trains, which is where data is fetched, averages are updated and evaluation runs."""
     return step <= 4 or step % (4 if step <= 64 else 32) == 0
 
 

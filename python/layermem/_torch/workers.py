@@ -43,7 +43,7 @@ def _adopt(storage: Any) -> None:
     storage = storage if isinstance(storage, torch.UntypedStorage) else storage._untyped_storage
     if address := native.functions().adopt_shared(storage._cdata, _api.layer("(shared memory)")):
         # PyTorch keeps this object for as long as its memory.
-        weakref.finalize(storage, _end, address, os.getpid()).atexit = False
+        weakref.finalize(storage, _end, address, os.getpid()).atexit = False  # type: ignore[misc]
 
 
 def _end(address: int, pid: int) -> None:

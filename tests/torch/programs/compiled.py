@@ -1,4 +1,4 @@
-"""compiled.py MODEL...: three steps of each under Inductor. Prints what layermem must not change, and the cache's hits."""
+"""compiled.py MODEL...: three steps of each under Inductor. Prints what layermem must not change."""
 
 import hashlib
 import itertools

@@ -1,5 +1,6 @@
 """What the scenes of this folder share. Each is played in a forked child, which has a heap of its own."""
 
+import importlib
 import os
 import sys
 import traceback
@@ -32,8 +33,7 @@ def llama(**shape):
 
 def play(scenes):
     """Each argument is NAME, NAME-fixed or NAME-SEED. It is also the folder for the profile and standard error."""
-    import torch._dynamo  # an optimizer would import it in each child
-
+    importlib.import_module("torch._dynamo")  # an optimizer would, in each child
     if any("transformers" in (scenes[word.partition("-")[0]].__doc__ or "") for word in sys.argv[1:]):
         llama()
     for word in sys.argv[1:]:
