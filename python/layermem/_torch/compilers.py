@@ -153,5 +153,6 @@ def _follow_inductor(compiled: Any, example_inputs: object, constants: object, g
     call = getattr(compiled.current_callable, "__func__", compiled.current_callable)
     if origins is not None and buffers is not None and getattr(call, "__name__", "") == "call":
         partitions = [value for name, value in call.__globals__.items() if name.startswith("partition_")]
-        generated.instrument([call, *partitions], compiled.source_code, list(buffers))
+        weights = {name for name, value in buffers.items() if value is not None and value[-1]}
+        generated.instrument([call, *partitions], compiled.source_code, list(buffers), weights)
         _add_program(compiled, origins, list(buffers.values()), bool(graph_kwargs["is_backward"]))

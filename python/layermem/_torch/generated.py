@@ -1,8 +1,9 @@
 """Adds calls of callbacks/torch/compiled.cpp to the Python that Inductor and torch.fx generate, in memory only."""
 
 import ast
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from types import CodeType
 from typing import Any
 
@@ -11,10 +12,10 @@ from layermem._torch import native
 HOOKS = ("before_value", "after_new_buffer", "after_reused_buffer")
 
 
-def instrument(functions: list[Any], source: str, values: list[str]) -> None:
+def instrument(functions: list[Any], source: str, values: list[str], weights: Container[str] = ()) -> None:
     """Each assignment to one of the variables `values` first tells its place in that list. Lines keep their numbers."""
     by_name = {function.__name__: function for function in functions}
-    tree, rewriter = ast.parse(source), _Rewriter(source, values)
+    tree, rewriter = ast.parse(source), _Rewriter(source, values, weights)
     for node in ast.walk(tree):
         if isinstance(node, ast.FunctionDef) and node.name in by_name:
             rewriter.visit(node)
@@ -25,8 +26,8 @@ def instrument(functions: list[Any], source: str, values: list[str]) -> None:
 
 
 class _Rewriter(ast.NodeTransformer):
-    def __init__(self, source: str, values: list[str]) -> None:
-        self._lines = source.split("\n")
+    def __init__(self, source: str, values: list[str], weights: Container[str]) -> None:
+        self._lines, self._weights = source.split("\n"), weights
         self._numbers = {name: number for number, name in enumerate(values)}
 
     def visit_Assign(self, node: ast.Assign) -> list[ast.stmt]:
@@ -35,11 +36,18 @@ class _Rewriter(ast.NodeTransformer):
         if name not in self._numbers or not (is_reused or isinstance(node.value, ast.Call)):
             return [node]
         statements = [_statement(f"layermem_before_value({self._numbers[name]})", node), node]
-        if is_reused or re.match(r"\s*\w+ = empty_strided", line):
+        is_new = re.match(r"\s*\w+ = empty_strided", line) and (name in self._weights or not _is_small(line))
+        if is_reused or is_new:
             statements.append(
                 _statement(f"layermem_after_{'reused' if is_reused else 'new'}_buffer({name}._cdata)", node)
             )
         return statements
+
+
+def _is_small(line: str) -> bool:
+    """Too small to get a shape, which takes 256 KiB."""
+    found = re.search(r"empty_strided\w*\(\(([\d, ]*)\), .*torch\.\D+(\d*)\)", line)
+    return found is not None and math.prod(map(int, re.findall(r"\d+", found[1]))) * int(found[2] or 8) < 1 << 21
 
 
 def _statement(text: str, place: ast.stmt) -> ast.stmt:

@@ -26,7 +26,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "swap_exchange": (None, c_void_p),
     "begin_graph": (None, c_void_p, c_size_t, c_void_p),
     "end_graph": (None, c_void_p, c_size_t),
-    "before_value": (None, c_int),
+    "before_value": (None,),  # an int, which ctypes passes faster if it is not declared
     "after_new_buffer": (None, c_void_p),
     "after_reused_buffer": (None, c_void_p),
     "define_lines": (c_uint32, c_char_p, c_uint32, c_char_p, c_char_p, c_uint32, c_char_p),
