@@ -181,9 +181,9 @@ void Recorder::set_rank(int rank, int world_size) {
 }
 
 std::uint64_t Recorder::pass_edge(Kind kind, std::uint32_t window) {
+  Event edge{monotonic_ns(), 0, {window, kind}};  // first, as the meters have just been read
   read_host_memory(kind == Kind::stop, kind == Kind::stop || kind == Kind::end_step);
-  Event edge{monotonic_ns(), 0, {window, kind}};
-  with_session([&](Session& session) { edge = session.edge(kind, window); });
+  with_session([&](Session& session) { edge.bytes = session.host_memory().take_resident_high(); });
   gate.ring.append_losses();
   return append(edge);
 }

@@ -45,13 +45,9 @@ ledger::Ledger& Session::prepared(std::vector<journal::Event> metadata) {
   host_memory_.read(true);
   std::ranges::copy(host_memory_.news(false), std::back_inserter(metadata));
   for (const std::uint32_t window : {run_window, step_window})
-    metadata.push_back(edge(journal::Kind::begin_window, window));
+    metadata.push_back({monotonic_ns(), host_memory_.take_resident_high(), {window, journal::Kind::begin_window}});
   ledger().prepare({metadata.data(), 0, metadata.size()});
   return ledger();
-}
-
-journal::Event Session::edge(journal::Kind kind, std::uint32_t window) {
-  return {monotonic_ns(), host_memory_.take_resident_high(), {window, kind}};
 }
 
 Ended Session::take_ended(ledger::WindowTally& windows) const {

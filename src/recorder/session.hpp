@@ -32,9 +32,6 @@ class Session {
   /// Reads the host's memory, and leaves that in the file as a sign of life. It neither allocates nor fails.
   void beat(bool thorough) { file_.set_heartbeat(host_memory_.read(thorough)); }
 
-  /// The event of an edge of a window, as of the last heartbeat.
-  journal::Event edge(journal::Kind kind, std::uint32_t window = 0);
-
   /// `end` is the position after an end of step. `ended` may be null.
   void end_step(std::uint64_t end, Ended* ended);
   void make_room();

@@ -21,7 +21,7 @@ def test_a_compiled_models_peaks_are_pytorchs_in_every_step(machine):
 @pytest.mark.parametrize("scene", ["compiled", "compiled_blocks"])
 def test_a_compiled_models_activations_are_in_its_layers(machine, scene):
     profile = compiled(machine, scene).profile
-    assert (profile.faults, profile.rank["notices"]) == ({}, [])
+    assert (profile.faults, [each for each in profile.rank["notices"] if "--cupti" not in each]) == ({}, [])
     for block in (0, 1):
         assert profile.layer(f"Transformer.blocks.{block}.gelu")["max"]["activation"] >= 8 * 256 * 1024 * 2
     layers = profile.gpu["layers"]

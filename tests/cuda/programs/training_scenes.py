@@ -157,14 +157,20 @@ def data_parallel():
         comm = nn.parallel.comm
         comm.broadcast_coalesced = lambda tensors, devices, *_: [[t.to(d) for t in tensors] for d in devices]
         comm.reduce_add_coalesced = lambda all, d, *_: [sum(t.to(d) for t in each) for each in zip(*all, strict=True)]
-    train(nn.DataParallel(build(Transformer), [0, 1]), [tokens()] * STEPS, torch.mean, half=False)
+    train(nn.DataParallel(build(Transformer), [0, 1]), [tokens()] * STEPS, torch.mean)
 
 
 def generation():
     """Token by token, but not with generate(), whose choices depend on what kernels compute."""
     import transformers
 
-    shape = {"hidden_size": 64, "intermediate_size": 128, "num_attention_heads": 2, "num_hidden_layers": 2}
+    shape = {
+        "attn_implementation": "sdpa" if is_real else "eager",
+        "hidden_size": 64,
+        "intermediate_size": 128,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 2,
+    }
     model = build(lambda: transformers.LlamaForCausalLM(transformers.LlamaConfig(vocab_size=100, **shape)))
     cache, facts["steps"] = transformers.DynamicCache(), []
     kept.extend([model, cache])
