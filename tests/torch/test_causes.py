@@ -43,7 +43,7 @@ FIGURES = {
     "gathered_logits": {"bytes": 2 * 30 * 32 * 4096 * 4},
     "large_vocabulary": {"bytes": 3 * 512 * 8000 * 4},
     "kept_labels": {"bytes_per_step": MIB},
-    "hook_outputs": {"bytes_per_step": 4 * 64 * 256 * 4, "layer": "Sequential"},
+    "hook_outputs": {"bytes_per_step": 4 * 64 * 256 * 4},
 }
 HEALTHY = re.findall(r"^def (\w+)", (PROGRAMS / "causes/healthy.py").read_text(), re.MULTILINE)
 
@@ -65,15 +65,16 @@ def test_the_first_finding_has_the_cause():
         if first[name]["kind"] == "leak":
             assert f"`{first[name]['kept_by']}`" in Path(name, "stderr").read_text(), name
 
+    assert first["hook_outputs"]["layer"] == "Sequential"
     assert first["cycles"]["last_step"] > first["cycles"]["first_step"] + 30  # the collector has freed them since
     assert "8.0 KiB of each 1.0 MiB" in first["first_tokens"]["message"]
     assert not [leak for leak in Rank("holes").host["leaks"] if leak["layer"] is None]
     reading = Rank("one_weight_in_a_file").host["reading"]
     assert 32 * MIB <= reading["mapped_file_bytes"] <= 56 * MIB
     assert reading["code_bytes"] > 4 * MIB
-    # Each of two workers touches half of 600,000 strings of 349 bytes. A reading may be an eighth old.
+    # Each of two workers touches half of 600,000 strings of 349 bytes. Readings are rationed, so the last may be early.
     children = Rank("copied_pages").figures["children"]
-    assert [75 * MIB <= child["most_private_bytes"] <= 150 * MIB for child in children] == [True, True]
+    assert [16 * MIB <= child["most_private_bytes"] <= 150 * MIB for child in children] == [True, True]
 
 
 def test_the_fixed_forms_have_none():
