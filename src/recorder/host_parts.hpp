@@ -44,7 +44,7 @@ class HostParts {
   void read_files(Events& events, std::uint64_t of_files);
   void read_children(Events& events);
 
-  Allowance heap_time_{500, 100'000'000}, file_time_{1000, 100'000'000}, child_time_{200, 400'000'000};
+  Allowance heap_time_{500, 100'000'000}, file_time_{1000, 100'000'000}, child_time_{200, 600'000'000};
   std::uint64_t anonymous_high_ = 0, files_when_listed_ = 0, files_when_told_ = 0;
   std::uint64_t shared_in_files_ = 0;  // what the kernel calls shared memory, in files that are in memory
   std::uint64_t children_bytes_ = 0, children_start_until_ns_ = 0;

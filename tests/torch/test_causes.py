@@ -74,7 +74,7 @@ def test_the_first_finding_has_the_cause():
     assert reading["code_bytes"] > 4 * MIB
     # Each of two workers touches half of 600,000 strings of 349 bytes. Readings are rationed, so the last may be early.
     children = Rank("copied_pages").figures["children"]
-    assert [16 * MIB <= child["most_private_bytes"] <= 150 * MIB for child in children] == [True, True]
+    assert [32 * MIB <= child["most_private_bytes"] <= 150 * MIB for child in children] == [True, True]
 
 
 def test_the_fixed_forms_have_none():
