@@ -67,7 +67,9 @@ class Functions:
     def __init__(self, library: ctypes.CDLL, prefix: str, signatures: Mapping[str, Sequence[Any]]) -> None:
         for name, (result, *arguments) in signatures.items():
             function = library[prefix + name]
-            function.restype, function.argtypes = result, arguments or None
+            function.restype = result
+            if arguments:
+                function.argtypes = arguments
             setattr(self, name, function)
 
     def __getattr__(self, name: str) -> Any:

@@ -152,7 +152,7 @@ void HostParts::read_children(Events& events) {
       new_faults += faults.at(i) - children_[i].faults;
       ++i;
     }
-    const bool may_have_grown = new_faults * sysconf(_SC_PAGESIZE) >= std::max(8 * mebibyte, children_bytes_ / 2);
+    const bool may_have_grown = new_faults * sysconf(_SC_PAGESIZE) >= std::max(8 * mebibyte, children_bytes_ / 5);
     if (!is_full && !may_have_grown && children_.size() == before) return;
     children_bytes_ = 0;
     for (std::size_t i = 0; i < children_.size(); ++i) {
