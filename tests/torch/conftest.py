@@ -6,9 +6,11 @@ import sysconfig
 
 import pytest
 import torch
+from layermem._torch import holdings
 from profiles import PROGRAMS, run
 
 torch.set_num_threads(1)
+holdings.SECONDS = 60  # so that what a search finds does not depend on the machine
 os.environ["TORCHINDUCTOR_VEC_ISA_OK"] = "0"  # scalar kernels, which are far quicker to compile
 
 

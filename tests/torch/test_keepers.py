@@ -87,6 +87,18 @@ def test_it_frees_nothing_and_keeps_nothing():
     assert kept_by(profile) == [("leak", "container", "kept")]
 
 
+def test_graphs_that_do_not_grow_are_not_blamed_for_a_list():
+    model, kept = nn.Linear(256, 256), []
+    with layermem.profile() as profile:
+        torch.compile(lambda x: x.tanh().sum(), backend="eager")(torch.ones(4, requires_grad=True))
+        first_loss = model(torch.ones(256)).sum()
+        with torch.no_grad():
+            for _ in range(12):
+                kept.append(model(torch.ones(64, 256)))
+    assert kept_by(profile) == [("leak", "container", "kept")]
+    del first_loss
+
+
 def test_it_stops_when_its_time_is_up():
     chain = torch.ones(1)
     for _ in range(100):

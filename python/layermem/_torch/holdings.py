@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import torch
+from torch._subclasses import FakeTensor
 
 from layermem import _api
 from layermem._paths import Paths
@@ -62,7 +63,6 @@ class Holdings:
     """Make and use one inside `collector_off`. It keeps what it has found alive until it is dropped."""
 
     def __init__(self, frames: Iterable[types.FrameType] = ()) -> None:
-        self._deadline = time.thread_time() + SECONDS
         ndarray = getattr(sys.modules.get("numpy"), "ndarray", None)
         self.paths = Paths((torch.Tensor, ndarray) if ndarray else (torch.Tensor,), SECONDS * 0.8, frames)
         self.arrays: list[Held] = []  # NumPy's, with memory of their own
@@ -73,11 +73,14 @@ class Holdings:
                     size = ndarray.nbytes.__get__(each)
                     self.arrays.append(Held(node, 0, id(each), size, size, _api.HOST, 0))
                 each = base
-            if issubclass(type(each), torch.Tensor) and len(found) < MOST_TENSORS:
+            # The compiler keeps the fake tensors that it has traced with, and their graphs.
+            is_real = issubclass(type(each), torch.Tensor) and not issubclass(type(each), FakeTensor)
+            if is_real and len(found) < MOST_TENSORS:
                 found.append((node, pointer_of(each)))
         facts = array.array("Q", bytes(40 * len(found)))
         native.call_with_all(native.functions().inspect, [pointer for _, pointer in found], facts.buffer_info()[0])
         self.tensors = [Held(*each, *facts[5 * i : 5 * i + 5]) for i, each in enumerate(found)]
+        self._deadline = time.thread_time() + SECONDS * 0.2
 
     def with_old_graphs(self, before: int, nodes_a_step: int) -> list[Item]:
         """The weight of each is its count of older nodes. Those that several share go to the oldest tensor."""

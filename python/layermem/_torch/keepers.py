@@ -34,6 +34,8 @@ def explain_leak(untracked_bytes: int, old_nodes_end: int, nodes_a_step: int) ->
 
     reached = {item.held.address for item in items}
     saved = [block for block in blocks.values() if block.address not in reached]
+    if len({block.step for block in saved}) < 2:  # a result that is on its way to its keeper
+        saved = []
     graphs = holdings.with_old_graphs(old_nodes_end, nodes_a_step)
     for keeper in (holdings.growing(graphs) or holdings.heaviest(graphs))[:1]:
         saved_bytes = sum(block.bytes for block in saved)

@@ -7,7 +7,10 @@ import traceback
 
 import layermem
 import torch
+from layermem._torch import holdings
 from torch import nn
+
+holdings.SECONDS = 60  # so that what a search finds does not depend on the machine
 
 
 def mlp(width=256, depth=2):
