@@ -57,6 +57,12 @@ def inputs_of(commands: Commands, jobs: int) -> dict[Path, set[str]]:
     return inputs
 
 
+def units_of(files: list[Path], inputs: dict[Path, set[str]]) -> list[Path]:
+    """A file that is compiled with the rest of its folder is checked with them, which parses their headers once."""
+    unit_of = {Path(path).resolve(): unit for unit, paths in inputs.items() for path in paths if path.endswith(".cpp")}
+    return list(dict.fromkeys(file if file in inputs else unit_of.get(file, file) for file in files))
+
+
 @functools.cache
 def hash_of(path: str | Path) -> str:
     return hashlib.sha256(Path(path).read_bytes()).hexdigest()
@@ -86,8 +92,9 @@ def main() -> int:
             stamps[file].touch()
         return result.returncode == 0
 
-    stale = [file for file in arguments.files if not (file in stamps and stamps[file].exists())]
-    print(f"clang-tidy: checking {len(stale)} of {len(arguments.files)} files", file=sys.stderr)
+    units = units_of(arguments.files, inputs)
+    stale = [file for file in units if not (file in stamps and stamps[file].exists())]
+    print(f"clang-tidy: checking {len(stale)} of {len(units)} units", file=sys.stderr)
     with ThreadPoolExecutor(arguments.jobs) as threads:
         return 1 if False in list(threads.map(passes, stale)) else 0
 
