@@ -48,6 +48,7 @@ struct Prediction {
   std::vector<std::string> assumptions;
   std::vector<GridNeed> grids;     // all that were tried: the fewest ranks first, and then the least need
   std::optional<GridNeed> enough;  // the first of them that comes within 5% of the least need of any
+  std::string set_tag{}, set_value{};  // of --set beside a grid
 
   [[nodiscard]] bool fits(const Need& any) const { return !limit_bytes || any.bytes() <= *limit_bytes - margin_bytes; }
   [[nodiscard]] bool fits() const { return fits(need); }
@@ -59,7 +60,7 @@ struct Prediction {
 };
 void fields(Prediction& v, auto&& f) {
   f(1, v.tag), f(2, v.value), f(3, v.from), f(4, v.is_searched), f(5, v.limit_bytes), f(6, v.margin_bytes),
-      f(7, v.need), f(8, v.doubts), f(9, v.assumptions), f(10, v.grids), f(11, v.enough);
+      f(7, v.need), f(8, v.doubts), f(9, v.assumptions), f(10, v.grids), f(11, v.enough), f(12, v.set_tag), f(13, v.set_value);
 }
 
 }  // namespace layermem::analysis

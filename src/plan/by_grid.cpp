@@ -122,7 +122,7 @@ class GridPlanner {
       const Place place = Place::of_rank(parts, rank);
       const Model& model = rank == 0 ? first_ : others_;
       const std::pair key(rank == 0, features_of(geometry_, place));
-      if (!alike.contains(key)) alike.emplace(key, forecast(model, key.second, doubts));
+      if (!alike.contains(key)) alike.emplace(key, planner_.forecast(model, key.second, doubts));
       Forecast its = alike.at(key);
       its.figures.rank = rank;
       its.figures.world_size = ranks;
@@ -187,14 +187,14 @@ class GridPlanner {
 
   /// In each dimension, the first shard is among the largest, and the second is the largest with two neighbours.
   [[nodiscard]] Need highest_need(const Extents& parts) const {
-    Need highest = need_of(first_, features_of(geometry_, {parts}));
+    Need highest = planner_.need_of(first_, features_of(geometry_, {parts}));
     std::vector<Features> seen;
     for (std::int64_t corner = groups() == 1 ? 1 : 0; corner < 8; ++corner) {
       const Extents index{corner / 4, corner / 2 % 2, corner % 2};
       if (!std::ranges::equal(index, parts, std::less())) continue;
       Features features = features_of(geometry_, {parts, index});
       if (std::ranges::count(seen, features) != 0) continue;
-      Need need = need_of(others_, seen.emplace_back(std::move(features)));
+      Need need = planner_.need_of(others_, seen.emplace_back(std::move(features)));
       need.rank = static_cast<int>((index[0] * parts[1] + index[1]) * parts[2] + index[2]);
       if (is_above(need, highest)) highest = std::move(need);
     }

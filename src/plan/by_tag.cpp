@@ -61,7 +61,7 @@ std::vector<double> sort_by_value(Planner& planner, const std::string& tag) {
 class RankAcross {
  public:
   RankAcross(Planner& planner, const std::vector<double>& values, int rank)
-      : values_(values), space_(planner.merged.options.space), by_base_(values.size()) {
+      : planner_(planner), values_(values), space_(planner.merged.options.space), by_base_(values.size()) {
     const std::string& tag = planner.prediction.tag;
     const Leeway leeway = absl::StrContains(absl::AsciiStrToLower(tag), "batch") ? Leeway::none : Leeway::weights;
     for (const Run& run : planner.runs) {
@@ -81,12 +81,12 @@ class RankAcross {
 
   Need need_at(double value) {
     const Fitted& fitted = fitted_for(value);
-    return need_of(fitted.model, fitted.growth.features(value));
+    return planner_.need_of(fitted.model, fitted.growth.features(value));
   }
 
   void predict(Planner& planner, double value) {
     const Fitted& fitted = fitted_for(value);
-    Forecast rank = forecast(fitted.model, fitted.growth.features(value));
+    Forecast rank = planner.forecast(fitted.model, fitted.growth.features(value));
     rank.figures.tags[planner.prediction.tag] = text_of(value);
     for (std::size_t i = 0; i < rank.figures.spaces.size(); ++i) {
       resize_tensors(rank.figures.spaces[i], *fitted.model.spaces[i].figures, fitted, value);
@@ -152,6 +152,7 @@ class RankAcross {
     }
   }
 
+  Planner& planner_;
   const std::vector<double>& values_;
   std::string space_;
   std::vector<Rank> ranks_;

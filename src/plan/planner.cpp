@@ -15,7 +15,7 @@ std::string trimmed(const std::string& text) { return std::string(absl::StripAsc
 
 void check_question(std::size_t runs, const PlanOptions& question) {
   const int asked = (question.set ? 1 : 0) + (question.vary ? 1 : 0) + (question.grid ? 1 : 0);
-  if (asked > 1) throw Error("plan varies one thing at a time: give only one of --set, --vary and --grid");
+  if (question.vary && asked > 1) throw Error("--vary finds one value: give it neither --set nor --grid");
   if (asked == 0 && !question.fit) throw Error("plan needs --set TAG=VALUE, --fit SIZE --vary TAG, or --grid DxHxW");
   if (question.vary && !question.fit) throw Error("--vary needs --fit SIZE, the memory that a rank has");
   if (question.margin && !question.fit) throw Error("--margin needs --fit SIZE");
@@ -81,6 +81,12 @@ void warn_of_need(const Prediction& plan, std::vector<std::string>& warnings) {
 
 }  // namespace
 
+Forecast Planner::forecast(const Model& model, const Features& features, const FeatureDoubts& doubts) {
+  return planning::forecast(model, features, doubts);
+}
+
+Need Planner::need_of(const Model& model, const Features& features) { return planning::need_of(model, features); }
+
 void Planner::add(Forecast rank, const Model& model) {
   rank.need.rank = rank.figures.rank;
   if (is_above(rank.need, prediction.need)) {
@@ -103,12 +109,18 @@ Merged plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& q
   }
   options.pictures = false;
   planner.merged.options = std::move(options);
-  const bool is_by_tag = question.set || question.vary;
+  const bool is_by_tag = (question.set && !question.grid) || question.vary;
   planner.runs = open_runs(runs, is_by_tag ? planner.merged.options.rank : std::nullopt);
 
   if (const std::optional<std::string>& set = question.set) {
     const std::size_t equals = set->find('=');
-    plan_by_tag(planner, trimmed(set->substr(0, equals)), set->substr(equals + 1));
+    if (question.grid) {
+      planner.prediction.set_tag = trimmed(set->substr(0, equals));
+      planner.prediction.set_value = set->substr(equals + 1);
+      plan_by_grid(planner, question.grid);
+    } else {
+      plan_by_tag(planner, trimmed(set->substr(0, equals)), set->substr(equals + 1));
+    }
   } else if (question.vary) {
     plan_by_tag(planner, trimmed(*question.vary), std::nullopt);
   } else {

@@ -17,6 +17,8 @@ struct Planner {
   Merged merged{};
 
   [[nodiscard]] bool ignores(const std::string& tag) const { return std::ranges::count(ignored_tags, tag) != 0; }
+  [[nodiscard]] Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts = {});
+  [[nodiscard]] Need need_of(const Model& model, const Features& features);
   void add(Forecast rank, const Model& model);
 };
 

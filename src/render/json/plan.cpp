@@ -31,6 +31,7 @@ Json json_of_doubt(const analysis::Doubt& doubt) {
 
 Json json_of_plan(const analysis::Prediction& plan) {
   Json json = {{"tag", plan.tag}, {"value", plan.value}, {"from", plan.from}};
+  if (!plan.set_tag.empty()) json["set"] = {{"tag", plan.set_tag}, {"value", plan.set_value}};
   json.update(json_of_need(plan.need));
   Json fitting = Json::array(), best = Json::array();
   for (const analysis::GridNeed& grid : plan.grids) {

@@ -18,7 +18,7 @@ using analysis::Prediction;
 
 std::string answer_of(const Prediction& plan, int ranks) {
   const bool is_grid = plan.tag == "grid" && plan.value.find('x') != std::string::npos;
-  const std::string what = plan.tag + " " + plan.value + (is_grid ? " (" + counted(ranks, "rank") + ")" : "");
+  const std::string what = (plan.set_tag.empty() ? "" : plan.set_tag + " " + plan.set_value + " on ") + plan.tag + " " + plan.value + (is_grid ? " (" + counted(ranks, "rank") + ")" : "");
   if (!plan.limit_bytes) return what + " needs " + format_size(plan.need.bytes());
   const std::string room =
       format_size(*plan.limit_bytes) +
