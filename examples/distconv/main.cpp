@@ -13,7 +13,7 @@ namespace {
 using namespace distconv;
 
 void train(const Options& options) {
-  Model model(options.grid, options.size, options.batch);
+  Model model(options.grid, options.size, options.batch, options.blocks);
   const bool prints = options.grid.rank == 0;
   {
     const std::unique_ptr<Hooks> hooks = options.profile ? std::make_unique<Profiler>() : std::make_unique<Hooks>();

@@ -38,12 +38,12 @@ class Input : public Layer {
 
 }  // namespace
 
-Model::Model(const Grid& grid, std::int64_t size, std::int64_t batch)
+Model::Model(const Grid& grid, std::int64_t size, std::int64_t batch, std::int64_t blocks)
     : input_{batch, input_channels, {size, size, size}, grid} {
   const std::int64_t most_parts = std::ranges::max(grid.parts);
   bool sharded = grid.size() > 1;
   layers_.push_back(std::make_unique<Input>());
-  for (int block = 1; size >= 4; ++block) {
+  for (int block = 1; blocks == 0 ? size >= 4 : block <= blocks; ++block) {
     const std::string number = std::to_string(block);
     layers_.push_back(convolution("conv" + number, std::min(std::int64_t{8} << block, most_channels), block == 1));
     layers_.push_back(leaky_relu("relu" + number));

@@ -9,7 +9,7 @@ namespace distconv {
 
 class Model {
  public:
-  Model(const Grid& grid, std::int64_t size, std::int64_t batch);
+  Model(const Grid& grid, std::int64_t size, std::int64_t batch, std::int64_t blocks);
 
   void setup(Hooks& hooks);
   /// Returns the loss.

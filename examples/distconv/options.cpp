@@ -42,6 +42,8 @@ Options parse_options(std::span<char*> arguments, int rank, int ranks) {
       options.grid.parts = parts(value());
     } else if (option == "--size") {
       options.size = number(value(), option, 4, 1024);
+    } else if (option == "--blocks") {
+      options.blocks = number(value(), option, 1, 10);
     } else if (option == "--batch") {
       options.batch = number(value(), option, 1, 4096);
     } else if (option == "--steps") {
@@ -64,6 +66,10 @@ Options parse_options(std::span<char*> arguments, int rank, int ranks) {
   if (options.size / 2 < std::ranges::max(options.grid.parts)) {
     throw std::invalid_argument(grid + " is too fine for --size " + std::to_string(options.size) +
                                 ": each part needs two planes");
+  }
+  if (options.size >> options.blocks == 0) {
+    throw std::invalid_argument("--blocks: each halves the volume, so --size must be at least " +
+                                std::to_string(1 << options.blocks));
   }
   return options;
 }
