@@ -138,6 +138,12 @@ class RuleFinder {
     const std::size_t layer = model_.base.blocks[group.blocks.front()].layer;
     const auto block = [&](std::size_t i) -> const Block& { return model_.base.blocks[group.blocks[i]]; };
     const auto rule = [&](std::size_t i) -> Rule& { return model_.rules[group.blocks[i]]; };
+    if (const auto high = sizer_.rule_of_group(layer, key.role, sizes.back());
+        high && is_in_another_run(sizes.back())) {
+      for (std::size_t i = 0; i < group.blocks.size(); ++i)
+        rule(i).add(*high, static_cast<double>(block(i).bytes) / static_cast<double>(group.high));
+      return;
+    }
     absl::flat_hash_map<Bytes, std::size_t> paired_by_size;
     std::vector<std::size_t> unpaired;
     for (std::size_t i = 0; i < group.blocks.size(); ++i) {

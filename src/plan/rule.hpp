@@ -62,6 +62,11 @@ class Sizer {
   [[nodiscard]] virtual Rule rule(std::size_t layer, Role role, const Sizes& sizes) const = 0;
   /// For one that only the base's run has. It `stays` if it was made once and kept.
   [[nodiscard]] virtual Rule rule_of_one(std::size_t layer, Role role, bool stays, const Sizes& sizes) const = 0;
+  /// For the most that a group holds, if that is known better than its blocks are.
+  [[nodiscard]] virtual std::optional<Rule> rule_of_group(std::size_t /*layer*/, Role /*role*/,
+                                                          const Sizes& /*highs*/) const {
+    return std::nullopt;
+  }
   /// For cached or untracked memory. The base has a size.
   [[nodiscard]] virtual Rule overhead(const Sizes& sizes) const = 0;
 };
