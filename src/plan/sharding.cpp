@@ -9,16 +9,25 @@ enum Measure : std::uint8_t {
   local,
   stored,
   received,   // the halo that neighbours send, with edges and corners
-  faces,      // the same without those
-  slots,      // buffers to send and receive on both sides of each split dimension
   padding,    // the whole halo
   elsewhere,  // the other ranks' shards, which a gather moves
+  // Dimensions that are exchanged in turn make a padded copy each.
+  padded_but_last,
+  padded_in_first,
+  faces,  // what neighbours send, without edges and corners
+  slots,  // buffers to send and receive on both sides of each split dimension
   // The rest are for exchange buffers alone: from one grid to the next they often halve, just as the volume does.
   face,  // the largest that has a neighbour
   face_d,
   face_h,
   face_w,
-  measures,
+  // From `faces` on again, three times: a face takes in the halos of the dimensions before its own, of those after it,
+  // or of both.
+  with_halos,
+  // The most that one dimension's turn holds, from D to W and from W to D: a buffer to receive on each side, and one to
+  // send to each neighbour.
+  turns = with_halos + 3 * (with_halos - faces),
+  measures = turns + 2,
 };
 constexpr std::size_t grid_size = 1, first_measure = 2;
 constexpr std::size_t near_tensors = 6;
@@ -34,26 +43,58 @@ double cells_of(const Extents& extents) {
   return static_cast<double>(extents[0]) * static_cast<double>(extents[1]) * static_cast<double>(extents[2]);
 }
 
-void add_measures(Features& features, const Sharded& tensor, const Box& box) {
-  const double own = cells_of(box.local);
-  double with_received = 1, all_faces = 0, all_slots = 0, largest_face = 0;
+int neighbours_in(const Box& box, std::size_t d) {
+  return (box.place.index[d] > 0 ? 1 : 0) + (box.place.index[d] + 1 < box.place.parts[d] ? 1 : 0);
+}
+
+double halo_width(const Sharded& tensor, std::size_t d) { return static_cast<double>(tensor.halos[d].inner) / 2; }
+
+/// With the halos of no more than the first `count` dimensions that have one.
+double cells_padded_in(const Box& box, int count) {
+  Extents extents = box.local;
+  for (std::size_t d = 0; d < 3; ++d) {
+    if (box.stored[d] > box.local[d] && count-- > 0) extents[d] = box.stored[d];
+  }
+  return cells_of(extents);
+}
+
+/// Adds the measures from `faces` to `face_w`, and returns the largest turn.
+double add_faces(Features& features, const Sharded& tensor, const Box& box, bool with_before, bool with_after) {
+  double all_faces = 0, all_slots = 0, largest_face = 0, largest_turn = 0;
   std::array<double, 3> sides{};
   for (std::size_t d = 0; d < 3; ++d) {
-    const int neighbours = (box.place.index[d] > 0 ? 1 : 0) + (box.place.index[d] + 1 < box.place.parts[d] ? 1 : 0);
-    const double width = static_cast<double>(tensor.halos[d].inner) / 2;
-    const auto extent = static_cast<double>(std::max<std::int64_t>(1, box.local[d]));
-    sides[d] = width * own / extent;
-    with_received *= extent + neighbours * width;
+    sides[d] = halo_width(tensor, d);
+    for (std::size_t other = 0; other < 3; ++other) {
+      const bool has_halo = other < d ? with_before : with_after;
+      if (other != d) sides[d] *= static_cast<double>((has_halo ? box.stored : box.local)[other]);
+    }
+    const int neighbours = neighbours_in(box, d);
+    if (box.stored[d] > box.local[d]) largest_turn = std::max(largest_turn, (2 + neighbours) * sides[d]);
     if (neighbours == 0) continue;
     all_faces += neighbours * sides[d];
     all_slots += 4 * sides[d];
     largest_face = std::max(largest_face, sides[d]);
   }
-  const double whole = cells_of(box.stored);
-  for (const double cells : {own, whole, with_received - own, all_faces, all_slots, whole - own,
-                             cells_of(tensor.global) - own, largest_face, sides[0], sides[1], sides[2]}) {
-    features.push_back(cells * box.cell_bytes);
+  features.insert(features.end(), {all_faces, all_slots, largest_face, sides[0], sides[1], sides[2]});
+  return largest_turn;
+}
+
+void add_measures(Features& features, const Sharded& tensor, const Box& box) {
+  const double own = cells_of(box.local), whole = cells_of(box.stored);
+  double with_received = 1;
+  int padded = 0;
+  for (std::size_t d = 0; d < 3; ++d) {
+    with_received *= static_cast<double>(box.local[d]) + neighbours_in(box, d) * halo_width(tensor, d);
+    if (box.stored[d] > box.local[d]) ++padded;
   }
+  features.insert(features.end(), {own, whole, with_received - own, whole - own, cells_of(tensor.global) - own,
+                                   cells_padded_in(box, std::max(1, padded - 1)), cells_padded_in(box, 1)});
+  add_faces(features, tensor, box, false, false);
+  const double from_d = add_faces(features, tensor, box, true, false);
+  const double from_w = add_faces(features, tensor, box, false, true);
+  add_faces(features, tensor, box, true, true);
+  features.insert(features.end(), {from_d, from_w});
+  for (double& cells : std::span(features).last(measures)) cells *= box.cell_bytes;
 }
 
 bool are_equal(const Sizes& sizes) {
@@ -82,8 +123,9 @@ FeatureDoubts doubts_on(const Geometry& geometry, const Extents& parts) {
     const bool is_guessed = tensor.may_have_wider_halo_on(parts);
     for (std::size_t measure = 0; measure < measures; ++measure) {
       const bool is_of_halo = measure != local && measure != elsewhere;
+      const bool is_copy = measure == padded_but_last || measure == padded_in_first;
       const std::size_t feature = first_measure + i * measures + measure;
-      if (is_of_halo && (is_guessed || (is_new && measure != stored))) doubts[feature] = no_inner_rank;
+      if (is_of_halo && (is_guessed || (is_new && measure != stored && !is_copy))) doubts[feature] = no_inner_rank;
       if (tensor.most_parts) doubts[feature] = coarser_than_grid;
     }
   }
@@ -216,10 +258,17 @@ Rule Sharding::rule(std::size_t layer, Role role, const Sizes& sizes) const {
 }
 
 Rule Sharding::rule_of_one(std::size_t layer, Role role, bool /*stays*/, const Sizes& sizes) const {
-  const std::vector<std::size_t> features = features_near(layer, role == Role::communication ? measures : received);
-  const Rule otherwise =
-      role == Role::workspace ? in_proportion(features.front(), sizes) : Rule::fixed(sizes.front().value_or(0));
+  const bool is_exchanged = role == Role::communication;
+  const std::vector<std::size_t> features = features_near(layer, is_exchanged ? measures : received);
+  Rule otherwise = Rule::fixed(sizes.front().value_or(0));
+  if (role == Role::workspace) otherwise = in_proportion(features.front(), sizes);
+  if (is_exchanged && layer_of(features.front()) == layer) otherwise = in_proportion(features.front() + face, sizes);
   return is_of_weights(role) ? otherwise : copies_of(layer, features, sizes).value_or(otherwise);
+}
+
+/// Another grid has other neighbours and split dimensions, and so another number of exchange buffers.
+std::optional<Rule> Sharding::rule_of_group(std::size_t layer, Role role, const Sizes& highs) const {
+  return role == Role::communication ? copies_of(layer, features_near(layer, measures), highs) : std::nullopt;
 }
 
 /// The most that was measured on the nearest grid. Larger shards leave larger holes.

@@ -20,6 +20,7 @@ class Sharding : public Sizer {
   [[nodiscard]] Likeness likeness(std::size_t rank) const override;
   [[nodiscard]] Rule rule(std::size_t layer, Role role, const Sizes& sizes) const override;
   [[nodiscard]] Rule rule_of_one(std::size_t layer, Role role, bool stays, const Sizes& sizes) const override;
+  [[nodiscard]] std::optional<Rule> rule_of_group(std::size_t layer, Role role, const Sizes& highs) const override;
   [[nodiscard]] Rule overhead(const Sizes& sizes) const override;
 
  private:

@@ -94,6 +94,11 @@ STYLES = {
     "for each neighbour": {"buffers": lambda faces: [face for face, sides, _ in faces for _ in range(2 * sides)]},
     "for each split dimension": {"buffers": lambda faces: [face for face, _, parts in faces if parts > 1] * 4},
     "for each face": {"buffers": lambda faces: [face for face, _, _ in faces for _ in range(4)]},
+    "for each neighbour, with its corners": {
+        "buffers": lambda faces: [
+            face + 8 * (faces[1 - d][2] > 1) for d, (face, sides, _) in enumerate(faces) for _ in range(2 * sides)
+        ]
+    },
     "undeclared": {"buffers": lambda faces: [2 * sum(face * sides for face, sides, _ in faces)], "role": None},
     "a coarser layer": {"is_coarse": True},
 }
@@ -103,6 +108,42 @@ STYLES = {
 @pytest.mark.parametrize("target", [(8, 1), (4, 4)])
 def test_other_ways_to_exchange_and_to_split(style, target):
     assert planned([(2, 1), (2, 2)], target, is_padded=True, **STYLES[style])[0] == 0
+
+
+def in_turns(grid, place):
+    """As DistConv: each split dimension in turn exchanges the faces of the last padded copy, and makes the next."""
+    program = Program()
+    program.say("gpu", 0)
+    local = [48 // parts for parts in grid]
+    stored = list(local)
+    with program.call("conv"):
+        copy = program.alloc(4 * local[0] * local[1])
+        for d, (parts, index) in enumerate(zip(grid, place, strict=True)):
+            if parts > 1:
+                count = 2 + (index > 0) + (index < parts - 1)
+                buffers = [program.declared(4 * stored[1 - d], "conv", COMMUNICATION) for _ in range(count)]
+                stored[d] += 2
+                last, copy = copy, program.alloc(4 * stored[0] * stored[1])
+                program.free(*buffers, last)
+        program.say("describe", copy, "conv", 48, 48, *local, *stored)
+    program.free(copy)
+    program.say("step")
+    return program
+
+
+@pytest.mark.parametrize(
+    ("grids", "target"), [([(2, 1), (2, 2)], (4, 4)), ([(2, 1), (4, 1)], (3, 2)), ([(2, 1), (2, 2)], (1, 4))]
+)
+def test_dimensions_that_are_exchanged_in_turn_hold_the_buffers_of_the_largest(grids, target):
+    def exchanged(result):
+        layers = (layer for rank in result["ranks"] for layer in rank["spaces"]["cuda:0"]["layers"])
+        return [layer["max"]["communication"] for layer in layers if layer["name"] == "conv"]
+
+    for h, w in [*grids, target]:
+        for rank, place in enumerate(itertools.product(range(h), range(w))):
+            in_turns((h, w), place).record(f"{h}x{w}", rank, h * w)
+    *runs, real = (f"{h}x{w}" for h, w in [*grids, target])
+    assert exchanged(plan(*runs, "--grid", real)) == pytest.approx(exchanged(report(real)), abs=2)  # whole bytes
 
 
 def test_a_halo_that_edges_leave_open_is_less_certain_until_a_run_has_an_inner_rank():

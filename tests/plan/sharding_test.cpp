@@ -26,7 +26,7 @@ class Sharding : public testing::Test {
 
   [[nodiscard]] planning::Sharding sizer() const {
     const RankFigures base{.spaces = {{.layers = {{.name = "(outside)"}, {.name = "conv"}}}}};
-    return {geometry, base, {features_of(geometry, {{1, 2, 2}}), features_of(geometry, {other_grid})}};
+    return {geometry, base, {features_of(geometry, {grid}), features_of(geometry, {other_grid})}};
   }
 
   [[nodiscard]] Sized sized(const planning::Rule& rule, const planning::Place& place = inner) const {
@@ -39,7 +39,7 @@ class Sharding : public testing::Test {
   }
 
   planning::Geometry geometry;
-  planning::Extents other_grid{1, 2, 1};
+  planning::Extents grid{1, 2, 2}, other_grid{1, 2, 1};
 };
 
 TEST_F(Sharding, ABlockThatIsEqualInAllRunsIsReplicated) {
@@ -69,6 +69,26 @@ TEST_F(Sharding, ExchangeBuffersFollowTheNeighboursWithOrWithoutCorners) {
 
 TEST_F(Sharding, AnExchangeBufferThatHalvedFollowsAFaceAndNotTheVolume) {
   EXPECT_EQ(sized(Role::communication, 4 * 3 * 300, 4 * 3 * 600), Sized(4 * 3 * 200, ""));
+}
+
+TEST_F(Sharding, AnExchangeBufferThatOneRunHasFollowsAFace) {
+  const auto of_one = [&](Bytes bytes) {
+    return sized(sizer().rule_of_one(conv, Role::communication, false, {bytes, std::nullopt})).first;
+  };
+  EXPECT_EQ(of_one(4 * 3 * 300), 4 * 3 * 200);
+  EXPECT_EQ(of_one(3000), 2000) << "no measure explains it";
+}
+
+TEST_F(Sharding, ANewlySplitDimensionOfAVolumeHasTheBuffersAndCopiesOfItsTurn) {
+  constexpr planning::Halo padded{.first = 2, .inner = 2, .last = 2};
+  geometry.tensors[0].global = {64, 64, 64};
+  geometry.tensors[0].halos = {padded, padded, padded};
+  grid = {2, 2, 1};
+  other_grid = {2, 1, 1};
+  const auto turn = sizer().rule_of_group(conv, Role::communication, {3 * 4 * 34 * 64, 3 * 4 * 64 * 64});
+  EXPECT_EQ(sized(turn.value_or(planning::Rule{}), {{2, 2, 2}}).first, 3 * 4 * 34 * 34);
+  EXPECT_EQ(sized(turn.value_or(planning::Rule{}), {{4, 4, 4}, {0, 0, 1}}).first, 4 * 4 * 18 * 18);
+  EXPECT_EQ(sized(Role::activation, 4 * 34 * 32 * 64, 4 * 34 * 64 * 64, {{2, 2, 2}}), Sized(4 * 34 * 34 * 32, ""));
 }
 
 TEST_F(Sharding, ScratchThatIsNoCopyOfTheShardIsLessCertain) {
