@@ -1,6 +1,8 @@
-// --grid, and --fit alone: every rank is predicted from the run with the finest grid.
+// --grid, with or without --set, and --fit alone: every rank is predicted from the run with the finest grid.
 #include "plan/planner.hpp"
 #include "plan/sharding.hpp"
+#include "plan/tags.hpp"
+#include "plan/tensors.hpp"
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -53,26 +55,35 @@ std::vector<Extents> grids_to_try(const Geometry& geometry, std::int64_t most) {
 
 class GridPlanner {
  public:
-  explicit GridPlanner(Planner& planner) : planner_(planner) {
+  explicit GridPlanner(Planner& planner) : planner_(planner), tag_(planner.prediction.set_tag) {
+    Prediction& prediction = planner.prediction;
+    const bool is_set = !tag_.empty() || !prediction.set_value.empty();
+    const double wanted = is_set ? value_to_set(tag_, prediction.set_value) : 1;
+    if (is_set) prediction.set_value = text_of(wanted);
     for (const Run& run : planner.runs) {
       planner.on_progress(runs_.size(), planner.runs.size());
-      runs_.push_back(shards_of(run));
+      const double value = is_set ? value_in(run, tag_) : 1;
+      runs_.emplace_back(shards_of(run)).value = value;
     }
-    std::ranges::stable_sort(runs_, std::greater(), [](const RunShards& run) { return product(run.parts); });
-    for (const RunShards& run : runs_)
-      planner.prediction.from.insert(planner.prediction.from.begin(), grid_name(run.parts));
-    geometry_ = geometry_of(runs_);
-    if (product(runs_.back().parts) == product(runs_.front().parts)) {
-      throw Error(absl::StrFormat(
-          "%s and %s have grids of the same size, %s and %s, so shards cannot be told from what "
-          "is replicated; record one with more ranks",
-          runs_[0].run->name, runs_[1].run->name, grid_name(runs_[0].parts), grid_name(runs_[1].parts)));
+    std::ranges::stable_sort(runs_, std::greater(),
+                             [](const RunShards& run) { return std::pair(product(run.parts), run.value); });
+    for (const RunShards& run : runs_) {
+      prediction.from.insert(prediction.from.begin(),
+                             grid_name(run.parts) + (is_set ? " at " + tag_ + " " + text_of(run.value) : ""));
     }
+    measured_ = geometry_of(runs_, tag_);
+    if (measured_.values.size() == 1 && wanted != measured_.value) {
+      throw Error(
+          absl::StrFormat("every run has %s %s, so nothing shows what grows with it; record one with another %s", tag_,
+                          text_of(measured_.value), tag_));
+    }
+    require_unlike_shards();
+    geometry_ = measured_.at(wanted);
     // Rank 0 often holds what the others do not.
     first_ = model_from(true);
     others_ = model_from(false);
     require_same_tags(planner.runs, [&](const std::string& tag) {
-      return planner.ignores(tag) || tag == "grid" || names_grid(tag) || counts_ranks(tag);
+      return planner.ignores(tag) || tag == "grid" || tag == tag_ || names_grid(tag) || counts_ranks(tag);
     });
   }
 
@@ -122,21 +133,41 @@ class GridPlanner {
       const Place place = Place::of_rank(parts, rank);
       const Model& model = rank == 0 ? first_ : others_;
       const std::pair key(rank == 0, features_of(geometry_, place));
-      if (!alike.contains(key)) alike.emplace(key, planner_.forecast(model, key.second, doubts));
+      if (!alike.contains(key)) {
+        Forecast& made = alike.emplace(key, planner_.forecast(model, key.second, doubts)).first->second;
+        made.figures.world_size = ranks;
+        made.figures.tags = tags_on(parts, made.figures.tags);
+        if (measured_.values.size() > 1)
+          resize_tensors(made.figures, by_value_[rank == 0 ? 0 : 1], Growth(measured_.values), geometry_.value,
+                         geometry_);
+      }
       Forecast its = alike.at(key);
       its.figures.rank = rank;
-      its.figures.world_size = ranks;
-      for (auto& [tag, value] : its.figures.tags) {
-        if (counts_ranks(tag)) value = std::to_string(ranks);
-        if (names_grid(tag)) value = grid_name(parts);
-      }
-      its.figures.tags["grid"] = grid_name(parts);
-      for (SpaceFigures& space : its.figures.spaces) reshape(space, place);
+      reshape_tensors(its.figures, geometry_, place);
       planner_.add(std::move(its), model);
     }
   }
 
  private:
+  void require_unlike_shards() const {
+    const auto shards_in = [&](const RunShards& run) {
+      std::vector<Bytes> shards;
+      for (const Sharded& tensor : measured_.at(run.value).tensors) {
+        if (tensor.is_split()) shards.push_back(std::llround(tensor.bytes() / static_cast<double>(product(run.parts))));
+      }
+      return shards;
+    };
+    const RunShards &one = runs_.front(), &other = runs_.back();
+    if (std::ranges::any_of(runs_, [&](const RunShards& run) { return shards_in(run) != shards_in(one); })) return;
+    const bool is_one_size = measured_.grid_sizes.size() == 1;
+    throw Error(
+        absl::StrFormat("%s and %s have %s of the same size, on %s and %s, so shards cannot be told from what is "
+                        "replicated; record one "
+                        "with more ranks%s",
+                        one.run->name, other.run->name, is_one_size ? "grids" : "shards", grid_name(one.parts),
+                        grid_name(other.parts), is_one_size ? "" : " and the same " + tag_));
+  }
+
   /// Ranks beyond the grid are copies of it, as in data parallelism. Their number stays.
   [[nodiscard]] std::int64_t groups() const {
     return std::clamp<std::int64_t>(runs_.front().run->world_size / product(runs_.front().parts), 1, most_ranks);
@@ -157,14 +188,31 @@ class GridPlanner {
     return always_is(tag, [](const RunShards& run) { return std::to_string(run.run->world_size); });
   }
 
+  [[nodiscard]] Tags tags_on(const Extents& parts, const Tags& before) const {
+    Tags tags;
+    for (const auto& [tag, value] : before) {
+      if (names_grid(tag)) {
+        tags[tag] = grid_name(parts);
+      } else if (!counts_ranks(tag)) {
+        tags[tag] = value;
+      } else if (measured_.grid_sizes.size() > 1) {  // or else it may be the number of ranks by chance, and is left out
+        tags[tag] = std::to_string(ranks_of(parts));
+      }
+    }
+    tags["grid"] = grid_name(parts);
+    if (!tag_.empty()) tags[tag_] = planner_.prediction.set_value;
+    return tags;
+  }
+
   /// Rank 0; or of the others, those with the highest needs, but one for each shape of shards.
   [[nodiscard]] std::vector<std::pair<int, Features>> ranks_to_read(const RunShards& run, bool is_first) const {
     std::vector<int> ranks(is_first || run.needs.size() == 1 ? 1 : run.needs.size() - 1);
     std::iota(ranks.begin(), ranks.end(), is_first || run.needs.size() == 1 ? 0 : 1);
     std::ranges::stable_sort(ranks, std::greater(), [&](int rank) { return run.needs[rank]; });
     std::vector<std::pair<int, Features>> chosen;
+    const Geometry geometry = measured_.at(run.value);
     for (const int rank : ranks) {
-      Features features = features_of(geometry_, Place::of_rank(run.parts, rank), run.boxes[rank]);
+      Features features = features_of(geometry, Place::of_rank(run.parts, rank), run.boxes[rank]);
       const bool is_new = std::ranges::count(chosen, features, &std::pair<int, Features>::second) == 0;
       if (is_new && chosen.size() < most_ranks_read) chosen.emplace_back(rank, std::move(features));
     }
@@ -174,14 +222,20 @@ class GridPlanner {
   Model model_from(bool is_first) {
     std::vector<const Rank*> ranks;
     std::vector<Features> features;
+    std::vector<const Rank*>& by_value = by_value_[is_first ? 0 : 1];
     for (const RunShards& run : runs_) {
       for (auto& [rank, its] : ranks_to_read(run, is_first)) {
         ranks.push_back(&read_.emplace_back(read_rank(*run.run, rank)));
         features.push_back(std::move(its));
-        require_same_model(*ranks.front(), *ranks.back(), Leeway::sharding);
+        const bool may_grow = run.value != measured_.value && may_change_weights(tag_);
+        const bool differ =
+            require_same_model(*ranks.front(), *ranks.back(), may_grow ? Leeway::both : Leeway::sharding);
+        weights_grow_ |= may_grow && differ;
+        if (by_value.size() < measured_.values.size() && run.value == measured_.values[by_value.size()])
+          by_value.push_back(ranks.back());
       }
     }
-    const Sharding sharding(geometry_, ranks.front()->figures, std::move(features));
+    const Sharding sharding(measured_, ranks.front()->figures, std::move(features));
     return model_of(ranks, sharding, planner_.merged.options.space);
   }
 
@@ -201,36 +255,17 @@ class GridPlanner {
     return highest;
   }
 
-  void reshape(SpaceFigures& space, const Place& place) const {
-    std::map<TensorName, TensorFigures*> described;
-    for (LayerFigures& layer : space.layers) {
-      for (TensorFigures& tensor : layer.tensors) described.try_emplace({layer.name, tensor.name}, &tensor);
-    }
-    for (const Sharded& sharded : geometry_.tensors) {
-      const auto found = described.find(sharded.name);
-      if (found == described.end()) continue;
-      TensorFigures& tensor = *found->second;
-      const Box box = sharded.box_at(place);
-      for (const auto& [shape, extents] : {std::pair(&tensor.global_shape, sharded.global),
-                                           {&tensor.local_shape, box.local},
-                                           {&tensor.stored_shape, box.stored},
-                                           {&tensor.shard_counts, box.place.parts},
-                                           {&tensor.shard_index, box.place.index}}) {
-        if (shape->size() > 2)
-          std::copy_n(extents.rbegin(), std::min<std::size_t>(3, shape->size() - 2), shape->rbegin());
-      }
-      const auto bytes_of = [&](const Extents& extents) {
-        return std::llround(box.cell_bytes * static_cast<double>(product(extents)));
-      };
-      tensor.bytes = bytes_of(box.stored);
-      tensor.halo_bytes = tensor.bytes - bytes_of(box.local);
-      if (tensor.duplicate_bytes != 0) tensor.duplicate_bytes = bytes_of(box.local);
-    }
-  }
-
   void add_assumptions(const Extents& parts) {
     std::vector<std::string>& assumptions = planner_.prediction.assumptions;
     assumptions.push_back("The layers that " + grid_name(runs_.front().parts) + " shards are sharded, and no others.");
+    if (measured_.values.size() > 1) {
+      assumptions.push_back("The model has the same layers at every " + tag_ + ".");
+      if (weights_grow_) assumptions.push_back(weights_grow_with(tag_));
+    }
+    if (measured_.grid_sizes.size() == 1) {
+      assumptions.push_back("The runs have one size of grid, so what does not grow with " + tag_ +
+                            " is taken to be replicated.");
+    }
     bool is_uneven = false;
     for (std::size_t d = 0; d < 3; ++d) {
       if (parts[d] > 1 && !geometry_.was_split[d]) {
@@ -253,10 +288,13 @@ class GridPlanner {
   }
 
   Planner& planner_;
-  std::vector<RunShards> runs_;  // the finest grid first
-  Geometry geometry_;
+  std::string tag_;               // of --set, or empty
+  std::vector<RunShards> runs_;   // the finest grid first, and then the highest value
+  Geometry measured_, geometry_;  // at the first run's value of the tag, and at the one to predict
   std::deque<Rank> read_;
   Model first_{}, others_{};
+  std::array<std::vector<const Rank*>, 2> by_value_;  // of each model, a rank for each of the values
+  bool weights_grow_ = false;
 };
 
 }  // namespace

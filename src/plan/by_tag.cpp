@@ -1,12 +1,10 @@
 // --set and --vary: each rank is predicted from the same rank of the runs.
 #include "plan/growth.hpp"
 #include "plan/planner.hpp"
+#include "plan/tags.hpp"
+#include "plan/tensors.hpp"
 
-#include <absl/strings/ascii.h>
-#include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
-#include <absl/strings/str_join.h>
 
 #include <memory>
 
@@ -14,25 +12,6 @@ namespace layermem::planning {
 namespace {
 
 constexpr std::int64_t most_value = std::int64_t{1} << 40U;
-
-std::optional<double> positive_number(const std::string& text) {
-  double number = 0;
-  const bool is_decimal = text.find_first_of("xX") == std::string::npos && absl::SimpleAtod(text, &number);
-  return is_decimal && 1e-12 <= number && number <= 1e15 ? std::optional(number) : std::nullopt;
-}
-
-std::string text_of(double value) { return absl::StrFormat("%.15g", value); }
-
-double value_in(const Run& run, const std::string& tag) {
-  const auto found = run.tags.find(tag);
-  if (found == run.tags.end()) {
-    const auto key = [](std::string* text, const auto& entry) { *text += entry.first; };
-    throw Error(absl::StrFormat("%s has no tag '%s'%s; record it with --tag %s=VALUE", run.name, tag,
-                                run.tags.empty() ? "" : ", only " + absl::StrJoin(run.tags, ", ", key), tag));
-  }
-  if (const std::optional<double> value = positive_number(found->second)) return *value;
-  throw Error(absl::StrFormat("%s: the tag %s is '%s', which is not a number above 0", run.name, tag, found->second));
-}
 
 /// Sorts the runs by their values, and returns those.
 std::vector<double> sort_by_value(Planner& planner, const std::string& tag) {
@@ -63,7 +42,7 @@ class RankAcross {
   RankAcross(Planner& planner, const std::vector<double>& values, int rank)
       : planner_(planner), values_(values), space_(planner.merged.options.space), by_base_(values.size()) {
     const std::string& tag = planner.prediction.tag;
-    const Leeway leeway = absl::StrContains(absl::AsciiStrToLower(tag), "batch") ? Leeway::none : Leeway::weights;
+    const Leeway leeway = may_change_weights(tag) ? Leeway::weights : Leeway::none;
     for (const Run& run : planner.runs) {
       ranks_.push_back(read_rank(run, rank));
       const auto& tags = ranks_.back().figures.tags;
@@ -73,8 +52,7 @@ class RankAcross {
         if (std::ranges::count(planner.merged.notices, warning) == 0) planner.merged.notices.push_back(warning);
       }
       if (ranks_.size() > 1 && require_same_model(ranks_.front(), ranks_.back(), leeway)) {
-        planner.prediction.assumptions = {"The weights differ between the runs, and are taken to grow with " + tag +
-                                          "."};
+        planner.prediction.assumptions = {weights_grow_with(tag)};
       }
     }
   }
@@ -88,9 +66,7 @@ class RankAcross {
     const Fitted& fitted = fitted_for(value);
     Forecast rank = planner.forecast(fitted.model, fitted.growth.features(value));
     rank.figures.tags[planner.prediction.tag] = text_of(value);
-    for (std::size_t i = 0; i < rank.figures.spaces.size(); ++i) {
-      resize_tensors(rank.figures.spaces[i], *fitted.model.spaces[i].figures, fitted, value);
-    }
+    resize_tensors(rank.figures, fitted.ranks, fitted.growth, value);
     planner.add(std::move(rank), fitted.model);
   }
 
@@ -113,43 +89,6 @@ class RankAcross {
       by_base_[base] = std::make_unique<Fitted>(Fitted{ranks, growth, model_of(ranks, growth, space_)});
     }
     return *by_base_[base];
-  }
-
-  /// A tensor that some run does not describe is left out.
-  static void resize_tensors(SpaceFigures& space, const SpaceFigures& base, const Fitted& fitted, double value) {
-    std::map<std::tuple<std::string, std::string, Role>, std::vector<const TensorFigures*>> described;
-    for (const Rank* rank : fitted.ranks) {
-      const SpaceFigures* its = counterpart(fitted.ranks.front()->figures, base, rank->figures);
-      for (const LayerFigures& layer : its == nullptr ? std::span<const LayerFigures>() : its->layers) {
-        for (const TensorFigures& each : layer.tensors) described[{layer.name, each.name, each.role}].push_back(&each);
-      }
-    }
-    const Features features = fitted.growth.features(value);
-    const auto resize = [&](TensorFigures& tensor, const std::vector<const TensorFigures*>& all) {
-      const auto extend = [&](const auto& number_of) {
-        Sizes sizes;
-        for (const TensorFigures* each : all) sizes.push_back(std::invoke(number_of, *each));
-        return fitted.growth.curve(sizes).at(features);
-      };
-      for (const auto bytes : {&TensorFigures::bytes, &TensorFigures::halo_bytes, &TensorFigures::duplicate_bytes}) {
-        tensor.*bytes = extend(bytes);
-      }
-      for (const auto shape :
-           {&TensorFigures::global_shape, &TensorFigures::local_shape, &TensorFigures::stored_shape}) {
-        for (std::size_t i = 0; i < (tensor.*shape).size(); ++i) {
-          (tensor.*shape)[i] = extend([&](const TensorFigures& each) {
-            return i < (each.*shape).size() ? std::optional((each.*shape)[i]) : std::nullopt;
-          });
-        }
-      }
-    };
-    for (LayerFigures& layer : space.layers) {
-      const auto all_of = [&](const TensorFigures& tensor) {
-        return described[{layer.name, tensor.name, tensor.role}];
-      };
-      std::erase_if(layer.tensors, [&](const auto& tensor) { return all_of(tensor).size() != fitted.ranks.size(); });
-      for (TensorFigures& tensor : layer.tensors) resize(tensor, all_of(tensor));
-    }
   }
 
   Planner& planner_;
@@ -176,11 +115,7 @@ std::int64_t largest_fit(RankAcross& rank, const Prediction& prediction, std::in
 }  // namespace
 
 void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<std::string>& value) {
-  double wanted = positive_number(value.value_or("")).value_or(0);
-  if (value && wanted == 0) {
-    throw Error("--set: '" + *value + "' is not a number above 0; " +
-                (tag == "grid" ? "for a grid, use --grid" : "write it like " + tag + "=64"));
-  }
+  double wanted = value ? value_to_set(tag, *value) : 0;
   Prediction& prediction = planner.prediction;
   prediction.tag = tag;
   const std::vector<double> values = sort_by_value(planner, tag);

@@ -1,5 +1,7 @@
 #include "plan/geometry.hpp"
 
+#include "plan/tags.hpp"
+
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 
@@ -8,7 +10,6 @@
 namespace layermem::planning {
 namespace {
 
-using Shape = std::vector<std::int64_t>;
 constexpr std::int64_t most_extent = 1 << 20;  // so that no product of three overflows
 
 /// Shapes are N, C, and then up to three of these.
@@ -107,14 +108,66 @@ std::optional<Extents> most_parts_of(Extents parts, const Extents& grid) {
   return parts;
 }
 
-void require_same_shape(const TensorName& name, std::span<const RunShards> runs) {
-  const Shape& ours = runs.front().globals.at(name);
+Shapes shapes_in(std::span<const RunShards> runs, const TensorName& name) {
+  Shapes shapes;
   for (const RunShards& run : runs) {
-    const auto theirs = run.globals.find(name);
-    if (theirs == run.globals.end() || theirs->second == ours) continue;
-    throw Error(absl::StrFormat("%s and %s differ in more than the grid: the global shapes of %s %s are %s and %s",
-                                runs.front().run->name, run.run->name, name.first, name.second,
-                                absl::StrJoin(ours, "x"), absl::StrJoin(theirs->second, "x")));
+    if (run.globals.contains(name)) shapes.emplace(run.value, run.globals.at(name));
+  }
+  return shapes;
+}
+
+bool follows_tag(const Shapes& shapes) {
+  const auto& [value, shape] = *shapes.begin();
+  return shape != shapes.rbegin()->second && shape_at(shapes, value);
+}
+
+/// Of N, C, D, H and W.
+using Gains = std::array<double, 5>;
+
+Gains gains_of(const Shapes& shapes, double from, double to) {
+  const Shape &before = shapes.at(from), after = shape_at(shapes, to).value_or(before);
+  Gains gains{1, 1, 1, 1, 1};
+  for (std::size_t d = 0; d < before.size(); ++d) {
+    if (before[d] > 0)
+      gains[d < 2 ? d : d + 5 - before.size()] = static_cast<double>(after[d]) / static_cast<double>(before[d]);
+  }
+  return gains;
+}
+
+void require_like_shapes(const Sharded& tensor, std::span<const RunShards> runs, const std::string& tag) {
+  const std::string name = tensor.name.first + " " + tensor.name.second;
+  std::map<double, const Run*> firsts;
+  for (const RunShards& run : runs) {
+    const auto theirs = run.globals.find(tensor.name);
+    if (theirs == run.globals.end()) continue;
+    const Run& first = *firsts.emplace(run.value, run.run).first->second;
+    if (theirs->second == tensor.shapes.at(run.value)) continue;
+    throw Error(absl::StrFormat("%s and %s differ in more than the grid: the global shapes of %s are %s and %s. %s",
+                                first.name, run.run->name, name, absl::StrJoin(tensor.shapes.at(run.value), "x"),
+                                absl::StrJoin(theirs->second, "x"),
+                                tag.empty() ? "If a tag says why, add --set TAG=VALUE" : "Both have the same " + tag));
+  }
+  if (shape_at(tensor.shapes, runs.front().value)) return;
+  const auto seen = [&](std::string* text, const auto& each) {
+    absl::StrAppendFormat(text, "%s at %s", absl::StrJoin(each.second, "x"), text_of(each.first));
+  };
+  throw Error(
+      absl::StrFormat("the global shape of %s does not follow %s: it is %s. Use a tag with which each extent stays or "
+                      "rises along a line",
+                      name, tag, absl::StrJoin(tensor.shapes, ", ", seen)));
+}
+
+void find_largest(Geometry& geometry, std::span<const RunShards> runs) {
+  const auto largest = std::ranges::max_element(
+      geometry.tensors, {}, [](const Sharded& each) { return std::pair(each.is_split(), each.bytes()); });
+  geometry.largest = largest - geometry.tensors.begin();
+  for (const RunShards& run : runs) {
+    for (const auto& boxes : run.boxes) {
+      if (!boxes.contains(largest->name)) continue;
+      const Box& box = boxes.at(largest->name);
+      geometry.most_shard_bytes =
+          std::max(geometry.most_shard_bytes, box.cell_bytes * static_cast<double>(product(box.local)));
+    }
   }
 }
 
@@ -140,7 +193,7 @@ RunShards shards_of(const Run& run) {
         for (const TensorFigures& tensor : layer.tensors) {
           const TensorName name{layer.name, tensor.name};
           if (!has_volume(tensor) || boxes.contains(name)) continue;
-          if (rank == 0) shards.in_order.push_back(name);
+          if (rank == 0 && tensor.role != Role::weight) shards.in_order.push_back(name);
           Box& box = boxes[name] = {{}, volume_of(tensor.local_shape), volume_of(tensor.stored_shape)};
           box.cell_bytes = static_cast<double>(tensor.bytes) / static_cast<double>(product(box.stored));
           Described& all = described.try_emplace(name, Described{tensor}).first->second;
@@ -204,28 +257,65 @@ std::string Geometry::too_fine(const Extents& grid) const {
   return {};
 }
 
-Geometry geometry_of(std::span<const RunShards> runs) {
+Geometry Geometry::at(double other) const {
+  Geometry scaled = *this;
+  scaled.value = other;
+  // A tensor that was described at one value only, such as a halo's copy near the border, grows as the one before it.
+  const auto first = std::ranges::find_if(tensors, &Sharded::has_two_values);
+  if (first == tensors.end()) return scaled;
+  Gains gains = gains_of(first->shapes, value, other);
+  for (Sharded& tensor : scaled.tensors) {
+    if (tensor.has_two_values()) gains = gains_of(tensor.shapes, value, other);
+    tensor.gains = {gains[0], gains[1]};
+    tensor.cell_bytes *= gains[0] * gains[1];
+    bool is_sound = gains[0] * gains[1] > 0;
+    for (std::size_t d = 5 - tensor.shapes.at(value).size(); d < 3; ++d) {
+      const double extent = std::round(static_cast<double>(tensor.global[d]) * gains[2 + d]);
+      is_sound = is_sound && 1 <= extent && extent <= most_extent;
+      if (is_sound) tensor.global[d] = std::llround(extent);
+    }
+    if (!is_sound) {
+      throw Error(absl::StrFormat("--set: at %s, the tensor '%s' of the layer %s would be %s", text_of(other),
+                                  tensor.name.second, tensor.name.first,
+                                  other < value ? "empty" : "over 1,048,576 wide"));
+    }
+  }
+  return scaled;
+}
+
+Geometry geometry_of(std::span<const RunShards> runs, const std::string& tag) {
+  const RunShards& first = runs.front();
   Geometry geometry;
+  geometry.values = {geometry.value = first.value};
   for (const RunShards& run : runs) {
     if (std::ranges::count(geometry.grid_sizes, product(run.parts)) == 0)
       geometry.grid_sizes.push_back(product(run.parts));
+    if (std::ranges::count(geometry.values, run.value) == 0) geometry.values.push_back(run.value);
   }
-  const RunShards& first = runs.front();
   for (const TensorName& name : first.in_order) {
     const auto box = first.boxes.front().find(name);
     if (box == first.boxes.front().end()) continue;
     const Extents& parts = box->second.place.parts;
-    if (product(parts) == 1 || !std::ranges::equal(parts, first.parts, std::less_equal())) continue;
-    require_same_shape(name, runs);
-    geometry.tensors.push_back(
-        {name, volume_of(first.globals.at(name)), box->second.cell_bytes, most_parts_of(parts, first.parts)});
-    learn_halos(geometry.tensors.back(), runs, geometry);
+    if (!std::ranges::equal(parts, first.parts, std::less_equal())) continue;
+    Sharded tensor{name, volume_of(first.globals.at(name)), box->second.cell_bytes,
+                   product(parts) == 1 ? parts : most_parts_of(parts, first.parts)};
+    tensor.shapes = shapes_in(runs, name);
+    if (tensor.is_split()) require_like_shapes(tensor, runs, tag);
+    if (!tensor.is_split() && !follows_tag(tensor.shapes)) continue;
+    learn_halos(tensor, runs, geometry);
+    geometry.tensors.push_back(std::move(tensor));
   }
-  if (geometry.tensors.empty()) {
+  if (std::ranges::none_of(geometry.tensors, &Sharded::is_split)) {
     throw Error(first.run->name +
                 " describes no shard that is split in D, H or W, so it has no grid; see layermem_describe. To vary "
                 "a tag instead, use --set or --vary");
   }
+  if (geometry.values.size() > 1 && std::ranges::none_of(geometry.tensors, &Sharded::has_two_values)) {
+    throw Error(absl::StrFormat(
+        "the shards of %s are described at no other %s; record another value on a grid of several ranks",
+        first.run->name, tag));
+  }
+  find_largest(geometry, runs);
   return geometry;
 }
 

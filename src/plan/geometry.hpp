@@ -2,6 +2,7 @@
 #pragma once
 
 #include "plan/runs.hpp"
+#include "plan/shapes.hpp"
 
 namespace layermem::planning {
 
@@ -33,11 +34,12 @@ using TensorName = std::pair<std::string, std::string>;  // its layer's, and its
 
 struct RunShards {
   const Run* run = nullptr;
-  Extents parts{1, 1, 1};                                     // the finest split of any tensor
-  std::map<TensorName, std::vector<std::int64_t>> globals{};  // the whole shapes
-  std::vector<std::map<TensorName, Box>> boxes{};             // by rank
-  std::vector<TensorName> in_order{};                         // rank 0's, in the model's order
-  std::vector<Bytes> needs{};                                 // by rank, summed over its spaces
+  Extents parts{1, 1, 1};                          // the finest split of any tensor
+  std::map<TensorName, Shape> globals{};           // the whole shapes
+  std::vector<std::map<TensorName, Box>> boxes{};  // by rank
+  std::vector<TensorName> in_order{};              // rank 0's, in the model's order
+  std::vector<Bytes> needs{};                      // by rank, summed over its spaces
+  double value = 1;                                // of the tag that --set varies
 };
 
 /// Reads every rank. Throws Error.
@@ -49,14 +51,19 @@ struct Halo {
   bool may_be_twice = false;  // `inner`: it is, if the edges have only their neighbour's side
 };
 
-/// A tensor that is split as the grid is, or in some dimensions more coarsely.
+/// A tensor that is split as the grid is, or in some dimensions more coarsely, or that is whole and follows the tag.
 struct Sharded {
   TensorName name;
   Extents global{};
   double cell_bytes = 0;
   std::optional<Extents> most_parts{};  // if it is coarser
   std::array<Halo, 3> halos{};
+  Shapes shapes{};                    // as the runs had them
+  std::array<double, 2> gains{1, 1};  // of N and C, since the first run
 
+  [[nodiscard]] bool is_split() const { return most_parts != Extents{1, 1, 1}; }
+  [[nodiscard]] bool has_two_values() const { return shapes.size() > 1; }
+  [[nodiscard]] double bytes() const { return cell_bytes * static_cast<double>(product(global)); }
   [[nodiscard]] Extents parts_on(Extents grid) const;
   [[nodiscard]] bool may_have_wider_halo_on(const Extents& grid) const;
   /// The first n mod p parts of n get one more than the rest.
@@ -69,13 +76,19 @@ struct Geometry {
   std::array<bool, 3> was_split{};
   std::vector<std::int64_t> grid_sizes;  // of the runs, the largest first
   bool was_uneven = false, had_inner_rank = false;
+  std::vector<double> values{1};  // that the tag had, each once, the first run's first
+  double value = 1;               // that the tensors' sizes are for
+  std::size_t largest = 0;        // of the split tensors
+  double most_shard_bytes = 0;    // of that one, in any run
 
+  /// From the first run's, at another value of the tag. Throws Error if an extent is then out of range.
+  [[nodiscard]] Geometry at(double other) const;
   /// Why the grid cannot be predicted; empty if it can.
   [[nodiscard]] std::string too_fine(const Extents& grid) const;
 };
 
-/// The tensors are those that rank 0 of the first run has split. Throws Error if there are none, or if their
-/// global shapes differ between the runs.
-Geometry geometry_of(std::span<const RunShards> runs);
+/// The tensors are those that rank 0 of the first run has split, and its whole ones that follow the tag. Throws Error
+/// if none is split, or if the global shape of one differs between the runs by more than `tag` explains.
+Geometry geometry_of(std::span<const RunShards> runs, const std::string& tag = {});
 
 }  // namespace layermem::planning

@@ -8,7 +8,7 @@ namespace {
 /// The features are the powers 0 to 3 of the value, as a ratio to the base's, and then its inverse. A set of them is a
 /// mask of bits.
 using Powers = unsigned;
-constexpr std::size_t inverse = 4;
+constexpr std::size_t inverse = Growth::feature_count - 1;
 constexpr Powers line = 0b0011;
 /// The fewest terms first, and then the lowest powers.
 constexpr std::array<Powers, 16> exact_curves{0b0001, 0b0010, 0b0100, 0b1000, 1U << inverse, line,   0b0110, 0b0101,
@@ -85,6 +85,18 @@ std::optional<Rule> power_of_line(const Points& points) {
   return std::nullopt;
 }
 
+/// A square or a cube and a little more, as with the weights and biases of a dense layer on a flattened volume.
+std::optional<Rule> power_and_rest(const Points& points) {
+  for (const Powers powers : {0b0011U, 0b0101U, 0b1001U}) {
+    Rule rule = through(points, powers);
+    const double rest = rule.terms.front().second;
+    if (rest < 0) continue;
+    rule.doubt = too_steep;
+    return powers != line && rest <= points.back().bytes / 50 ? std::optional(rule) : std::nullopt;
+  }
+  return std::nullopt;
+}
+
 /// A size of T - 1 has a small negative term. A large one shows that the curve is of the wrong kind.
 bool has_large_negative_term(const Rule& rule, const Point& lowest) {
   return std::ranges::any_of(rule.terms, [&](const auto& term) {
@@ -128,7 +140,7 @@ Rule Growth::curve(const Sizes& sizes) const {
   if (points.size() < 2 || points[0].bytes <= points[1].bytes) {
     return Rule::fixed(sizes.front().value_or(0), follows_no_curve);
   }
-  if (const std::optional<Rule> rule = points.size() > 2 ? power_of_line(points) : std::nullopt) return *rule;
+  if (const std::optional<Rule> rule = points.size() > 2 ? power_of_line(points) : power_and_rest(points)) return *rule;
   // Allocators round sizes up, to 512 bytes on a GPU.
   for (const Powers powers : close_curves) {
     if (terms_of(powers) > points.size()) break;
@@ -155,7 +167,7 @@ Rule Growth::rule_of_one(std::size_t /*layer*/, Role role, bool stays, const Siz
 Rule Growth::overhead(const Sizes& sizes) const {
   const Points all = points_of(values_, sizes), ends{all.front(), all.back()};
   const double most = std::ranges::max(all, {}, &Point::bytes).bytes;
-  const bool rises = ends[0].bytes == most && most - ends[1].bytes > std::max(0x1p20, most / 100);
+  const bool rises = ends[0].bytes == most && is_clear_rise(ends[1].bytes, most);
   return rises && ends[0].ratio == 1 ? through(ends, line) : Rule{{{0, most}}};
 }
 

@@ -5,11 +5,17 @@
 
 namespace layermem::planning {
 
+/// Whether cached or untracked memory rose by more than equal runs differ.
+inline bool is_clear_rise(double from, double to) { return to - from > std::max(0x1p20, to / 100); }
+
 class Growth : public Sizer {
  public:
   /// The tag's value in each run, the base's first. They are positive, and differ.
   explicit Growth(std::vector<double> values) : values_(std::move(values)) {}
 
+  static constexpr std::size_t feature_count = 5;
+
+  /// The second is the ratio of the value to the base's.
   [[nodiscard]] Features features(double value) const;
   /// The simplest curve through the sizes.
   [[nodiscard]] Rule curve(const Sizes& sizes) const;

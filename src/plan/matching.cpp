@@ -14,7 +14,7 @@ class PairScore {
  public:
   explicit PairScore(Likeness likeness) {
     const double ratio = likeness.ratio, cube = ratio * ratio * ratio;
-    powers_ = {1, ratio, ratio * ratio, cube, 1 / ratio};
+    powers_ = {1, ratio, likeness.whole, ratio * ratio, cube, 1 / ratio};
     least_ = std::min(1.0, cube) / likeness.slack;
     most_ = std::max(1.0, cube) * likeness.slack;
   }
@@ -23,13 +23,13 @@ class PairScore {
     const double factor = static_cast<double>(other) / static_cast<double>(base);
     const auto is_it = [&](double power) { return std::abs(factor - power) < power / 1000; };
     if (const auto* power = std::ranges::find_if(powers_, is_it); power != powers_.end()) {
-      return power - powers_.begin() < 2 ? exact_pair : curved_pair;
+      return power - powers_.begin() < 3 ? exact_pair : curved_pair;
     }
     return least_ <= factor && factor <= most_ ? likely_pair : 0;
   }
 
  private:
-  std::array<double, 5> powers_{};
+  std::array<double, 6> powers_{};
   double least_, most_;
 };
 

@@ -11,6 +11,7 @@ namespace layermem::planning {
 struct Likeness {
   double ratio = 1;  // of the value that was varied
   double slack = 1;  // a factor, beyond constant and cubic growth, that still counts as the same block
+  double whole = 1;  // of tensors that are not split, where `ratio` is that of the shards
 };
 
 /// For each of `base`, its place in `other`. Blocks that are equal, or scaled by a whole power of the ratio, pair

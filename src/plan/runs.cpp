@@ -113,7 +113,7 @@ bool require_same_model(const Rank& one, const Rank& other, Leeway leeway) {
   };
   for (const std::size_t side : {0, 1}) {
     for (const auto& [name, outline] : outlines[side]) {
-      if (outlines[1 - side].contains(name) || (leeway == Leeway::sharding && outline.weight_bytes == 0)) continue;
+      if (outlines[1 - side].contains(name) || (leeway >= Leeway::sharding && outline.weight_bytes == 0)) continue;
       refuse(name, "is only in " + ranks[side]->run->name);
     }
   }
@@ -124,7 +124,8 @@ bool require_same_model(const Rank& one, const Rank& other, Leeway leeway) {
     if (ours.type != theirs.type) refuse(name, "has the types '" + ours.type + "' and '" + theirs.type + "'");
     const bool are_described = !ours.weight_shapes.empty() && !theirs.weight_shapes.empty();
     if (are_described && ours.weight_shapes != theirs.weight_shapes) {
-      if (leeway != Leeway::weights) refuse(name, "has weights of " + shapes_of(ours) + ", and " + shapes_of(theirs));
+      if (leeway != Leeway::weights && leeway != Leeway::both)
+        refuse(name, "has weights of " + shapes_of(ours) + ", and " + shapes_of(theirs));
       weights_differ = true;
     } else if (!are_described && ours.weight_bytes != theirs.weight_bytes) {
       if (leeway == Leeway::none) {

@@ -38,6 +38,7 @@ enum class Leeway : std::uint8_t {
   none,
   weights,   // their sizes
   sharding,  // layers without weights, which a border adds, and the weights' local sizes
+  both,
 };
 /// Returns whether any weights differ.
 bool require_same_model(const Rank& one, const Rank& other, Leeway leeway);

@@ -1,10 +1,12 @@
 #include "plan/sharding.hpp"
 
+#include "plan/growth.hpp"
+
 namespace layermem::planning {
 namespace {
 
-/// After the 1, the features are the grid's size, and then these bytes of each tensor. Last, each of the runs' grid
-/// sizes has a 1 if it is the nearest at or below this one, or failing that the smallest.
+/// The features are those of the tag's growth, three of the grid, and then these bytes of each tensor. Last, each of
+/// the runs' grid sizes has a 1 if it is the nearest at or below this one, or failing that the smallest.
 enum Measure : std::uint8_t {
   local,
   stored,
@@ -29,7 +31,9 @@ enum Measure : std::uint8_t {
   turns = with_halos + 3 * (with_halos - faces),
   measures = turns + 2,
 };
-constexpr std::size_t grid_size = 1, first_measure = 2;
+constexpr std::size_t tag_ratio = 1, grid_size = Growth::feature_count, per_rank = grid_size + 1;
+constexpr std::size_t beyond_runs = per_rank + 1;  // what the largest shard has beyond any that was measured
+constexpr std::size_t first_measure = beyond_runs + 1;
 constexpr std::size_t near_tensors = 6;
 constexpr Bytes rounding = 512;
 
@@ -37,6 +41,7 @@ constexpr const char* scratch_may_differ = "scratch, scaled as the shard";
 constexpr const char* follows_no_shard = "follows no shard";
 constexpr const char* shard_was_equal_too = "equal in the runs, as its shard was";
 constexpr const char* coarser_than_grid = "split more coarsely than the grid";
+constexpr const char* one_grid_size = "no run had another number of ranks";
 constexpr const char* no_inner_rank = "no run had a rank between two others";
 
 double cells_of(const Extents& extents) {
@@ -104,11 +109,14 @@ bool are_equal(const Sizes& sizes) {
 }  // namespace
 
 Features features_of(const Geometry& geometry, const Place& place, const std::map<TensorName, Box>& measured) {
-  Features features{1, cells_of(place.parts)};
+  Features features = Growth(geometry.values).features(geometry.value);
+  features.insert(features.end(), {cells_of(place.parts), 1 / cells_of(place.parts), 0});
   for (const Sharded& tensor : geometry.tensors) {
     const auto own = measured.find(tensor.name);
     add_measures(features, tensor, own == measured.end() ? tensor.box_at(place) : own->second);
   }
+  features[beyond_runs] =
+      std::max(0.0, features[first_measure + geometry.largest * measures] - geometry.most_shard_bytes);
   const std::vector<std::int64_t>& sizes = geometry.grid_sizes;
   const auto nearest = std::lower_bound(sizes.begin(), sizes.end() - 1, product(place.parts), std::greater());
   for (const std::int64_t size : sizes) features.push_back(size == *nearest ? 1 : 0);
@@ -126,14 +134,14 @@ FeatureDoubts doubts_on(const Geometry& geometry, const Extents& parts) {
       const bool is_copy = measure == padded_but_last || measure == padded_in_first;
       const std::size_t feature = first_measure + i * measures + measure;
       if (is_of_halo && (is_guessed || (is_new && measure != stored && !is_copy))) doubts[feature] = no_inner_rank;
-      if (tensor.most_parts) doubts[feature] = coarser_than_grid;
+      if (tensor.most_parts && tensor.is_split()) doubts[feature] = coarser_than_grid;
     }
   }
   return doubts;
 }
 
 Sharding::Sharding(const Geometry& geometry, const RankFigures& base, std::vector<Features> ranks)
-    : layers_(geometry.tensors.size()), grid_sizes_(geometry.grid_sizes.size()), ranks_(std::move(ranks)) {
+    : layers_(geometry.tensors.size()), geometry_(geometry), ranks_(std::move(ranks)) {
   const std::vector<LayerFigures>& layers = base.spaces.front().layers;
   std::ranges::transform(geometry.tensors, layers_.begin(), [&](const Sharded& tensor) {
     return std::ranges::find(layers, tensor.name.first, &LayerFigures::name) - layers.begin();
@@ -141,7 +149,18 @@ Sharding::Sharding(const Geometry& geometry, const RankFigures& base, std::vecto
 }
 
 /// A surface grows as the volume shrinks, and an inner rank has up to 26 neighbours where a corner has 7.
-Likeness Sharding::likeness(std::size_t rank) const { return {ranks_.front()[grid_size] / ranks_[rank][grid_size], 4}; }
+Likeness Sharding::likeness(std::size_t rank) const {
+  const Features &base = ranks_.front(), &its = ranks_[rank];
+  const std::size_t largest = first_measure + geometry_.largest * measures;
+  const auto whole_in = [&](const Features& each) { return each[largest + local] + each[largest + elsewhere]; };
+  const double whole = its[tag_ratio] == 1 || whole_in(base) <= 0 ? 1 : whole_in(its) / whole_in(base);
+  return {whole * base[grid_size] / its[grid_size], 4 * std::pow(std::max(its[tag_ratio], 1 / its[tag_ratio]), 3),
+          whole};
+}
+
+bool Sharding::is_of_shard(std::size_t feature) const {
+  return feature >= first_measure && geometry_.tensors[(feature - first_measure) / measures].is_split();
+}
 
 std::size_t Sharding::layer_of(std::size_t feature) const { return layers_[(feature - first_measure) / measures]; }
 
@@ -237,7 +256,35 @@ Rule Sharding::rule_of_equal(std::size_t layer, Role role, const Sizes& sizes) c
   return *rule;
 }
 
+/// Nothing unless the block was seen at two values of the tag, and only those change its size.
+std::optional<Rule> Sharding::rule_by_tag(const Sizes& sizes) const {
+  const std::vector<double>& values = geometry_.values;
+  Sizes by_value(values.size());
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
+      if (!sizes[rank] || ranks_[rank][tag_ratio] != values[i] / values.front()) continue;
+      if (by_value[i] && by_value[i] != sizes[rank]) return std::nullopt;
+      by_value[i] = sizes[rank];
+    }
+  }
+  if (std::ranges::count_if(by_value, &std::optional<Bytes>::has_value) < 2) return std::nullopt;
+  return Growth(values).curve(by_value);
+}
+
 Rule Sharding::rule(std::size_t layer, Role role, const Sizes& sizes) const {
+  if (is_of_weights(role) && follows_tag() && !are_equal(sizes)) {
+    if (const Rule shared_out = in_proportion(per_rank, sizes); error_of(shared_out, sizes)) return shared_out;
+    if (const std::optional<Rule> rule = rule_by_tag(sizes)) return *rule;
+  }
+  Rule rule = rule_by_shards(layer, role, sizes);
+  // On one size of grid, shards and whole tensors grow alike. Only the layer's own tensors say which it has.
+  const std::size_t feature = rule.terms.back().first;
+  if (geometry_.grid_sizes.size() == 1 && is_of_shard(feature) && layer_of(feature) != layer)
+    rule.doubt = one_grid_size;
+  return rule;
+}
+
+Rule Sharding::rule_by_shards(std::size_t layer, Role role, const Sizes& sizes) const {
   const bool is_exchanged = role == Role::communication;
   if (are_equal(sizes) && !is_exchanged) return rule_of_equal(layer, role, sizes);
   const std::vector<std::size_t> features = features_near(layer, is_exchanged ? measures : face);
@@ -251,17 +298,20 @@ Rule Sharding::rule(std::size_t layer, Role role, const Sizes& sizes) const {
     if (role == Role::workspace) rule->doubt = scratch_may_differ;
     return *rule;
   }
+  const bool has_shard = layer_of(features.front()) == layer && is_of_shard(features.front());
+  if (const std::optional<Rule> rule = has_shard ? std::nullopt : rule_by_tag(sizes)) return *rule;
   Rule rule = line_in(features.front(), sizes)
                   .value_or(line_in(grid_size, sizes).value_or(in_proportion(features.front(), sizes)));
   rule.doubt = role == Role::workspace && error_of(rule, sizes) ? scratch_may_differ : follows_no_shard;
   return rule;
 }
 
-Rule Sharding::rule_of_one(std::size_t layer, Role role, bool /*stays*/, const Sizes& sizes) const {
+Rule Sharding::rule_of_one(std::size_t layer, Role role, bool stays, const Sizes& sizes) const {
   const bool is_exchanged = role == Role::communication;
   const std::vector<std::size_t> features = features_near(layer, is_exchanged ? measures : received);
   Rule otherwise = Rule::fixed(sizes.front().value_or(0));
-  if (role == Role::workspace) otherwise = in_proportion(features.front(), sizes);
+  const bool is_tensor = follows_tag() && !stays && !is_of_weights(role) && role != Role::other;
+  if (role == Role::workspace || is_tensor) otherwise = in_proportion(features.front(), sizes);
   if (is_exchanged && layer_of(features.front()) == layer) otherwise = in_proportion(features.front() + face, sizes);
   return is_of_weights(role) ? otherwise : copies_of(layer, features, sizes).value_or(otherwise);
 }
@@ -271,16 +321,26 @@ std::optional<Rule> Sharding::rule_of_group(std::size_t layer, Role role, const 
   return role == Role::communication ? copies_of(layer, features_near(layer, measures), highs) : std::nullopt;
 }
 
-/// The most that was measured on the nearest grid. Larger shards leave larger holes.
+/// The most that was measured on the nearest grid. Larger shards leave larger holes, so with a tag it is the most of
+/// any run, and what rose clearly with the shard rises on.
 Rule Sharding::overhead(const Sizes& sizes) const {
+  const auto size_of = [&](std::size_t rank) { return static_cast<double>(sizes[rank].value_or(0)); };
   Rule rule;
   const std::size_t end = ranks_.front().size();
-  for (std::size_t feature = end - grid_sizes_; feature < end; ++feature) {
+  for (std::size_t feature = end - geometry_.grid_sizes.size(); feature < end; ++feature) {
     double& most = rule.terms.emplace_back(feature, 0).second;
     for (std::size_t rank = 0; rank < sizes.size(); ++rank) {
-      most = std::max(most, ranks_[rank][feature] * static_cast<double>(sizes[rank].value_or(0)));
+      if (follows_tag() || ranks_[rank][feature] != 0) most = std::max(most, size_of(rank));
     }
   }
+  std::vector<std::pair<double, double>> by_shard;
+  for (std::size_t rank = 0; follows_tag() && rank < sizes.size(); ++rank) {
+    if (sizes[rank]) by_shard.emplace_back(ranks_[rank][first_measure + geometry_.largest * measures], size_of(rank));
+  }
+  if (by_shard.empty()) return rule;
+  const auto [small, large] = std::ranges::minmax(by_shard);
+  if (large.first > small.first && is_clear_rise(small.second, large.second))
+    rule.terms.emplace_back(beyond_runs, (large.second - small.second) / (large.first - small.first));
   return rule;
 }
 

@@ -1,4 +1,4 @@
-// Sizes as multiples of the volumes and surfaces of shards.
+// Sizes as multiples of the volumes and surfaces of shards, or else by the tag.
 #pragma once
 
 #include "plan/geometry.hpp"
@@ -14,7 +14,7 @@ FeatureDoubts doubts_on(const Geometry& geometry, const Extents& parts);
 
 class Sharding : public Sizer {
  public:
-  /// `ranks` has the features of each measured rank, the base's first.
+  /// `ranks` has the features of each measured rank, the base's first. The geometry must outlive this.
   Sharding(const Geometry& geometry, const RankFigures& base, std::vector<Features> ranks);
 
   [[nodiscard]] Likeness likeness(std::size_t rank) const override;
@@ -24,8 +24,12 @@ class Sharding : public Sizer {
   [[nodiscard]] Rule overhead(const Sizes& sizes) const override;
 
  private:
+  [[nodiscard]] bool follows_tag() const { return geometry_.values.size() > 1; }
+  [[nodiscard]] bool is_of_shard(std::size_t feature) const;
   [[nodiscard]] std::size_t layer_of(std::size_t feature) const;
   [[nodiscard]] std::vector<std::size_t> features_near(std::size_t layer, std::size_t end) const;
+  [[nodiscard]] std::optional<Rule> rule_by_tag(const Sizes& sizes) const;
+  [[nodiscard]] Rule rule_by_shards(std::size_t layer, Role role, const Sizes& sizes) const;
   [[nodiscard]] Rule rule_of_equal(std::size_t layer, Role role, const Sizes& sizes) const;
   [[nodiscard]] std::optional<Rule> copies_of(std::size_t layer, std::span<const std::size_t> features,
                                               const Sizes& sizes) const;
@@ -35,7 +39,7 @@ class Sharding : public Sizer {
   [[nodiscard]] Rule in_proportion(std::size_t feature, const Sizes& sizes) const;
 
   std::vector<std::size_t> layers_;  // of each sharded tensor, by the base's ids
-  std::size_t grid_sizes_;
+  const Geometry& geometry_;
   std::vector<Features> ranks_;
 };
 

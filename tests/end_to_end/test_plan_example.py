@@ -9,9 +9,9 @@ from running import MIB, mpirun, report, run, without_sanitizers
 pytestmark = without_sanitizers("the example is too slow")
 
 
-def recorded(grid, size, batch):
+def recorded(grid, size, batch, *more):
     name, ranks = f"{grid}-{size}-{batch}", math.prod(map(int, grid.split("x")))
-    options = ["--grid", grid, "--size", size, "--batch", batch, "--steps", 2, "--report", "none"]
+    options = ["--grid", grid, "--size", size, "--batch", batch, "--steps", 2, "--report", "none", *more]
     run(*mpirun(ranks), "layermem", "run", "--malloc", "-o", name, "--", "distconv", *options)
     return name
 
@@ -39,6 +39,21 @@ def test_other_grids_from_two():
     for grid in ("2x2x2", "1x2x2", "3x2x1"):
         assert error_of(runs, f"--grid={grid}", recorded(grid, 64, 1)) < 0.01
     assert "too fine for the layer pool4" in refusal(*runs, "--grid=8x1x1")
+
+
+def test_twice_the_width_on_a_new_grid():
+    sizes = [("2x1x1", 16), ("2x2x1", 32), ("2x2x2", 64)]
+    *runs, real = (recorded(grid, size, 4, "--blocks", 4) for grid, size in sizes)
+    ours, theirs = worst(plan(*runs, "--grid=2x2x2", "--set=size=64")), worst(report(real))
+    error = ours["peak_bytes"] / theirs["peak_bytes"] - 1
+    print(f"{theirs['peak_bytes'] / MIB:.1f} MiB, error {error:+.2%}")
+    assert abs(error) < 0.02
+    # Most of that peak is the weights of fc1, so the shards are checked too.
+    for name in ("conv1", "conv2", "fc1"):
+        one, other = (next(layer for layer in space["layers"] if layer["name"] == name) for space in (ours, theirs))
+        for role in ("weight", "activation", "communication"):
+            assert one["max"].get(role, 0) == pytest.approx(other["max"].get(role, 0), rel=0.02)
+        assert [each["stored_shape"] for each in one["tensors"]] == [each["stored_shape"] for each in other["tensors"]]
 
 
 def most_resident(batch):

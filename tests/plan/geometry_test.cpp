@@ -132,6 +132,16 @@ TEST_F(Geometry, AGridIsTooFineOnceAShardIsEmptyOrThinnerThanItsHalo) {
   EXPECT_THAT(with_halo.too_fine({1, 5, 1}), EndsWith("12 in H, so some shards would be thinner than their halo"));
 }
 
+TEST_F(Geometry, ATensorThatOneValueDescribesGrowsAsTheOneBeforeIt) {
+  planning::RunShards large = image_on({1, 2, 2}, {}, 24), small = image_on({1, 2, 1});
+  add_image(large, "deep", 6, {1, 2, 2});
+  large.value = 2;
+  large.globals.at({"conv", "in"})[0] = 2;
+  const planning::Sharded tensor = of({large, small}).at(10).tensors.at(1);
+  EXPECT_EQ(tensor.global, (Extents{1, 30, 30}));
+  EXPECT_EQ(tensor.cell_bytes, 5 * 4);
+}
+
 TEST_F(Geometry, RunsWithNoSplitOrWithOtherShapesAreRefused) {
   expect_refused({image_on({1, 1, 1})}, "prof describes no shard that is split");
   expect_refused({image_on({1, 2, 2}), image_on({1, 2, 1}, {}, 24)}, "conv in are 1x1x12x12 and 1x1x24x24");

@@ -73,6 +73,12 @@ TEST(GrowthByTag, TwoRunsThatAreSteeperThanALineAskForAThird) {
   EXPECT_EQ(grown({8, 4}, {30'000, 10'000}, 16), Grown(30'000 + 8 * 5000, doubt));
 }
 
+TEST(GrowthByTag, TwoRunsGiveASquareOrACubeWithALittleMore) {
+  const std::string doubt = "steeper than a line: add a third run";
+  expect_followed({32, 16}, [](Bytes n) { return 8192 * (n * n * n / 32 + 1); }, doubt);
+  expect_followed({32, 16}, [](Bytes n) { return 400 * (n * n + 1); }, doubt);
+}
+
 TEST(GrowthByTag, SizesThatAreRoundedTo512BytesFollowTheLineThroughTheLargestTwo) {
   // 30,000 bytes for each unit.
   EXPECT_EQ(grown({7, 5, 3}, {411 * 512, 293 * 512, 176 * 512}, 107), Grown((411 + 50 * 118) * 512, ""));

@@ -17,6 +17,11 @@ TEST(Matching, PairsSizesThatAreEqualOrScaledByAWholePower) {
   EXPECT_EQ(matched_with_half({800, 800, 800, 800, 800}, {800, 400, 200, 100, 1600}), (Places{0, 1, 2, 3, 4}));
 }
 
+TEST(Matching, PairsWholeTensorsByTheirOwnRatioAndNotByThatOfTheShards) {
+  const std::vector<Bytes> base{1600, 800}, other{200, 100};
+  EXPECT_EQ(planning::match(base, other, {.ratio = 0.25, .slack = 4, .whole = 0.125}), (Places{0, 1}));
+}
+
 TEST(Matching, PairsAnySizeBetweenConstantAndCubicGrowth) {
   EXPECT_EQ(matched_with_half({8000}, {1010}), (Places{0}));
   EXPECT_EQ(matched_with_half({8000}, {7900}), (Places{0}));

@@ -143,6 +143,18 @@ TEST_F(Sharding, ARanksOwnBoxCountsWhereItWasMeasured) {
   EXPECT_EQ(rule.at(features_of(geometry, inner, {{{"conv", "in"}, own}})), 4 * 100 * 70);
 }
 
+TEST_F(Sharding, WithATagWeightsFollowItUnlessTheRanksShareThemOut) {
+  geometry.values = {2, 1};
+  const auto features_at = [&](double value, const planning::Extents& parts) {
+    geometry.value = value;
+    return features_of(geometry, {parts});
+  };
+  const RankFigures base{.spaces = {{.layers = {{.name = "(outside)"}, {.name = "conv"}}}}};
+  const planning::Sharding sharding(geometry, base, {features_at(2, grid), features_at(1, other_grid)});
+  EXPECT_EQ(sharding.rule(conv, Role::weight, {2 * MiB, MiB}).at(features_at(5, {1, 4, 4})), 5 * MiB);
+  EXPECT_EQ(sharding.rule(conv, Role::weight, {4 * MiB, 8 * MiB}).at(features_at(5, {1, 4, 4})), MiB);
+}
+
 TEST_F(Sharding, OverheadIsThatOfTheNearestRunWithNoMoreRanks) {
   const planning::Rule rule = sizer().overhead({5 * MiB, 9 * MiB});
   for (const auto& [ranks, bytes] : {std::pair(1, 9 * MiB), {2, 9 * MiB}, {3, 9 * MiB}, {4, 5 * MiB}, {60, 5 * MiB}}) {
