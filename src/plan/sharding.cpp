@@ -177,8 +177,11 @@ std::vector<std::size_t> Sharding::features_near(std::size_t layer, std::size_t 
   tensors.erase(near, tensors.end());
   for (const auto& [from, to] : {std::pair<std::size_t, std::size_t>(local, received), {received, end}}) {
     for (const std::size_t tensor : tensors) {
-      for (std::size_t measure = from; measure < to; ++measure)
+      for (std::size_t measure = from; measure < to; ++measure) {
+        // On one size of grid, the other ranks' shards are just a multiple of this one's.
+        if (measure == elsewhere && end != measures && geometry_.grid_sizes.size() == 1) continue;
         features.push_back(first_measure + tensor * measures + measure);
+      }
     }
   }
   return features;

@@ -19,7 +19,7 @@ def rank_of(grid, place, size):
     program.declared(400 * (small * small + 1), "head", WEIGHT)
     for _ in range(2):
         with program.call("conv"):
-            held = [program.alloc(4 * stored[0] * stored[1]), program.alloc(4 * 7 * local[0] * local[1])]
+            held = [program.alloc(4 * stored[0] * stored[1]), program.alloc(4 * 3 * local[0] * local[1])]
             program.say("describe", held[0], "conv", size, size, *local, *stored)
         with program.call("whole"):
             held += [program.alloc(4 * small * small), program.alloc(8 * small * small)]
