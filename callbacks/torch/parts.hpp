@@ -166,6 +166,8 @@ struct Owner {
 c10::StorageImpl* storage_of(const c10::TensorImpl& tensor);
 const void* address_of(const c10::TensorImpl& tensor);
 Space space_of(const c10::TensorImpl& tensor);
+/// Says that the innermost call takes, or else returns, the tensor's block.
+void link(const c10::TensorImpl& tensor, bool is_output);
 /// For memory that has certainly been seen.
 void relabel(const c10::TensorImpl& tensor, LayerId layer, Role role);
 void declare(const c10::TensorImpl& tensor, LayerId layer, Role role);

@@ -54,6 +54,12 @@ const void* address_of(const c10::TensorImpl& tensor) {
   return start == nullptr ? nullptr : static_cast<const char*>(start) + tensor.storage_offset() * tensor.itemsize();
 }
 
+void link(const c10::TensorImpl& tensor, bool is_output) {
+  c10::StorageImpl* storage = attached.load(std::memory_order_relaxed) ? storage_of(tensor) : nullptr;
+  if (const void* address = storage == nullptr ? nullptr : storage->_mutable_data_ptr_no_checks().get())
+    (is_output ? layermem_on_output : layermem_on_input)(space_of(tensor), address);
+}
+
 void relabel(const c10::TensorImpl& tensor, LayerId layer, Role role) {
   if (const at::SparseTensorImpl* sparse = as_sparse(tensor)) {
     relabel(*sparse->values().unsafeGetTensorImpl(), layer, role);  // its indices may be the input batch

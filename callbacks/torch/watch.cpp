@@ -69,6 +69,9 @@ Call::Call(Layer layer, Phase phase) : call_(enter(layer.id(), phase)) {
 
 Call::~Call() { exit(call_); }
 
+void on_input(const at::Tensor& tensor) { link(*tensor.unsafeGetTensorImpl(), false); }
+void on_output(const at::Tensor& tensor) { link(*tensor.unsafeGetTensorImpl(), true); }
+
 void declare(const at::Tensor& tensor, Layer layer, Role role) {
   if (!attached || !tensor.defined()) return;
   if (c10::StorageImpl* storage = storage_of(*tensor.unsafeGetTensorImpl())) adopt(*storage, true);

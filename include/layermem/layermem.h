@@ -75,6 +75,12 @@ LAYERMEM_API void layermem_exit_for_thread(layermem_call call);
 LAYERMEM_API void layermem_no_backward(void);
 LAYERMEM_API void layermem_end_step(void);
 
+/* For plans of checkpoints: the thread's innermost forward takes, or returns, the block that begins at `address`. */
+LAYERMEM_API void layermem_on_input(layermem_space space, const void* address);
+LAYERMEM_API void layermem_on_output(layermem_space space, const void* address);
+/* The next operation of a backward begins. Without this, each backward call counts as one operation. */
+LAYERMEM_API void layermem_on_node(void);
+
 /* For a framework's allocator: report a block after it is had, and its free before it is released. */
 LAYERMEM_API void layermem_on_alloc(layermem_space space, const void* address, size_t bytes);
 LAYERMEM_API void layermem_on_free(layermem_space space, const void* address);

@@ -49,6 +49,34 @@ struct PlanOptions {
   std::vector<std::string> ignored_tags{};
 };
 
+/// The changes that `layermem plan` can replay; see docs/reference/advice.md.
+struct WhatIfs {
+  std::vector<std::string> checkpoint{};        ///< `Net.blocks.*`
+  std::optional<int> chunk_loss{};              ///< The number of chunks.
+  std::optional<int> shard_optimizer{};         ///< The number of ranks.
+  std::optional<std::string> optimizer_step{};  ///< `foreach`, `single`, `fused` or `in-backward`
+  bool peak_only = false;                       ///< Hold the peak alone against `fit`.
+};
+
+/// The options of `layermem advise`.
+struct AdviseOptions {
+  PlanOptions question{};           ///< Without `vary`.
+  std::vector<std::string> only{};  ///< Kinds of advice. Empty: all.
+  bool peak_only = false;
+};
+
+/// One change. Its figures are with all those before it.
+struct Advice {
+  std::string kind;  ///< `checkpoint`, `chunk_loss`, `optimizer_step` or `shard_optimizer`
+  std::string title{};
+  std::vector<std::string> layers{};
+  Bytes peak_bytes = 0;
+  Bytes saves_bytes = 0;                     ///< Beyond those before it.
+  std::optional<double> extra_time_share{};  ///< Of a step, for this change alone. It is an estimate.
+  std::string cost{};                        ///< In words.
+  std::string how{};                         ///< Python. Empty for another framework.
+};
+
 struct Finding {
   std::string kind;
   int rank = 0;
@@ -96,6 +124,12 @@ class LAYERMEM_API Report {
   /// The predicted report of a run that has not been made. Each of `runs` is a path as for `load`.
   static Report plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
                      const ReportOptions& options = {});
+  /// The same with changes to the job. One run is then enough.
+  static Report plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
+                     const ReportOptions& options, const WhatIfs& what_ifs);
+  /// The plan for the changes that lower the peak most, or with `fit` for the cheapest that are enough.
+  static Report advise(const std::vector<std::filesystem::path>& runs, const AdviseOptions& question = {},
+                       const ReportOptions& options = {});
   static Report deserialize(std::string_view bytes);
 
   Report(const Report& other);
@@ -112,6 +146,8 @@ class LAYERMEM_API Report {
   /// In order of rank. In a brief report they have no spaces. In any other, this brings all their layers into memory.
   LAYERMEM_STRUCTS_VERSION [[nodiscard]] const std::vector<RankFigures>& ranks() const;
   LAYERMEM_STRUCTS_VERSION [[nodiscard]] std::vector<Finding> findings() const;
+  /// A plan's changes. For a measured report, those that would lower the peak of its worst rank.
+  [[nodiscard]] std::vector<Advice> advice() const;
   /// False only for a plan whose need is over the size that it was to fit.
   [[nodiscard]] bool fits() const;
   /// Sentences that name the ranks that are missing, dead or still running, and the files that were left out.

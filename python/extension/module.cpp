@@ -12,8 +12,9 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
     PyErr_SetString(PyExc_ImportError, "layermem does not support free-threaded Python; use a build with the GIL");
     return nullptr;
   }
-  static std::array<PyMethodDef, 16> methods{{{"load", load, METH_VARARGS},
+  static std::array<PyMethodDef, 19> methods{{{"load", load, METH_VARARGS},
                                               {"plan", plan, METH_VARARGS},
+                                              {"advise", advise, METH_VARARGS},
                                               {"render", render, METH_VARARGS},
                                               {"deserialize", deserialize, METH_VARARGS},
                                               {"diff", diff, METH_VARARGS},
@@ -25,6 +26,8 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
                                               {"frames", frames, METH_VARARGS},
                                               {"frame_reader", frame_reader, METH_VARARGS},
                                               {"intercept", intercept, METH_VARARGS},
+                                              {"follow_tensors", follow_tensors, METH_VARARGS},
+                                              {"link", link, METH_VARARGS},
                                               {"release", release, METH_NOARGS},
                                               {"proceed", proceed, METH_VARARGS}}};
   static PyModuleDef definition{PyModuleDef_HEAD_INIT, "layermem._core", nullptr, -1, methods.data()};

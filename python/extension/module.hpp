@@ -21,6 +21,7 @@ struct TypeHead {
 
 PyObject* load(PyObject* module, PyObject* arguments);
 PyObject* plan(PyObject* module, PyObject* arguments);
+PyObject* advise(PyObject* module, PyObject* arguments);
 PyObject* render(PyObject* module, PyObject* arguments);
 PyObject* deserialize(PyObject* module, PyObject* arguments);
 PyObject* diff(PyObject* module, PyObject* arguments);
@@ -33,6 +34,10 @@ PyObject* paths(PyObject* module, PyObject* arguments);
 
 PyObject* frames(PyObject* module, PyObject* arguments);
 PyObject* frame_reader(PyObject* module, PyObject* arguments);
+
+void link_tensors_in(PyObject* value, bool is_output, int depth = 3);
+PyObject* follow_tensors(PyObject* module, PyObject* arguments);
+PyObject* link(PyObject* module, PyObject* arguments);
 
 PyObject* intercept(PyObject* module, PyObject* arguments);
 PyObject* release(PyObject* module, PyObject* unused);

@@ -66,6 +66,19 @@ int to_texts(PyObject* list, std::vector<std::string>* texts) {
   return PyErr_Occurred() == nullptr ? 1 : 0;
 }
 
+/// The same from the tuple `Question`.
+int to_question(PyObject* tuple, PlanOptions* question) {
+  const char *set = nullptr, *vary = nullptr, *grid = nullptr, *fit = nullptr, *margin = nullptr;
+  std::vector<std::string> tags;
+  if (PyArg_ParseTuple(tuple, "zzzzzO&", &set, &vary, &grid, &fit, &margin, to_texts, &tags) == 0) return 0;
+  *question = {given(set), given(vary), given(grid), given(fit), given(margin), tags};
+  return 1;
+}
+
+int to_count(PyObject* object, std::optional<int>* count) {
+  return object == Py_None ? 1 : PyArg_Parse(object, "i", &count->emplace());
+}
+
 }  // namespace
 
 PyObject* load(PyObject* /*module*/, PyObject* arguments) {
@@ -80,17 +93,34 @@ PyObject* load(PyObject* /*module*/, PyObject* arguments) {
 
 PyObject* plan(PyObject* /*module*/, PyObject* arguments) {
   std::vector<std::string> runs;
-  const char *set = nullptr, *vary = nullptr, *grid = nullptr, *fit = nullptr, *margin = nullptr;
   PlanOptions question;
+  WhatIfs what_ifs;
   ReportOptions options;
-  if (PyArg_ParseTuple(arguments, "O&zzzzzO&O&", to_texts, &runs, &set, &vary, &grid, &fit, &margin, to_texts,
-                       &question.ignored_tags, to_options, &options) == 0) {
+  const char* step = nullptr;
+  int peak_only = 0;
+  if (PyArg_ParseTuple(arguments, "O&O&O&O&O&zpO&", to_texts, &runs, to_question, &question, to_texts,
+                       &what_ifs.checkpoint, to_count, &what_ifs.chunk_loss, to_count, &what_ifs.shard_optimizer, &step,
+                       &peak_only, to_options, &options) == 0) {
     return nullptr;
   }
   return raising([&] {
-    question = {given(set), given(vary), given(grid), given(fit), given(margin), question.ignored_tags};
-    return object_of(Report::plan({runs.begin(), runs.end()}, question, options));
+    what_ifs.optimizer_step = given(step);
+    what_ifs.peak_only = peak_only != 0;
+    return object_of(Report::plan({runs.begin(), runs.end()}, question, options, what_ifs));
   });
+}
+
+PyObject* advise(PyObject* /*module*/, PyObject* arguments) {
+  std::vector<std::string> runs;
+  AdviseOptions asked;
+  ReportOptions options;
+  int peak_only = 0;
+  if (PyArg_ParseTuple(arguments, "O&O&O&pO&", to_texts, &runs, to_question, &asked.question, to_texts, &asked.only,
+                       &peak_only, to_options, &options) == 0) {
+    return nullptr;
+  }
+  asked.peak_only = peak_only != 0;
+  return raising([&] { return object_of(Report::advise({runs.begin(), runs.end()}, asked, options)); });
 }
 
 PyObject* render(PyObject* /*module*/, PyObject* arguments) {

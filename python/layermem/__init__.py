@@ -4,7 +4,7 @@ from layermem import loggers
 from layermem._diff import Diff, diff
 from layermem._error import Error
 from layermem._monitor import count, gauge, timer, window
-from layermem._plan import Plan, plan
+from layermem._plan import Plan, advise, plan
 from layermem._profile import Profile, profile
 from layermem._region import region
 from layermem._report import Report, load
@@ -15,6 +15,7 @@ __all__ = [
     "Plan",
     "Profile",
     "Report",
+    "advise",
     "count",
     "diff",
     "gauge",

@@ -10,17 +10,21 @@ class Capsule:
 def load(path: bytes, view: View, brief: bool = ..., /) -> Capsule:
     """An empty path is this process."""
 
+Question = tuple[str | None, str | None, str | None, str | None, str | None, list[bytes]]
+"""set, vary, grid, fit, margin and the ignored tags."""
+
 def plan(
     runs: list[bytes],
-    set: str | None,
-    vary: str | None,
-    grid: str | None,
-    fit: str | None,
-    margin: str | None,
-    ignored_tags: list[bytes],
+    question: Question,
+    checkpoint: list[bytes],
+    chunk_loss: int | None,
+    shard_optimizer: int | None,
+    optimizer_step: str | None,
+    peak_only: bool,
     view: View,
     /,
 ) -> Capsule: ...
+def advise(runs: list[bytes], question: Question, only: list[bytes], peak_only: bool, view: View, /) -> Capsule: ...
 def render(report: Capsule, format: str | None, /) -> bytes:
     """With no format, it is serialized."""
 
@@ -76,6 +80,12 @@ def intercept(
 
 def proceed(function: FunctionType, frame_callback: object, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
     """Makes the call that was intercepted."""
+
+def follow_tensors(tensor_type: type, impl_offset: int, link: int, /) -> None:
+    """From now on, the native function at `link` gets the tensors that intercepted layers take and return."""
+
+def link(value: object, is_output: bool, /) -> None:
+    """The same for those in `value`."""
 
 def release() -> None:
     """Ends every interception."""

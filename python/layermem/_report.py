@@ -58,6 +58,12 @@ class Report:
         result: dict[str, Any] = json.loads(self.render("json"))
         return result
 
+    @property
+    def advice(self) -> list[dict[str, Any]]:
+        """The changes that would lower the peak, best first, as in the JSON."""
+        advice: list[dict[str, Any]] = self.to_dict()["advice"]
+        return advice
+
     def to_pandas(self) -> pandas.DataFrame:
         """A row for each rank, space and layer, with the columns of the CSV format."""
         import io

@@ -117,7 +117,13 @@ std::vector<RankLeak> whole_leaks_of(const RankFigures& rank, const SpaceFigures
 }
 
 Detail detail_of(const RankFigures& rank, std::vector<ledger::KeptStep> steps, const ReportOptions& options) {
-  Detail detail{.rank = rank.rank, .steps = std::move(steps), .metrics = rank.metrics};
+  Detail detail{.rank = rank.rank, .steps = std::move(steps)};
+  if (!detail.steps.empty() && !rank.spaces.empty()) {
+    for (const LayerFigures& layer : rank.spaces.front().layers)
+      detail.names_and_types.emplace_back(layer.name, layer.type);
+  }
+  if (!options.pictures) return detail;
+  detail.metrics = rank.metrics;
   for (const SpaceFigures& space : rank.spaces) {
     const bool is_shown = is_picked(space.name, options.space);
     for (const LayerFigures& layer : space.layers) {
@@ -183,7 +189,7 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
   if (options.rank && *options.rank != rank.rank) return merged;
 
   drop_metrics_of_other_spaces(rank, options.space);
-  if (options.pictures) merged.details.push_back(detail_of(rank, std::move(steps), options));
+  if (options.pictures || !steps.empty()) merged.details.push_back(detail_of(rank, std::move(steps), options));
   std::erase_if(rank.spaces, [&](const SpaceFigures& space) { return !is_picked(space.name, options.space); });
   name_functions(rank);
   for (SpaceFigures& space : rank.spaces) {

@@ -94,17 +94,20 @@ struct RankFailure {
 };
 void fields(RankFailure& v, auto&& f) { f(1, v.rank), f(2, v.failure); }
 
-/// What pictures need of a rank, beside its figures.
+/// What pictures and advice need of a rank, beside its figures.
 struct Detail {
   int rank = 0;
   std::vector<std::string> layers{};  // by the ids in the steps, rolled up
   std::vector<ledger::KeptStep> steps{};
   std::map<std::pair<std::string, std::string>, Bytes> subtree_max_bytes{};  // by space and layer, idle ones too
   std::vector<MetricFigures> metrics{};
-  std::vector<WindowValues> series{};  // of the steps
+  std::vector<WindowValues> series{};                                  // of the steps
+  std::vector<std::pair<std::string, std::string>> names_and_types{};  // by id, in full; only with steps
+  std::optional<ledger::KeptStep> step_before{};                       // in a plan: the peak's step without the changes
 };
 void fields(Detail& v, auto&& f) {
-  f(1, v.rank), f(2, v.layers), f(3, v.steps), f(4, v.subtree_max_bytes), f(5, v.metrics), f(6, v.series);
+  f(1, v.rank), f(2, v.layers), f(3, v.steps), f(4, v.subtree_max_bytes), f(5, v.metrics), f(6, v.series),
+      f(7, v.names_and_types), f(8, v.step_before);
 }
 
 struct WholeRank {

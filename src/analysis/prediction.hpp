@@ -1,9 +1,25 @@
 // What a predicted report says beside its figures. docs/reference/planning.md explains each.
 #pragma once
 
-#include <layermem/figures.hpp>
+#include <layermem/report.hpp>
+
+namespace layermem {
+void fields(Advice& v, auto&& f) {
+  f(1, v.kind), f(2, v.title), f(3, v.layers), f(4, v.peak_bytes), f(5, v.saves_bytes), f(6, v.extra_time_share),
+      f(7, v.cost), f(8, v.how);
+}
+}  // namespace layermem
 
 namespace layermem::analysis {
+
+/// Changes to a job, best first.
+struct AdviceList {
+  std::vector<Advice> entries{};
+  Bytes before_bytes = 0;  // the peak without them; 0 if no step could be replayed
+  int rank = 0;            // whose that is
+  std::string space{};
+};
+void fields(AdviceList& v, auto&& f) { f(1, v.entries), f(2, v.before_bytes), f(3, v.rank), f(4, v.space); }
 
 /// What one rank needs of one space. What was not measured is left out of the sum.
 struct Need {
@@ -38,7 +54,7 @@ struct GridNeed {
 void fields(GridNeed& v, auto&& f) { f(1, v.grid), f(2, v.ranks), f(3, v.need); }
 
 struct Prediction {
-  std::string tag, value;            // the tag is `grid` for a grid
+  std::string tag, value;            // the tag is `grid` for a grid, and empty for one run as it is
   std::vector<std::string> from;     // the runs' values
   bool is_searched = false;          // the value is the answer to --fit, and was not given
   std::optional<Bytes> limit_bytes;  // of --fit
@@ -46,9 +62,12 @@ struct Prediction {
   Need need;                  // the highest
   std::vector<Doubt> doubts;  // on that rank and space, the largest at the peak first
   std::vector<std::string> assumptions;
-  std::vector<GridNeed> grids;     // all that were tried: the fewest ranks first, and then the least need
-  std::optional<GridNeed> enough;  // the first of them that comes within 5% of the least need of any
+  std::vector<GridNeed> grids;         // all that were tried: the fewest ranks first, and then the least need
+  std::optional<GridNeed> enough;      // the first of them that comes within 5% of the least need of any
   std::string set_tag{}, set_value{};  // of --set beside a grid
+  AdviceList advice{};
+  bool is_advised = false;    // the changes were chosen, and not given
+  bool is_peak_only = false;  // which is then the whole need
 
   [[nodiscard]] bool fits(const Need& any) const { return !limit_bytes || any.bytes() <= *limit_bytes - margin_bytes; }
   [[nodiscard]] bool fits() const { return fits(need); }
@@ -60,7 +79,8 @@ struct Prediction {
 };
 void fields(Prediction& v, auto&& f) {
   f(1, v.tag), f(2, v.value), f(3, v.from), f(4, v.is_searched), f(5, v.limit_bytes), f(6, v.margin_bytes),
-      f(7, v.need), f(8, v.doubts), f(9, v.assumptions), f(10, v.grids), f(11, v.enough), f(12, v.set_tag), f(13, v.set_value);
+      f(7, v.need), f(8, v.doubts), f(9, v.assumptions), f(10, v.grids), f(11, v.enough), f(12, v.set_tag),
+      f(13, v.set_value), f(14, v.advice), f(15, v.is_advised), f(16, v.is_peak_only);
 }
 
 }  // namespace layermem::analysis

@@ -82,6 +82,13 @@ class StepDecoder {
     return is_own || open_.empty() ? call : open_.back();
   }
 
+  void add_link(const Change& link) {
+    const auto born = by_birth_.find(link.birth());
+    const bool is_known = link.birth() != 0 && born != by_birth_.end();
+    trace.links.push_back(
+        {link.how(), call_in(link.call), trace.events.size(), is_known ? std::optional(born->second) : std::nullopt});
+  }
+
   /// Each edge is an instant with no events. Stretches that follow each other become one.
   void mark_thinned(const Change& edge) {
     const std::size_t now = trace.instants.size();
@@ -105,7 +112,7 @@ class StepDecoder {
     if (change.bytes == 0) return;
     live_[{change.birth(), change.space, change.layer(), change.role}].push_back(trace.blocks.size());
     trace.events.push_back({Change::use, change.space, change.bytes, call, trace.blocks.size()});
-    account.blocks.push_back(trace.blocks.size());
+    account.blocks.push_back(by_birth_[change.birth()] = trace.blocks.size());
     trace.blocks.push_back({change.bytes, change.layer(), change.role, true, change.site()});
     held_.push_back(change.bytes);
   }
@@ -153,8 +160,9 @@ class StepDecoder {
   }
 
   absl::flat_hash_map<CallSlot, std::size_t> by_slot_;
-  std::vector<std::size_t> open_;  // the oldest first
-  std::vector<Bytes> held_;        // by block
+  absl::flat_hash_map<ledger::Position, std::size_t> by_birth_;  // each block's latest part
+  std::vector<std::size_t> open_;                                // the oldest first
+  std::vector<Bytes> held_;                                      // by block
   absl::flat_hash_map<std::tuple<ledger::Position, SpaceId, LayerId, Role>, Places> live_;
   absl::flat_hash_map<std::tuple<SpaceId, LayerId, Role>, Account> accounts_;
 };
@@ -176,6 +184,10 @@ StepTrace trace_of(const ledger::KeptStep& step, std::size_t layers) {
   absl::flat_hash_map<ledger::Position, std::size_t> lost_at;
   for (std::size_t i = start; i < changes.size(); ++i) {
     const Change& change = changes[i];
+    if (change.kind == Change::link) {
+      decoder.add_link(change);
+      continue;
+    }
     const bool is_use = change.kind == Change::use, is_gain = is_use && change.bytes > 0;
     if (is_gain && lost_at.contains(change.birth())) {
       instants.resize(std::min(lost_at[change.birth()], instants.size() - 1));

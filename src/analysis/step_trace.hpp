@@ -35,6 +35,14 @@ struct StepTrace {
     std::size_t block = 0;  // only for a use
   };
 
+  /// A block that a call takes or returns, or the start of an operation in a backward.
+  struct Link {
+    journal::Link how{};
+    std::size_t call = 0;
+    std::size_t event = 0;  // the next
+    std::optional<std::size_t> block{};
+  };
+
   /// What happens at once: one allocation, free or change of owner, or one edge of a call.
   struct Instant {
     std::size_t end = 0;   // of its events
@@ -52,6 +60,7 @@ struct StepTrace {
   std::vector<Event> events{};
   std::vector<Instant> instants{};  // the first builds the state at the start of the step
   std::vector<Thinned> thinned{};
+  std::vector<Link> links{};
 
   [[nodiscard]] std::span<const Event> events_of(std::size_t instant) const {
     return std::span(events).first(instants[instant].end).subspan(instant == 0 ? 0 : instants[instant - 1].end);

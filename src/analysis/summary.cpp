@@ -20,9 +20,10 @@ std::optional<BlockLists> leaked_blocks(const std::vector<Finding>& findings) {
 
 }  // namespace
 
-Summary::Summary(const Merged& ranks)
+Summary::Summary(const Merged& ranks, AdviceList changes)
     : merged(ranks),
       joined(has_one_device_each(merged) ? with_devices_as_one(merged.spaces) : Spaces()),
+      advice(std::move(changes)),
       warnings(warnings_of(merged)),
       deaths(deaths_in_order(merged)),
       nodes(nodes_of(merged)),
@@ -34,7 +35,7 @@ Summary::Summary(const Merged& ranks)
   leaked = leaked_blocks(findings);
   notes = notes_of(merged, spaces);
   if (spaces.empty()) return;
-  if (!merged.prediction) advice = advice_on(spaces.front()->worst, findings);
+  if (!merged.prediction) hints = hints_on(spaces.front()->worst, findings, advice);
   // The host is in every profile, whether or not anything watched it.
   std::erase_if(spaces, [first = spaces.front()](const SpaceAcross* space) {
     const SpaceFigures& worst = space->worst;

@@ -24,15 +24,16 @@ struct Note {
   bool is_minor = false;  // the default report leaves it out
 };
 
-/// A first thing to try. It has no role if it is about a leak.
-struct Advice {
+/// A first thing to try where no change can be replayed. It has no role if it is about a finding.
+struct Hint {
   std::optional<Role> role;
   std::string label, message;
 };
 
 /// It points into `merged`.
 struct Summary {
-  explicit Summary(const Merged& ranks);
+  /// The planner finds `changes`.
+  explicit Summary(const Merged& ranks, AdviceList changes = {});
   Summary(const Summary&) = delete;
   Summary& operator=(const Summary&) = delete;
 
@@ -42,7 +43,8 @@ struct Summary {
   std::vector<Finding> findings;
   /// The blocks of the leaks that share their rank and space with the first leak.
   std::optional<BlockLists> leaked;
-  std::vector<Advice> advice;  // on the first space
+  AdviceList advice;
+  std::vector<Hint> hints;  // on the first space
   /// The ranks that are missing, dead or still running, and the files that were left out.
   std::vector<std::string> warnings;
   /// What else the reader must know to trust the figures.
@@ -53,12 +55,13 @@ struct Summary {
   std::vector<model::WindowEnergy> energy;
 };
 
-// Its parts, from findings.cpp, advice.cpp and notes.cpp.
+// Its parts, from findings.cpp, hints.cpp and notes.cpp.
 
 std::vector<Finding> findings_of(const Merged& merged, std::span<const SpaceAcross* const> spaces);
 /// Whether its message says what to change.
 bool names_a_cause(const Finding& finding);
-std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding> findings);
+/// Where there is advice, only one on a finding that comes before it.
+std::vector<Hint> hints_on(const SpaceFigures& space, std::span<const Finding> findings, const AdviceList& advice = {});
 std::vector<std::string> warnings_of(const Merged& merged);
 std::vector<Note> notes_of(const Merged& merged, std::span<const SpaceAcross* const> spaces);
 

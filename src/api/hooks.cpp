@@ -108,6 +108,13 @@ void record_exit(layermem_call call, std::uint32_t thread) {
   record_owned(Kind::system_alloc, space, address, bytes, site, is_mapping);
 }
 
+void record_link(layermem::journal::Link link, layermem_space space, const void* address) {
+  if (!follows_memory() || space > UINT8_MAX) return;
+  record({reinterpret_cast<std::uintptr_t>(address),
+          0,
+          {this_thread.id, Kind::link, static_cast<std::uint8_t>(space), static_cast<std::uint8_t>(link)}});
+}
+
 }  // namespace
 
 #undef layermem_enter
@@ -134,6 +141,16 @@ void layermem_exit_for_thread(layermem_call call) {
 void layermem_no_backward(void) {
   if (is_recording()) record({.stamp = {this_thread.id, Kind::no_backward}});
 }
+
+void layermem_on_input(layermem_space space, const void* address) {
+  record_link(layermem::journal::Link::input, space, address);
+}
+
+void layermem_on_output(layermem_space space, const void* address) {
+  record_link(layermem::journal::Link::output, space, address);
+}
+
+void layermem_on_node(void) { record_link(layermem::journal::Link::node, LAYERMEM_HOST, nullptr); }
 
 void layermem_end_step(void) {
   if (!is_recording_again()) return;

@@ -95,7 +95,17 @@ Report Report::current(const ReportOptions& options) {
 
 Report Report::plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
                     const ReportOptions& options) {
-  return Report(own([&] { return library().plan(runs, question, options); }));
+  return plan(runs, question, options, {});
+}
+
+Report Report::plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
+                    const ReportOptions& options, const WhatIfs& what_ifs) {
+  return Report(own([&] { return library().plan(runs, question, options, what_ifs); }));
+}
+
+Report Report::advise(const std::vector<std::filesystem::path>& runs, const AdviseOptions& question,
+                      const ReportOptions& options) {
+  return Report(own([&] { return library().advise(runs, question, options); }));
 }
 
 Report Report::deserialize(std::string_view bytes) {
@@ -113,6 +123,7 @@ const std::vector<RankFigures>& Report::ranks() const {
 bool Report::fits() const { return body_->fits(); }
 std::string Report::serialize() const { return ask(*body_, &ReportBody::serialize); }
 std::vector<Finding> Report::findings() const { return ask(*body_, &ReportBody::findings); }
+std::vector<Advice> Report::advice() const { return ask(*body_, &ReportBody::advice); }
 std::vector<std::string> Report::warnings() const { return ask(*body_, &ReportBody::warnings); }
 std::string Report::render(std::string_view format) const { return ask(*body_, &ReportBody::render, format); }
 

@@ -19,6 +19,7 @@ class ReportBody {
   [[nodiscard]] virtual const std::vector<RankFigures>& ranks() const = 0;
   [[nodiscard]] virtual std::vector<Finding> findings() const = 0;
   [[nodiscard]] virtual const std::vector<released::RankFigures>& released_ranks() const = 0;
+  [[nodiscard]] virtual std::vector<Advice> advice() const = 0;
   [[nodiscard]] virtual bool fits() const = 0;
   [[nodiscard]] virtual std::vector<std::string> warnings() const = 0;
   [[nodiscard]] virtual std::string render(std::string_view format) const = 0;
@@ -36,7 +37,9 @@ struct ReportLibrary {
   /// `saved_state` is encoded. It is empty if the rank has recorded nothing.
   Body (*of_rank)(int rank, std::string_view saved_state, const ReportOptions& options);
   Body (*plan)(const std::vector<std::filesystem::path>& runs, const PlanOptions& question,
-               const ReportOptions& options);
+               const ReportOptions& options, const WhatIfs& what_ifs);
+  Body (*advise)(const std::vector<std::filesystem::path>& runs, const AdviseOptions& question,
+                 const ReportOptions& options);
   Body (*deserialize)(std::string_view bytes);
   /// Its `brief` and `pictures` are the least that the format needs.
   ReportOptions (*options_for)(std::string_view format);

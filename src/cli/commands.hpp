@@ -45,10 +45,13 @@ int diff(DiffArguments arguments);
 struct PlanArguments {
   std::vector<std::string> runs;
   PlanOptions question;
+  WhatIfs what_ifs;
+  std::vector<std::string> only;  // for advise
   ReportArguments common;
 };
 
 int plan(PlanArguments arguments);
+int advise(PlanArguments arguments);
 
 /// Checks the output, and gives the format, colour and width their defaults.
 void choose_output(ReportArguments& arguments);

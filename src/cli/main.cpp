@@ -98,22 +98,52 @@ CLI::App& add_diff(CLI::App& app, cli::DiffArguments& arguments) {
   return diff;
 }
 
-CLI::App& add_plan(CLI::App& app, cli::PlanArguments& arguments) {
-  CLI::App& plan = *app.add_subcommand("plan", "Predict a larger job from two or more small runs");
+void add_plan_options(CLI::App& command, cli::PlanArguments& arguments) {
   PlanOptions& question = arguments.question;
-  plan.add_option("DIR", arguments.runs, "Runs that differ in one tag, or in their grid")->type_name("");
-  add_text(plan, "--set", "TAG=VALUE", question.set, "Predict this value of a tag, such as batch=64");
-  add_text(plan, "--grid", "DxHxW", question.grid, "Predict this process grid");
-  add_text(plan, "--fit", "SIZE", question.fit, "The memory that a rank has. Alone, it ranks the grids that fit");
-  add_text(plan, "--vary", "TAG", question.vary, "With --fit: find the largest value of this tag that fits");
-  add_text(plan, "--margin", "LIMIT", question.margin, "What --fit leaves free (default: 5%; or a size, or 0)");
-  plan.add_option("--ignore-tag", question.ignored_tags, "Another tag that may differ; may be repeated")
+  add_text(command, "--set", "TAG=VALUE", question.set, "Predict this value of a tag, such as batch=64");
+  add_text(command, "--grid", "DxHxW", question.grid, "Predict this process grid");
+  add_text(command, "--margin", "LIMIT", question.margin, "What --fit leaves free (default: 5%; or a size, or 0)");
+  command.add_flag("--peak-only", arguments.what_ifs.peak_only, "Leave cached and untracked memory out of the need");
+  command.add_option("--ignore-tag", question.ignored_tags, "Another tag that may differ; may be repeated")
       ->type_name("TAG")
       ->allow_extra_args(false);
-  add_view_options(plan, arguments.common, "text, json, csv, markdown");
-  plan.add_option("--sort", arguments.common.options.sort, "As for report")->type_name("COLUMN");
-  plan.add_flag("--full", arguments.common.options.full, "Add the most that each layer would ever hold");
+  add_view_options(command, arguments.common, "text, json, csv, markdown, html");
+  command.add_option("--sort", arguments.common.options.sort, "As for report")->type_name("COLUMN");
+  command.add_flag("--full", arguments.common.options.full, "Add the most that each layer would ever hold");
+}
+
+CLI::App& add_plan(CLI::App& app, cli::PlanArguments& arguments) {
+  CLI::App& plan = *app.add_subcommand("plan", "Predict a larger job from small runs, or a changed job from one run");
+  WhatIfs& what_ifs = arguments.what_ifs;
+  plan.add_option("DIR", arguments.runs, "Runs that differ in one tag, or in their grid; one is enough for what-ifs")
+      ->type_name("");
+  add_text(plan, "--fit", "SIZE", arguments.question.fit,
+           "The memory that a rank has. Alone, it ranks the grids that fit");
+  add_text(plan, "--vary", "TAG", arguments.question.vary, "With --fit: find the largest value of this tag that fits");
+  plan.add_option("--checkpoint", what_ifs.checkpoint,
+                  "What if these layers were checkpointed, such as 'Net.blocks.*'; may be repeated")
+      ->type_name("PATTERN")
+      ->allow_extra_args(false);
+  add_count(plan, "--chunk-loss", what_ifs.chunk_loss, "What if the loss were computed in N chunks");
+  add_count(plan, "--shard-optimizer", what_ifs.shard_optimizer, "What if N ranks shared the optimizer's state");
+  add_text(plan, "--optimizer-step", "KIND", what_ifs.optimizer_step,
+           "What if it were foreach, single, fused or in-backward");
+  add_plan_options(plan, arguments);
   return plan;
+}
+
+CLI::App& add_advise(CLI::App& app, cli::PlanArguments& arguments) {
+  CLI::App& advise = *app.add_subcommand("advise", "Say what to change to lower the peak, and how much that saves");
+  advise.add_option("DIR", arguments.runs, "A run (default: ./layermem-out); or with --set or --grid, several")
+      ->type_name("");
+  add_text(advise, "--fit", "SIZE", arguments.question.fit, "Find the cheapest changes with which a rank fits in this");
+  advise
+      .add_option("--only", arguments.only,
+                  "checkpoint, chunk_loss, optimizer_step or shard_optimizer; may be repeated")
+      ->type_name("KIND")
+      ->allow_extra_args(false);
+  add_plan_options(advise, arguments);
+  return advise;
 }
 
 int dispatch(std::span<char*> argv) {
@@ -128,6 +158,7 @@ int dispatch(std::span<char*> argv) {
   const CLI::App& report = add_report(app, report_arguments);
   const CLI::App& diff = add_diff(app, diff_arguments);
   const CLI::App& plan = add_plan(app, plan_arguments);
+  const CLI::App& advise = add_advise(app, plan_arguments);
   const CLI::App& doctor =
       *app.add_subcommand("doctor", "Say what works here, check the GPU, and build the part for PyTorch");
 
@@ -148,8 +179,9 @@ int dispatch(std::span<char*> argv) {
   }
   if (diff.parsed()) return cli::diff(diff_arguments);
   if (plan.parsed()) return cli::plan(plan_arguments);
+  if (advise.parsed()) return cli::advise(plan_arguments);
   if (doctor.parsed()) return cli::doctor();
-  if (!run.parsed()) throw Error("name a command, run, report, diff, plan or doctor; see layermem --help");
+  if (!run.parsed()) throw Error("name a command, run, report, diff, plan, advise or doctor; see layermem --help");
   const std::vector<std::string> before_dashes = run.remaining();
   if (!before_dashes.empty() && before_dashes.front().starts_with('-')) {
     throw Error("run: there is no option " + before_dashes.front() + "; see layermem run --help");

@@ -54,8 +54,8 @@ void write_report(const std::string& text, const std::string& path) {
 }
 
 void write_report(const analysis::Merged& merged, const ReportArguments& arguments, std::optional<Progress>& progress) {
-  const analysis::Summary summary(merged);
   const render::Format& format = render::format_named(arguments.format);
+  const analysis::Summary summary(merged, render::advice_for(merged, format));
   const bool shares_terminal = arguments.output.empty() && isatty(STDOUT_FILENO) == 1;
   write_report(
       [&](const render::Output& out) {

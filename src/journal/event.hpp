@@ -42,7 +42,11 @@ enum class Kind : std::uint8_t {
   library,    // 16 bytes of its build id and path
   code_site,  // defines a site in a library
   host_part,
+  link,
 };
+
+/// How a call is tied to a block; or `node`, where the next operation of a backward begins.
+enum class Link : std::uint8_t { input, output, node };
 
 enum class HostPart : std::uint8_t { free_heap, shared, mapped_files, code, child, children, starting_children };
 

@@ -1,6 +1,7 @@
 // What one event did, once the ledger has decided whose bytes it moved.
 #pragma once
 
+#include "journal/event.hpp"
 #include "model/ids.hpp"
 #include "model/statistics.hpp"
 
@@ -17,7 +18,7 @@ using Time = std::uint64_t;
 
 /// Four words, whose meaning depends on the kind. Make and read them through the functions.
 struct Change {
-  /// Kept steps store the first seven, by these numbers. After each are the things that it has.
+  /// Kept steps store the first eight, by these numbers. After each are the things that it has.
   enum Kind : std::uint8_t {
     use = 0,      // `bytes` more are held: space, layer, role, birth, call, site
     reserve = 1,  // `bytes` more are in segments: space
@@ -26,6 +27,7 @@ struct Change {
     exit = 4,     // call, call_time
     failure = 5,  // `bytes` could not be had: space, call, payload
     thinned = 6,  // a stretch that lacks `bytes` changes begins, or with -1 it ends
+    link = 7,     // call, how, and birth, which is 0 if the block is not known
     charge,       // the system charges `bytes`: space, payload
     mark,         // payload
     limit,        // space, payload
@@ -62,6 +64,9 @@ struct Change {
   static Change of_exit(CallSlot call, Time time = 0) {
     return {.bytes = static_cast<Bytes>(time), .call = call, .kind = exit};
   }
+  static Change of_link(journal::Link how, CallSlot call, Position birth = 0) {
+    return {.operand = birth, .call = call, .kind = link, .role = static_cast<Role>(how)};
+  }
   static Change of_payload(Kind kind, std::size_t payload, SpaceId space = {}, Bytes bytes = 0, CallSlot call = {}) {
     return {bytes, payload, 0, space, call, kind};
   }
@@ -82,6 +87,7 @@ struct Change {
   /// Where the block was born, which identifies it.
   [[nodiscard]] Position birth() const { return operand; }
   [[nodiscard]] Phase phase() const { return static_cast<Phase>(role); }
+  [[nodiscard]] journal::Link how() const { return static_cast<journal::Link>(role); }
   [[nodiscard]] Position opened() const { return operand; }
   /// 0 if it is not known.
   [[nodiscard]] Time call_time() const { return static_cast<Time>(bytes); }

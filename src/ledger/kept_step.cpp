@@ -13,6 +13,7 @@ namespace {
 constexpr unsigned kind_bits = 3, most_cache_bits = 16;
 
 /// A change without its kind and birth: its role and space, layer, call, bytes or time, and site or parent and thread.
+/// For bytes, a link has the distance of its block's birth from the latest.
 using PackedFields = std::array<std::uint64_t, 8 - kind_bits>;
 
 bool is_of_call(Change::Kind kind) { return kind == Change::enter || kind == Change::exit; }
@@ -41,6 +42,7 @@ class PackingContext {
       return loss;
     }
     if (kind == Change::exit) return {0, 0, last_[2], 0, 0};
+    if (kind == Change::link) return {static_cast<unsigned>(journal::Link::node), 0, last_[2], 0, 0};
     return kind == Change::enter ? entered_ : PackedFields{last_[0] >> 4U << 4U, 0, 0, last_[3], 0};
   }
 
@@ -85,6 +87,8 @@ std::uint64_t step_to(std::uint64_t value, std::uint64_t& last) {
     if (is_of_call(change.kind)) {
       fields[3] = step_to(change.call_time() >> journal::tick_bits, context.tick);
       fields[4] |= std::uint64_t{change.thread} << 16U;
+    } else if (change.kind == Change::link && change.birth() != 0) {
+      fields[3] = 1 + protozero::encode_zigzag64(static_cast<std::int64_t>(change.birth() - context.birth));
     }
     unsigned head = change.kind;
 #pragma GCC unroll 5
@@ -115,9 +119,7 @@ std::vector<Change> unpack(const std::string& packed) try {
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if ((head >> (kind_bits + i) & 1U) != 0) fields[i] = next();
     }
-    if (change.kind > Change::thinned || (change.kind <= Change::pool && fields[3] > room)) {
-      throw Error("a kept step that makes no sense");
-    }
+    if (change.kind <= Change::pool && fields[3] > room) throw Error("a kept step that makes no sense");
     if (change.kind <= Change::pool) room -= fields[3];
     change.role = static_cast<Role>(fields[0] & 15U);
     change.space = static_cast<SpaceId>(fields[0] >> 4U);
@@ -126,6 +128,8 @@ std::vector<Change> unpack(const std::string& packed) try {
     change.bytes = protozero::decode_zigzag64(fields[3]);
     if (is_of_call(change.kind))
       change.bytes = static_cast<Bytes>((context.tick += change.bytes) << journal::tick_bits);
+    if (change.kind == Change::link && std::exchange(change.bytes, 0) != 0)
+      change.operand = context.birth + protozero::decode_zigzag64(fields[3] - 1);
     change.detail = change.kind == Change::enter ? fields[4] & UINT16_MAX : fields[4];
     if (change.kind == Change::enter) change.thread = static_cast<ThreadId>(fields[4] >> 16U);
     context.learn(change, changes.size(), fields);

@@ -317,6 +317,8 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::shape:
       if (const BlockPart* part = blocks_.in(space).part_at(event.address)) births_.add_shape(*part, event);
       return true;
+    case Kind::link:
+      return take_link(event);
     case Kind::no_backward:
       blocks_.changes().add({.kind = Change::no_backward});
       return true;
@@ -332,6 +334,15 @@ bool Ledger::take(const Event& event, journal::Events later) {
       break;
   }
   return false;
+}
+
+bool Ledger::take_link(const Event& event) {
+  const journal::Link how{event.stamp.detail};
+  if (how > journal::Link::node) return false;
+  const BlockPart* part = event.address == 0 ? nullptr : blocks_.in(SpaceId{event.stamp.space}).part_at(event.address);
+  const CallSlot call = blocks_.calls().owner(ThreadId{event.stamp.subject}, false);
+  blocks_.changes().add(Change::of_link(how, call, part == nullptr ? 0 : part->birth));
+  return true;
 }
 
 void Ledger::take_charge(const Event& event, Bytes bytes) {

@@ -221,6 +221,7 @@ void Tally::apply(std::span<const Change> changes, const Payloads& payloads, Qua
         activities_.expect_no_backward();
         break;
       case Change::thinned:
+      case Change::link:
       case Change::use:
         break;
     }

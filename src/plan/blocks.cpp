@@ -25,6 +25,21 @@ std::vector<bool> sampled_blocks(const StepTrace& trace) {
   return is_sampled;
 }
 
+/// Of the activations that are made inside a thinned stretch and freed outside all, or the other way round.
+Bytes torn_bytes(const StepTrace& trace, std::optional<SpaceId> space) {
+  std::vector<int> ends(trace.blocks.size());
+  for (const StepTrace::Thinned& stretch : trace.thinned) {
+    for (std::size_t i = trace.instants[stretch.first].end; i < trace.instants[stretch.end - 1].end; ++i) {
+      if (trace.events[i].kind == Change::use && trace.events[i].space == space) ++ends[trace.events[i].block];
+    }
+  }
+  Bytes bytes = 0;
+  for (std::size_t i = 0; i < ends.size(); ++i) {
+    if (ends[i] == 1 && trace.blocks[i].role == Role::activation) bytes += trace.blocks[i].bytes;
+  }
+  return bytes;
+}
+
 void add_thinned_edges(const StepTrace& trace, std::vector<double>& edges) {
   std::uint64_t all = trace.instants.size(), left_out = 0;
   for (const StepTrace::Thinned& stretch : trace.thinned) all += stretch.left_out;
@@ -44,30 +59,41 @@ class BlockReader {
 
   Blocks take() { return std::move(read_); }
 
-  void read(const StepTrace& trace) {
+  void read(const ledger::KeptStep& step) {
+    const StepTrace trace = analysis::trace_of(step, space_.layers.size());
     let_go();
+    const double seconds = static_cast<double>(step.ended_ns - std::min(step.began_ns, step.ended_ns)) / 1e9;
+    StepFacts facts{step.number, read_.events.size(), seconds, false, std::make_shared<SiteTable>(step.sites)};
     read_.peaks.push_back(0);
     read_.most_activations.push_back(0);
-    std::vector<std::size_t> ours(trace.blocks.size());
+    std::vector<std::size_t> ours(trace.blocks.size(), no_block);
     add_thinned_edges(trace, read_.thinned_edges);
     const std::vector<bool> is_sampled = sampled_blocks(trace);
+    auto link = trace.links.begin();
     for (std::size_t i = 0; i < trace.events.size(); ++i) {
+      for (; link != trace.links.end() && link->event <= i; ++link) {
+        read_.events.push_back(
+            {Change::of_link(link->how, trace.calls[link->call].slot), link->block ? ours[*link->block] : no_block});
+      }
       const StepTrace::Event& event = trace.events[i];
       const StepTrace::Call& call = trace.calls[event.call];
       if (event.kind == Change::enter) {
         open_.insert(call.slot);
         read_.events.push_back({Change::of_enter(call.slot, call.layer, call.phase.value_or(Phase{}),
-                                                 trace.calls[call.parent].slot, read_.events.size())});
+                                                 trace.calls[call.parent].slot, read_.events.size(), call.began_ns)});
       } else if (event.kind == Change::exit) {
         open_.erase(call.slot);
-        read_.events.push_back({Change::of_exit(call.slot)});
+        read_.events.push_back({Change::of_exit(call.slot, call.ended_ns)});
       } else if (event.kind == Change::use && event.space == id_ && !is_sampled[event.block]) {
         const StepTrace::Block& block = trace.blocks[event.block];
         if (event.bytes > 0) ours[event.block] = gain(block, call, i < trace.instants.front().end);
         if (event.bytes < 0) shrink(ours[event.block], -event.bytes, call.slot);
       }
+      if (i < trace.instants.front().end) facts.first_event = read_.events.size();
     }
     read_.events.push_back({{.kind = Change::stop}});
+    facts.has_torn_passes = torn_bytes(trace, id_) > read_.peaks.back() / 100;
+    read_.steps.push_back(std::move(facts));
   }
 
  private:
@@ -91,7 +117,7 @@ class BlockReader {
     }
     read_.blocks.push_back({born.bytes, born.layer, event, SIZE_MAX, born.outlives_step});
     held_.push_back({&group, born.role, born.bytes});
-    add_use(Change::of_block(host_space, born.layer, born.role, born.bytes, event, call.slot), block);
+    add_use(Change::of_block(host_space, born.layer, born.role, born.bytes, event, call.slot, born.site), block);
     return block;
   }
 
@@ -138,7 +164,7 @@ class BlockReader {
 
 Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps) {
   BlockReader reader(space);
-  for (const ledger::KeptStep* step : steps) reader.read(analysis::trace_of(*step, space.layers.size()));
+  for (const ledger::KeptStep* step : steps) reader.read(*step);
   return reader.take();
 }
 

@@ -4,6 +4,7 @@
 #include "ledger/kept_step.hpp"
 
 #include <compare>
+#include <memory>
 
 namespace layermem::planning {
 
@@ -33,10 +34,20 @@ struct Block {
   bool outlives_step = true;
 };
 
+inline constexpr std::size_t no_block = SIZE_MAX;
+
 struct Event {
-  ledger::Change change;  // `use`, `enter`, `exit`, or `stop` for the end of a step; its space is the host, and its
-                          // positions are events
-  std::size_t block = 0;
+  ledger::Change change;  // `use`, `enter`, `exit`, `link`, or `stop` for the end of a step; its space is the host,
+                          // and its positions are events
+  std::size_t block = no_block;
+};
+
+struct StepFacts {
+  std::uint64_t number = 0;
+  std::size_t first_event = 0;  // after those that build its start
+  double seconds = 0;
+  bool has_torn_passes = false;  // thinning has taken a forward or a backward, and left the other
+  std::shared_ptr<const SiteTable> sites{};
 };
 
 struct Blocks {
@@ -46,6 +57,7 @@ struct Blocks {
   std::vector<Bytes> layer_highs, activation_highs;  // by id
   std::vector<double> thinned_edges;                 // of each step, as shares of all its changes
   std::vector<Bytes> peaks, most_activations;        // of each step
+  std::vector<StepFacts> steps;
 };
 
 /// The steps follow each other: what is left of one is let go, and the next builds its own start.

@@ -12,14 +12,15 @@ namespace {
 
 using ledger::Change;
 
-/// A change for each event.
-std::vector<Change> resized(const SpaceModel& model, const Features& features) {
-  std::vector<Change> changes;
-  changes.reserve(model.base.events.size());
+using Events = std::vector<Event>;
+
+Events resized(const SpaceModel& model, const Features& features) {
+  Events events;
+  events.reserve(model.base.events.size());
   std::vector<Bytes> whole(model.rules.size()), held(model.rules.size());
   Bytes room = most_predicted;
   for (const auto& [change, place] : model.base.events) {
-    Bytes& bytes = changes.emplace_back(change).bytes;
+    Bytes& bytes = events.emplace_back(change, place).change.bytes;
     if (change.kind != Change::use) continue;
     const Block& block = model.base.blocks[place];
     if (bytes > 0) {
@@ -27,16 +28,26 @@ std::vector<Change> resized(const SpaceModel& model, const Features& features) {
     } else {
       const double share = static_cast<double>(-bytes) / static_cast<double>(block.bytes);
       const auto part = static_cast<Bytes>(share * static_cast<double>(whole[place]));
-      bytes = block.freed == changes.size() - 1 ? -held[place] : -std::min(held[place], part);
+      bytes = block.freed == events.size() - 1 ? -held[place] : -std::min(held[place], part);
     }
     held[place] += bytes;
     room -= bytes;
     if (room <= 0) throw Error("the predicted peak is over 256 PiB; choose a smaller value");
   }
-  return changes;
+  return events;
 }
 
-SpaceFigures tallied(const SpaceFigures& base, std::span<const Change> changes) {
+Events with_what_ifs(const Model& model, const SpaceModel& space, Events events, Replay& replay) {
+  if (!has_any(replay.what_ifs)) return events;
+  Schedule schedule = schedule_of(space.base, events, *space.figures, model.base->figures);
+  replay.outcomes.apply(replay.what_ifs, schedule);
+  return events_of(schedule);
+}
+
+SpaceFigures tallied(const SpaceFigures& base, const Events& events) {
+  std::vector<Change> all(events.size());
+  std::ranges::transform(events, all.begin(), &Event::change);
+  std::span<const Change> changes = all;
   ledger::Tally tally;
   absl::flat_hash_map<std::string_view, LayerId> ids;
   for (LayerId id{1}; id < base.layers.size(); ++id) {
@@ -61,23 +72,24 @@ SpaceFigures tallied(const SpaceFigures& base, std::span<const Change> changes) 
 }
 
 /// How many changes lead to the peak. A search tries thousands of values or grids, and needs no layer's figures.
-std::size_t until_peak(std::span<const Change> changes) {
+std::size_t until_peak(const Events& events) {
   std::size_t count = 0;
   Bytes used = 0, peak = 0;
-  for (std::size_t i = 0; i < changes.size(); ++i) {
-    if (changes[i].kind == Change::use) used += changes[i].bytes;
+  for (std::size_t i = 0; i < events.size(); ++i) {
+    if (events[i].change.kind == Change::use) used += events[i].change.bytes;
     if (used > peak) std::tie(peak, count) = std::pair(used, i + 1);
   }
   return count;
 }
 
-Need need_in(const SpaceModel& model, const Features& features, std::span<const Change> changes) {
+Need need_in(const SpaceModel& model, const Features& features, const Events& events, bool is_peak_only) {
   Need need{model.figures->name};
-  for (std::size_t i = 0, end = until_peak(changes); i < end; ++i) {
-    if (changes[i].kind != Change::use) continue;
-    need.peak_bytes += changes[i].bytes;
-    if (model.rules[model.base.events[i].block].is_fixed()) need.fixed_bytes += changes[i].bytes;
+  for (const auto& [change, block] : std::span(events).first(until_peak(events))) {
+    if (change.kind != Change::use) continue;
+    need.peak_bytes += change.bytes;
+    if (block == no_block || model.rules[block].is_fixed()) need.fixed_bytes += change.bytes;
   }
+  if (is_peak_only) return need;
   if (model.cached) {
     // A line through one step of a pool's rounding would soon outgrow the peak itself.
     const double most = std::max(static_cast<double>(model.most_cached),
@@ -94,8 +106,7 @@ Need need_in(const SpaceModel& model, const Features& features, std::span<const 
   return need;
 }
 
-std::vector<Doubt> doubts_in(const SpaceModel& model, std::span<const Change> changes,
-                             const FeatureDoubts& of_features) {
+std::vector<Doubt> doubts_in(const SpaceModel& model, const Events& events, const FeatureDoubts& of_features) {
   std::map<std::string, Doubt> by_layer;
   const auto doubt_of = [&](const std::string& layer, const char* reason) -> Doubt& {
     Doubt& doubt = by_layer.try_emplace(layer, Doubt{layer}).first->second;
@@ -103,10 +114,10 @@ std::vector<Doubt> doubts_in(const SpaceModel& model, std::span<const Change> ch
     return doubt;
   };
   std::vector<Bytes> held(model.figures->layers.size());
-  for (std::size_t i = 0, peak = until_peak(changes); i < changes.size(); ++i) {
-    const Change& change = changes[i];
-    if (change.kind != Change::use) continue;
-    const char* reason = model.rules[model.base.events[i].block].doubt_with(of_features);
+  for (std::size_t i = 0, peak = until_peak(events); i < events.size(); ++i) {
+    const auto& [change, block] = events[i];
+    if (change.kind != Change::use || block == no_block) continue;
+    const char* reason = model.rules[block].doubt_with(of_features);
     if (reason == nullptr) continue;
     Doubt& doubt = doubt_of(model.figures->layers[change.layer()].name, reason);
     doubt.max_bytes = std::max(doubt.max_bytes, held[change.layer()] += change.bytes);
@@ -129,7 +140,7 @@ bool is_above(const Need& one, const Need& other) {
   return other.space.empty() || rating(one) > rating(other);
 }
 
-Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts) {
+Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts, Replay& replay) {
   const RankFigures& base = model.base->figures;
   Forecast result{{.rank = base.rank,
                    .world_size = base.world_size,
@@ -141,20 +152,34 @@ Forecast forecast(const Model& model, const Features& features, const FeatureDou
                    .hardware = base.hardware,
                    .versions = base.versions}};
   for (const SpaceModel& space : model.spaces) {
-    const std::vector<Change> changes = resized(space, features);
-    result.figures.steps = result.figures.spaces.emplace_back(tallied(*space.figures, changes)).series.size();
-    if (Need need = need_in(space, features, changes); is_above(need, result.need)) {
-      result.need = std::move(need);
-      result.doubts = doubts_in(space, changes, doubts);
+    const Events before = resized(space, features), events = with_what_ifs(model, space, before, replay);
+    const SpaceFigures& figures = result.figures.spaces.emplace_back(tallied(*space.figures, events));
+    result.figures.steps = figures.series.size();
+    const Need need = need_in(space, features, events, replay.what_ifs.peak_only);
+    if (!is_above(need, result.need)) continue;
+    result.need = need;
+    result.doubts = doubts_in(space, events, doubts);
+    if (replay.keeps_subject) {
+      const Need own = need_in(space, features, before, replay.what_ifs.peak_only);
+      result.subject = std::make_shared<Subject>(schedule_of(space.base, before, *space.figures, base), own.peak_bytes,
+                                                 own.bytes() - own.peak_bytes);
+    }
+    if (replay.keeps_steps) {
+      const std::size_t step = figures.peak_at ? figures.peak_at->step - 1 : 0;
+      const SiteTable& sites = *space.base.steps.at(step).sites;
+      result.steps = {kept_step_of(events, step, figures.name, sites)};
+      if (has_any(replay.what_ifs)) result.steps.push_back(kept_step_of(before, step, figures.name, sites));
     }
   }
   return result;
 }
 
-Need need_of(const Model& model, const Features& features) {
+Need need_of(const Model& model, const Features& features, Replay& replay) {
   Need highest;
   for (const SpaceModel& space : model.spaces) {
-    if (Need need = need_in(space, features, resized(space, features)); is_above(need, highest)) highest = need;
+    const Events events = with_what_ifs(model, space, resized(space, features), replay);
+    if (Need need = need_in(space, features, events, replay.what_ifs.peak_only); is_above(need, highest))
+      highest = need;
   }
   return highest;
 }

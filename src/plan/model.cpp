@@ -1,6 +1,7 @@
 #include "plan/model.hpp"
 
 #include "model/space.hpp"
+#include "plan/growth.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/container/flat_hash_map.h>
@@ -241,8 +242,13 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
     }
   }
   SpaceModel& added = model.spaces.emplace_back(SpaceModel{&space, std::move(blocks.front())});
-  RuleFinder(added, ranks, std::span(blocks).subspan(1), sizer).find();
   if (cached.front()) add_cached(added, cached, peaks, sizer);
+  if (ranks.size() == 1) {
+    for (const Block& block : added.base.blocks) added.rules.push_back(Rule::fixed(block.bytes));
+    added.arena = 0;
+  } else {
+    RuleFinder(added, ranks, std::span(blocks).subspan(1), sizer).find();
+  }
   if (const std::optional<Bytes> base = untracked.front()) {
     added.untracked = sizer.overhead(untracked);
     added.least_untracked = added.most_untracked = *base;
@@ -280,5 +286,7 @@ Model model_of(std::span<const Rank* const> ranks, const Sizer& sizer, const std
   }
   return model;
 }
+
+Model model_of(const Rank& rank, const std::string& space) { return model_of(std::array{&rank}, Growth({1}), space); }
 
 }  // namespace layermem::planning

@@ -2,7 +2,7 @@
 #pragma once
 
 #include "analysis/merged.hpp"
-#include "plan/blocks.hpp"
+#include "plan/advisor.hpp"
 #include "plan/rule.hpp"
 #include "plan/runs.hpp"
 
@@ -33,17 +33,30 @@ inline constexpr const char* not_in_every_run = "not in every run";
 /// Throws Error if the ranks have no step or no source in common.
 Model model_of(std::span<const Rank* const> ranks, const Sizer& sizer, const std::string& space);
 
+/// For one run as it is. Its features are {1}.
+Model model_of(const Rank& rank, const std::string& space);
+
 /// A GPU's memory is what runs out, so its need is above any other space's. Every need is above an empty one.
 bool is_above(const Need& one, const Need& other);
 
 struct Forecast {
   RankFigures figures;  // its tensors are the base's
   Need need;            // the highest of its spaces
-  std::vector<Doubt> doubts;
+  std::vector<Doubt> doubts{};
+  // Of the space with that need, and only if they were asked for.
+  std::shared_ptr<const Subject> subject{};
+  std::vector<ledger::KeptStep> steps{};  // the peak's; and with what-ifs, the same without them
+};
+
+/// What a replay changes and keeps.
+struct Replay {
+  WhatIfs what_ifs{};
+  bool keeps_subject = false, keeps_steps = false;
+  Outcomes outcomes{};
 };
 
 /// Both throw Error if the sizes are too large to count.
-Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts = {});
-Need need_of(const Model& model, const Features& features);
+Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts, Replay& replay);
+Need need_of(const Model& model, const Features& features, Replay& replay);
 
 }  // namespace layermem::planning

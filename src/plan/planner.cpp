@@ -3,6 +3,7 @@
 #include "analysis/diff.hpp"
 #include "analysis/merged.hpp"
 #include "model/layer_names.hpp"
+#include "model/space.hpp"
 #include "plan/plan.hpp"
 #include "support/sizes.hpp"
 
@@ -13,10 +14,16 @@ namespace {
 
 std::string trimmed(const std::string& text) { return std::string(absl::StripAsciiWhitespace(text)); }
 
-void check_question(std::size_t runs, const PlanOptions& question) {
+void check_question(std::size_t runs, const PlanOptions& question, bool has_what_ifs) {
   const int asked = (question.set ? 1 : 0) + (question.vary ? 1 : 0) + (question.grid ? 1 : 0);
   if (question.vary && asked > 1) throw Error("--vary finds one value: give it neither --set nor --grid");
-  if (asked == 0 && !question.fit) throw Error("plan needs --set TAG=VALUE, --fit SIZE --vary TAG, or --grid DxHxW");
+  const bool is_as_it_is = has_what_ifs && asked == 0 && runs == 1;
+  if (asked == 0 && !question.fit && !is_as_it_is) {
+    throw Error(
+        has_what_ifs
+            ? "a what-if alone needs exactly one run; with several, add --set TAG=VALUE or --grid DxHxW"
+            : "plan needs --set TAG=VALUE, --fit SIZE --vary TAG, --grid DxHxW, or a what-if such as --checkpoint");
+  }
   if (question.vary && !question.fit) throw Error("--vary needs --fit SIZE, the memory that a rank has");
   if (question.margin && !question.fit) throw Error("--margin needs --fit SIZE");
   if (question.set && question.set->find('=') == std::string::npos) {
@@ -25,7 +32,7 @@ void check_question(std::size_t runs, const PlanOptions& question) {
   if (question.vary && question.vary->find('=') != std::string::npos) {
     throw Error("--vary: '" + *question.vary + "' has a value; give the tag's name alone, or use --set");
   }
-  if (runs < 2) throw Error("plan needs two runs or more, each in a directory of its own");
+  if (runs < 2 && !is_as_it_is) throw Error("plan needs two runs or more, each in a directory of its own");
 }
 
 Prediction with_limit(const PlanOptions& question) {
@@ -68,7 +75,7 @@ void warn_of_need(const Prediction& plan, std::vector<std::string>& warnings) {
     warnings.push_back("At another moment " + format_size(most->max_bytes) + " of " + most->layer +
                        " is less certain, which may move the peak.");
   }
-  if (!need.untracked_bytes) {
+  if (!need.untracked_bytes && !plan.is_peak_only) {
     warnings.emplace_back(
         "The runs did not measure what the system charges beside the blocks, so the need is too low.");
   }
@@ -79,16 +86,93 @@ void warn_of_need(const Prediction& plan, std::vector<std::string>& warnings) {
   }
 }
 
+void add_subject(std::vector<Subject>& subjects, const Subject& subject, int rank, int world_size) {
+  const auto rating = [](const Subject& each) {
+    return std::pair(model::is_device(each.schedule.space), each.peak + each.overhead);
+  };
+  const auto place = std::ranges::lower_bound(subjects, rating(subject), std::greater(), rating);
+  // Where the optimizer is sharded, ranks that are alike now will differ.
+  const bool is_known = world_size > std::ssize(subjects) + static_cast<int>(most_subjects) / 2 &&
+                        std::ranges::count(subjects, subject.peak, &Subject::peak) != 0;
+  if (is_known || static_cast<std::size_t>(place - subjects.begin()) >= most_subjects) return;
+  Schedule& added = subjects.insert(place, subject)->schedule;
+  std::tie(added.rank, added.world_size) = std::pair(rank, world_size);
+  while (subjects.size() > most_subjects || rating(subjects.back()).first != rating(subjects.front()).first)
+    subjects.pop_back();
+}
+
+Planner predicted(const std::vector<std::filesystem::path>& runs, const PlanOptions& question, Replay replay,
+                  const ReportOptions& options, const OnProgress& on_progress, bool is_advised) {
+  Planner planner{{}, question.ignored_tags, on_progress, with_limit(question)};
+  if (!on_progress) planner.on_progress = [](std::size_t /*done*/, std::size_t /*all*/) {};
+  planner.replay = std::move(replay);
+  planner.merged.options = options;
+  Prediction& prediction = planner.prediction;
+  std::tie(prediction.is_advised, prediction.is_peak_only) = std::pair(is_advised, planner.replay.what_ifs.peak_only);
+  const bool is_as_it_is = runs.size() == 1, is_by_tag = (question.set && !question.grid) || question.vary;
+  if (options.rank && !is_as_it_is && !is_by_tag && !question.grid) {
+    throw Error("--rank needs --grid: the grids that --fit tries have different ranks");
+  }
+  planner.runs = open_runs(runs, is_by_tag || is_as_it_is ? options.rank : std::nullopt);
+  const std::string set = question.set.value_or("=");
+  const std::string tag = trimmed(set.substr(0, set.find('='))), value = set.substr(set.find('=') + 1);
+  if (is_as_it_is) {
+    prediction.is_searched = false;
+    plan_one_run(planner, is_advised);
+  } else if (is_by_tag) {
+    plan_by_tag(planner, question.vary ? trimmed(*question.vary) : tag,
+                question.vary ? std::nullopt : std::optional(value));
+  } else {
+    std::tie(prediction.set_tag, prediction.set_value) = std::pair(tag, value);
+    plan_by_grid(planner, question.grid);
+  }
+  return planner;
+}
+
+Merged plan_with(const std::vector<std::filesystem::path>& runs, const PlanOptions& question, const WhatIfs& what_ifs,
+                 const ReportOptions& options, const OnProgress& on_progress, bool is_advised) {
+  Planner planner = predicted(runs, question, {what_ifs, is_advised || has_any(what_ifs), options.pictures}, options,
+                              on_progress, is_advised);
+  planner.replay.outcomes.require_applied(what_ifs);
+  if (!planner.subjects.empty()) planner.prediction.advice = listed_changes(planner.subjects, what_ifs);
+  planner.prediction.doubts = listed_doubts(planner.prediction.doubts, options.depth);
+  warn_of_need(planner.prediction, planner.merged.notices);
+  for (const Run& run : planner.runs) {
+    for (const std::string& notice : run.files.notices) planner.merged.notices.push_back(run.name + ": " + notice);
+  }
+  if (const std::optional<int> rank = options.rank) {
+    planner.merged.notices.push_back("The answer is for rank " + std::to_string(*rank) +
+                                     " alone. Another may need more.");
+  }
+  planner.merged.prediction = std::move(planner.prediction);
+  sum_global_shapes(planner.merged);
+  return std::move(planner.merged);
+}
+
+Bytes highest_peak(const std::filesystem::path& run) {
+  Bytes peak = 0;
+  for (const auto& each : analysis::load(run, {.brief = true, .pictures = false}).standings)
+    peak = std::max(peak, each.peak_bytes);
+  return peak;
+}
+
 }  // namespace
 
 Forecast Planner::forecast(const Model& model, const Features& features, const FeatureDoubts& doubts) {
-  return planning::forecast(model, features, doubts);
+  return planning::forecast(model, features, doubts, replay);
 }
 
-Need Planner::need_of(const Model& model, const Features& features) { return planning::need_of(model, features); }
+Need Planner::need_of(const Model& model, const Features& features) {
+  return planning::need_of(model, features, replay);
+}
 
 void Planner::add(Forecast rank, const Model& model) {
   rank.need.rank = rank.figures.rank;
+  if (rank.subject) add_subject(subjects, *rank.subject, rank.figures.rank, rank.figures.world_size);
+  // Only the worst rank's steps are shown.
+  const auto own = std::ranges::find(rank.figures.spaces, rank.need.space, &SpaceFigures::name);
+  const auto across = merged.spaces.find(rank.need.space);
+  if (across != merged.spaces.end() && own->peak_bytes <= across->second.worst.peak_bytes) rank.steps.clear();
   if (is_above(rank.need, prediction.need)) {
     prediction.need = std::move(rank.need);
     prediction.doubts = std::move(rank.doubts);
@@ -96,48 +180,44 @@ void Planner::add(Forecast rank, const Model& model) {
   for (const std::string& warning : model.warnings) {
     if (std::ranges::count(merged.notices, warning) == 0) merged.notices.push_back(warning);
   }
-  merge(merged, analysis::merged_from(std::move(rank.figures), merged.options));
+  Merged one = analysis::merged_from(std::move(rank.figures), merged.options, std::move(rank.steps));
+  for (analysis::Detail& detail : one.details) {
+    if (detail.steps.size() < 2) continue;
+    detail.step_before = std::move(detail.steps.back());
+    detail.steps.pop_back();
+  }
+  merge(merged, std::move(one));
 }
 
-Merged plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question, ReportOptions options,
-            const OnProgress& on_progress) {
-  check_question(runs.size(), question);
-  Planner planner{{}, question.ignored_tags, on_progress, with_limit(question)};
-  if (!on_progress) planner.on_progress = [](std::size_t /*done*/, std::size_t /*all*/) {};
-  if (options.rank && !question.set && !question.vary && !question.grid) {
-    throw Error("--rank needs --grid: the grids that --fit tries have different ranks");
-  }
-  options.pictures = false;
-  planner.merged.options = std::move(options);
-  const bool is_by_tag = (question.set && !question.grid) || question.vary;
-  planner.runs = open_runs(runs, is_by_tag ? planner.merged.options.rank : std::nullopt);
+Merged plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question, const WhatIfs& what_ifs,
+            const ReportOptions& options, const OnProgress& on_progress) {
+  check_question(runs.size(), question, has_any(what_ifs));
+  return plan_with(runs, question, checked(what_ifs), options, on_progress, false);
+}
 
-  if (const std::optional<std::string>& set = question.set) {
-    const std::size_t equals = set->find('=');
-    if (question.grid) {
-      planner.prediction.set_tag = trimmed(set->substr(0, equals));
-      planner.prediction.set_value = set->substr(equals + 1);
-      plan_by_grid(planner, question.grid);
-    } else {
-      plan_by_tag(planner, trimmed(set->substr(0, equals)), set->substr(equals + 1));
-    }
-  } else if (question.vary) {
-    plan_by_tag(planner, trimmed(*question.vary), std::nullopt);
-  } else {
-    plan_by_grid(planner, question.grid);
+Merged advise(std::vector<std::filesystem::path> runs, const AdviseOptions& question, const ReportOptions& options,
+              const OnProgress& on_progress) {
+  const PlanOptions& asked = question.question;
+  if (asked.vary) throw Error("advise does not vary a tag; use --set, or layermem plan --vary with what-ifs");
+  const std::set<std::string> kinds = kinds_named(question.only);
+  const bool picks_run = runs.size() > 1 && !asked.set && !asked.grid;
+  if (picks_run) runs = {std::ranges::max(runs, {}, highest_peak)};
+  check_question(runs.size(), asked, true);
+  WhatIfs changes;
+  {
+    ReportOptions brief = options;
+    std::tie(brief.brief, brief.pictures) = std::pair(true, false);
+    const Planner before = predicted(runs, asked, {{.peak_only = question.peak_only}, true}, brief, on_progress, true);
+    const std::optional<Bytes> limit = before.prediction.limit_bytes;
+    changes = choose_changes(before.subjects,
+                             limit ? std::optional(*limit - before.prediction.margin_bytes) : std::nullopt, kinds);
   }
-  planner.prediction.doubts = listed_doubts(planner.prediction.doubts, planner.merged.options.depth);
-  warn_of_need(planner.prediction, planner.merged.notices);
-  for (const Run& run : planner.runs) {
-    for (const std::string& notice : run.files.notices) planner.merged.notices.push_back(run.name + ": " + notice);
-  }
-  if (const std::optional<int> rank = planner.merged.options.rank) {
-    planner.merged.notices.push_back("The answer is for rank " + std::to_string(*rank) +
-                                     " alone. Another may need more.");
-  }
-  planner.merged.prediction = std::move(planner.prediction);
-  sum_global_shapes(planner.merged);
-  return std::move(planner.merged);
+  changes.peak_only = question.peak_only;
+  Merged merged = plan_with(runs, asked, changes, options, on_progress, true);
+  if (picks_run)
+    merged.notices.push_back("The advice is for " + runs.front().string() +
+                             ", which has the highest peak of the runs.");
+  return merged;
 }
 
 }  // namespace layermem::planning

@@ -15,6 +15,9 @@ struct Planner {
   OnProgress on_progress;  // never empty
   Prediction prediction;
   Merged merged{};
+  Replay replay{};
+  /// The ranks with the highest needs as they are, and one of those that are alike.
+  std::vector<Subject> subjects{};
 
   [[nodiscard]] bool ignores(const std::string& tag) const { return std::ranges::count(ignored_tags, tag) != 0; }
   [[nodiscard]] Forecast forecast(const Model& model, const Features& features, const FeatureDoubts& doubts = {});
@@ -22,6 +25,10 @@ struct Planner {
   void add(Forecast rank, const Model& model);
 };
 
+inline constexpr std::size_t most_subjects = 16;
+
+/// One run as it is. With `only_highest`, the ranks that can hold the peak.
+void plan_one_run(Planner& planner, bool only_highest);
 /// With no value, each finds the one that fits the prediction's limit.
 void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<std::string>& value);
 void plan_by_grid(Planner& planner, const std::optional<std::string>& grid);

@@ -1,5 +1,7 @@
 #include "render/formats.hpp"
 
+#include "plan/plan.hpp"
+
 #include <absl/strings/ascii.h>
 
 namespace layermem::render {
@@ -13,11 +15,11 @@ namespace {
 constexpr std::array formats{
     Format{.name = "text", .write = write_text, .brief = true, .labels_predictions = true},
     Format{.name = "json", .write = write_json, .labels_predictions = true},
-    Format{.name = "csv", .write = write_csv, .labels_predictions = true, .is_only_figures = true},
+    Format{.name = "csv", .write = write_csv, .labels_predictions = true, .is_only_figures = true, .has_advice = false},
     Format{.name = "markdown", .write = write_markdown, .brief = true, .labels_predictions = true},
-    Format{.name = "html", .write = write_html, .brief = true, .pictures = true},
-    Format{.name = "trace", .write = write_trace, .pictures = true},
-    Format{.name = "lbann", .write = write_lbann},
+    Format{.name = "html", .write = write_html, .brief = true, .pictures = true, .labels_predictions = true},
+    Format{.name = "trace", .write = write_trace, .pictures = true, .has_advice = false},
+    Format{.name = "lbann", .write = write_lbann, .has_advice = false},
     Format{.name = "notebook", .write = write_notebook, .brief = true, .labels_predictions = true},
     Format{.name = "death", .write = write_death, .brief = true},
 };
@@ -40,7 +42,12 @@ const Format& format_named(std::string_view name) {
 
 void require_plan_format(const Format& format) {
   if (format.labels_predictions) return;
-  throw Error("--format: a plan has no format '" + std::string(format.name) + "'; use text, json, csv or markdown");
+  throw Error("--format: a plan has no format '" + std::string(format.name) +
+              "'; use text, json, csv, markdown or html");
+}
+
+analysis::AdviceList advice_for(const analysis::Merged& merged, const Format& format) {
+  return format.has_advice && !merged.options.now ? planning::advice_in(merged) : analysis::AdviceList{};
 }
 
 void write(const Summary& summary, std::string_view format, const Output& out) {
@@ -58,7 +65,8 @@ void write(const Summary& summary, std::string_view format, const Output& out) {
 
 std::string render(const analysis::Merged& merged, std::string_view format) {
   std::string text;
-  write(Summary(merged), format, [&](std::string_view part) { text += part; });
+  write(Summary(merged, advice_for(merged, format_named(format))), format,
+        [&](std::string_view part) { text += part; });
   return text;
 }
 

@@ -18,6 +18,7 @@ struct Format {
   bool pictures = false;
   bool labels_predictions = false;
   bool is_only_figures = false;  // it has no place for findings and warnings
+  bool has_advice = true;
 };
 
 /// `text, json, csv, ...`
@@ -28,6 +29,8 @@ std::string format_names();
 const Format& format_named(std::string_view name);
 /// A plan has no format that could pass a prediction off as a measurement.
 void require_plan_format(const Format& format);
+/// Empty if the format has no place for it.
+analysis::AdviceList advice_for(const analysis::Merged& merged, const Format& format);
 void write(const Summary& summary, std::string_view format, const Output& out);
 std::string render(const analysis::Merged& merged, std::string_view format);
 

@@ -68,6 +68,7 @@ class MergedReport final : public ReportBody {
 
   std::string serialize() const override { return analysis::serialize(merged_); }
   std::vector<Finding> findings() const override { return Summary(merged_).findings; }
+  std::vector<Advice> advice() const override { return planning::advice_in(merged_).entries; }
   bool fits() const override { return !merged_.prediction || merged_.prediction->fits(); }
   std::vector<std::string> warnings() const override { return Summary(merged_).warnings; }
   std::string render(std::string_view format) const override { return render::render(merged_, format); }
@@ -129,8 +130,10 @@ extern "C" LAYERMEM_API const ReportLibrary layermem_report_library{
     .bytes_written = &own_bytes_written,
     .load = [](const auto& path, const auto& options) { return body_of(analysis::load(path, options)); },
     .of_rank = of_rank,
-    .plan = [](const auto& runs, const auto& question,
-               const auto& options) { return body_of(planning::plan(runs, question, options)); },
+    .plan = [](const auto& runs, const auto& question, const auto& options,
+               const auto& what_ifs) { return body_of(planning::plan(runs, question, what_ifs, options)); },
+    .advise = [](const auto& runs, const auto& question,
+                 const auto& options) { return body_of(planning::advise(runs, question, options)); },
     .deserialize = [](std::string_view bytes) { return body_of(analysis::deserialize(bytes)); },
     .options_for = options_for};
 

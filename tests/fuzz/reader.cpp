@@ -55,7 +55,10 @@ void read_and_render(const std::string& bytes) try {
   const Run run{"run", profile::find_run(path)}, other{"other"};
   const Rank one = read_rank(run, run.files.by_rank.begin()->first), two{&other, one.figures, one.steps};
   const Growth growth({1, 2});
-  forecast(model_of(std::array{&one, &two}, growth, ""), growth.features(4));
+  planning::Replay replay{.keeps_subject = true, .keeps_steps = true};
+  const auto subject = forecast(model_of(std::array{&one, &two}, growth, ""), growth.features(4), {}, replay).subject;
+  const std::span subjects(subject.get(), 1);
+  listed_changes(subjects, choose_changes(subjects, {}, planning::kinds_named({})));
 } catch (const Error&) {  // NOLINT(bugprone-empty-catch): a refusal is right; any other exception is a fault
 }
 

@@ -29,8 +29,14 @@ class Forecast : public testing::Test {
   [[nodiscard]] planning::Model model(const std::string& space = "") const {
     return planning::model_of(std::array{&ranks.front(), &ranks.back()}, growth_, space);
   }
-  [[nodiscard]] planning::Forecast at(double batch) const { return forecast(model(), growth_.features(batch)); }
-  [[nodiscard]] analysis::Need need_at(double batch) const { return need_of(model(), growth_.features(batch)); }
+  [[nodiscard]] planning::Forecast at(double batch) const {
+    planning::Replay replay;
+    return forecast(model(), growth_.features(batch), {}, replay);
+  }
+  [[nodiscard]] analysis::Need need_at(double batch) const {
+    planning::Replay replay;
+    return need_of(model(), growth_.features(batch), replay);
+  }
 
   static void scratch(Script& script, const std::string& layer, Phase phase, Bytes bytes) {
     const auto call = script.enter(layer, phase);

@@ -34,6 +34,10 @@ class Call : detail::Scope {
   layermem_call call_;
 };
 
+/// For plans of checkpoints: the innermost Call takes, or returns, this tensor.
+void on_input(const at::Tensor& tensor);
+void on_output(const at::Tensor& tensor);
+
 /// Gives a tensor's bytes an owner and a role. It counts them even if they are older than the recording.
 void declare(const at::Tensor& tensor, Layer layer, Role role);
 

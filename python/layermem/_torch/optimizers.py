@@ -12,6 +12,22 @@ from layermem._api import Phase, Role
 from layermem._torch import native, tensors
 from layermem._torch.models import Models
 
+MOST_DESCRIBED = 4
+
+
+def _kind_of_step(optimizer: Optimizer, group: dict[str, Any]) -> str:
+    """Empty for an optimizer whose scratch is not known."""
+    if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD) or group.get("differentiable"):
+        return ""
+    foreach = group["params"][0].is_cuda if group.get("foreach") is None else group["foreach"]
+    return "fused" if group.get("fused") else "foreach" if foreach else "single"
+
+
+def _copies_gradients(group: dict[str, Any]) -> bool:
+    decay = group.get("weight_decay")
+    decays = isinstance(decay, int | float) and decay != 0 and not group.get("decoupled_weight_decay")
+    return decays or group.get("maximize") is True
+
 
 def parameters_of(optimizer: Optimizer) -> list[torch.Tensor]:
     return [parameter for group in optimizer.param_groups for parameter in group["params"]]
@@ -46,6 +62,7 @@ class Optimizers:
         self.wrappers: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
         self.flat: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()  # of many layers
         self._searched: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
+        self._described: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
         self._models, self._native = models, native.functions()
 
     def declare_parameters(self, optimizer: Optimizer) -> None:
@@ -65,6 +82,31 @@ class Optimizers:
             if type(parameter) not in tensors.PLAIN and parameter.grad is not None:
                 for part in tensors.parts(parameter.grad):
                     self._native.declare(part._cdata, self._native.owner(parameter._cdata), Role.GRADIENT)
+
+    def describe(self, optimizer: Optimizer, is_outermost: bool) -> None:
+        """Once, for plans of other kinds of step. docs/reference/file-format.md lists the clue's fields."""
+        if not is_outermost or len(self._described) >= MOST_DESCRIBED or id(optimizer) in self._described:
+            return
+        self._described[id(optimizer)] = optimizer
+        groups = [group for group in optimizer.param_groups if group["params"]]
+        if not groups:
+            return
+        sizes = [sum(each.numel() for each in group["params"] if each.requires_grad) for group in groups]
+        first = groups[0]["params"][0]
+        is_sharded = self.flat or type(first) not in tensors.PLAIN or hasattr(first, "_fqns")
+        if is_sharded or type(optimizer).__name__ == "ZeroRedundancyOptimizer":
+            state = "sharded"
+        else:
+            state = "replicated" if self._models.data_parallel else ""
+        _api.add_clue(
+            "optimizer",
+            _kind_of_step(optimizer, groups[0]),
+            type(optimizer).__name__,
+            state,
+            count=any(map(_copies_gradients, groups)),
+            bytes=sum(sizes),
+            used_bytes=max(sizes),
+        )
 
     def find_wrappers(self) -> None:
         """Those that never call Optimizer's constructor, such as Lookahead, but have a state of their own."""

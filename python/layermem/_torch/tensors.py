@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._guards import CompileContext
 
-from layermem import _api
+from layermem import _api, _core
 from layermem._api import Role
 from layermem._torch import native
 
@@ -77,6 +77,19 @@ def named_in(value: object, name: str, depth: int = 3) -> Iterator[tuple[str, to
         items = ((f"{name}.{key}", item) for key, item in getattr(value, "__dict__", {}).items())
     for _, (item_name, item) in zip(range(MOST_ITEMS if depth else 0), items, strict=False):
         yield from named_in(item, item_name, depth - 1)
+
+
+def follow_links() -> None:
+    """Asking a tensor for its `_cdata` may run the job's code. So this finds where a tensor's object has that."""
+    with torch._C._DisableTorchDispatch():
+        probe = torch.Tensor()
+    word = ctypes.sizeof(ctypes.c_void_p)
+    for offset in range(object.__basicsize__, torch._C.TensorBase.__basicsize__, word):
+        if ctypes.c_void_p.from_address(id(probe) + offset).value == probe._cdata:
+            link = ctypes.cast(native.functions().link, ctypes.c_void_p).value or 0
+            _core.follow_tensors(torch.Tensor, offset, link)
+            return
+    _api.notice("this PyTorch's tensors cannot be read in a layer's arguments, so checkpoints cannot be planned")
 
 
 def _extents(values: Sequence[int]) -> Any:

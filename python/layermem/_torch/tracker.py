@@ -83,6 +83,7 @@ class Tracker:
         replicas.follow(self._models, self._patches)
         self._caches = KvCaches(self._models, self._patches)
         self.guarded(self._adopt)
+        self.guarded(tensors.follow_links)
         Zero(self._models, self._optimizers, self._patches, self._as_step)
         self._patches.after(Optimizer, "_patch_step_function", self._add_optimizer)
         # This constructor, which deepcopy uses, goes round PyTorch's allocator.
@@ -198,7 +199,10 @@ class Tracker:
             self.native.enter(known.layer, Phase.FORWARD)
             if outermost and not self._stepping:
                 self.native.check_for_no_backward()
+            _core.link(args, False)
+            _core.link(kwargs, False)
             output = _core.proceed(function, dynamo, args, kwargs)
+            _core.link(output, True)
         finally:
             self.native.exit_to(depth)
         if describing:
@@ -293,6 +297,7 @@ class Tracker:
     def _after_step(self, optimizer: Optimizer, outermost: bool) -> None:
         self._optimizers.declare_parameters(optimizer)
         self._optimizers.declare_state(optimizer)
+        self._optimizers.describe(optimizer, outermost)
         if outermost:
             self.steps.after_optimizer(optimizer)
 

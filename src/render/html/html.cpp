@@ -65,20 +65,30 @@ Document alarms_of(const Summary& summary) {
 
 void write_html(const Summary& summary, const Output& out) {
   const auto data_of_finding = [](const auto& item) { return Json::array({item.label, printable(item.sentence)}); };
+  const std::optional<analysis::Prediction>& plan = summary.merged.prediction;
+  Document advice = advice_of(summary, true), code;
+  if (!advice.empty()) code.assign(advice.begin() + 1, advice.end()), advice.resize(1);
   const Json data = {
       {"roles", list_of(roles, [](Role role) { return name_of(role); })},
       {"headings", list_of(roles, analysis::heading_of)},
       {"phases", list_of(phases, [](Phase phase) { return name_of(phase); })},
-      {"warnings", list_of(summary.warnings, printable)},
+      {"is_predicted", plan.has_value()},
+      {"warnings", plan ? Json::array() : list_of(summary.warnings, printable)},
       {"findings", list_of(finding_list(summary).items, data_of_finding)},
       {"spaces", list_of(summary.spaces, [&](const SpaceAcross* each) { return data_of_space(summary, *each); })}};
   // One pass, so that nothing in a user's text is replaced.
-  out(absl::StrReplaceAll(html_files::page, {{"/*style*/", html_files::style},
-                                             {"/*script*/", absl::StrJoin(html_files::scripts, "\n")},
-                                             {"/*data*/", absl::StrReplaceAll(dump(data), {{"<", "\\u003c"}})},
-                                             {"<!--death-->", lay_out_html(death_of(summary))},
-                                             {"<!--alarms-->", lay_out_html(alarms_of(summary))},
-                                             {"<!--tables-->", tables_of(summary)}}));
+  out(absl::StrReplaceAll(
+      html_files::page,
+      {{"/*style*/", html_files::style},
+       {"/*script*/", absl::StrJoin(html_files::scripts, "\n")},
+       {"/*data*/", absl::StrReplaceAll(dump(data), {{"<", "\\u003c"}})},
+       {"<!--answer-->", plan ? lay_out_html({answer_lines(summary, *plan)}) : ""},
+       {"<!--advice-->",
+        lay_out_html(advice) +
+            (code.empty() ? "" : "<details><summary>The code</summary>" + lay_out_html(code) + "</details>")},
+       {"<!--death-->", lay_out_html(death_of(summary))},
+       {"<!--alarms-->", lay_out_html(alarms_of(summary))},
+       {"<!--tables-->", tables_of(summary)}}));
 }
 
 }  // namespace layermem::render

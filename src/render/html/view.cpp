@@ -196,8 +196,8 @@ Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, s
   const auto data_of_entry = [](const StepFigures& steps) {
     return Json::array({steps.first, steps.count, steps.peak_bytes, steps.live_bytes});
   };
-  const auto data_of_advice = [](const analysis::Advice& advice) {
-    return Json::array({advice.role ? name_of(*advice.role) : "", advice.label, printable(advice.message)});
+  const auto data_of_hint = [](const analysis::Hint& hint) {
+    return Json::array({hint.role ? name_of(*hint.role) : "", hint.label, printable(hint.message)});
   };
   Json subtrees = Json::array(), limit, failure;
   if (const Failure* fatal = analysis::fatal_failure(figures)) {
@@ -225,13 +225,20 @@ Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, s
       {"live", space.live_bytes},
       {"limit", limit},
       {"failure", failure},
-      {"advice", list_of(analysis::advice_on(space, summary.findings), data_of_advice)},
+      {"hints", merged.prediction ? Json::array()
+                                  : list_of(analysis::hints_on(space, summary.findings, summary.advice), data_of_hint)},
       {"readings", list_of(readings_of(space), printable)},
       {"subtrees", subtrees},
       {"steps", list_of(detail.steps, data_of_step)},
       {"series", list_of(space.series, data_of_entry)},
       {"windows", list_of(detail.series, [](const auto& entry) { return Json::array({entry.first, entry.count}); })},
       {"metrics", data_of_metrics(detail, own_name)}};
+  if (detail.step_before) {
+    json["steps"].front()["name"] = "After the changes";
+    Json before = data_of_step(*detail.step_before);
+    before.update({{"name", "Before the changes"}, {"number", 0}});
+    json["steps"].insert(json["steps"].begin(), before);
+  }
   json["layers"] = layers.take();
   json["sites"] = sites.data();
   return json;

@@ -33,6 +33,7 @@ Json json_of_moment(const Moment& moment);
 Json json_of_roles(const ByRole& bytes);
 Json json_of_finding(const Finding& finding);
 
+Json json_of_advice(const Advice& advice);
 Json json_of_plan(const analysis::Prediction& plan);
 
 // blocks.cpp

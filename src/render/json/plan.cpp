@@ -1,4 +1,4 @@
-// The key `plan`; docs/reference/json.md describes it.
+// The keys `plan` and `advice`; docs/reference/json.md describes them.
 #include "render/json/json.hpp"
 
 namespace layermem::render {
@@ -29,8 +29,19 @@ Json json_of_doubt(const analysis::Doubt& doubt) {
 
 }  // namespace
 
+Json json_of_advice(const Advice& advice) {
+  return {{"kind", advice.kind},
+          {"title", advice.title},
+          {"layers", advice.layers},
+          {"peak_bytes", advice.peak_bytes},
+          {"saves_bytes", advice.saves_bytes},
+          {"extra_time_share", or_null(advice.extra_time_share)},
+          {"cost", advice.cost},
+          {"how", or_null(advice.how)}};
+}
+
 Json json_of_plan(const analysis::Prediction& plan) {
-  Json json = {{"tag", plan.tag}, {"value", plan.value}, {"from", plan.from}};
+  Json json = {{"tag", or_null(plan.tag)}, {"value", or_null(plan.value)}, {"from", plan.from}};
   if (!plan.set_tag.empty()) json["set"] = {{"tag", plan.set_tag}, {"value", plan.set_value}};
   json.update(json_of_need(plan.need));
   Json fitting = Json::array(), best = Json::array();
@@ -45,6 +56,8 @@ Json json_of_plan(const analysis::Prediction& plan) {
        {"margin_bytes", plan.limit_bytes ? Json(plan.margin_bytes) : Json()},
        {"fits", plan.limit_bytes ? Json(plan.fits()) : Json()},
        {"less_certain", {{"bytes", doubtful}, {"share", share}, {"layers", list_of(plan.doubts, json_of_doubt)}}},
+       {"peak_only", plan.is_peak_only},
+       {"peak_before_bytes", plan.advice.before_bytes == 0 ? Json() : Json(plan.advice.before_bytes)},
        {"assumptions", plan.assumptions},
        {"grids_that_fit", fitting},
        {"best_grids", best},

@@ -289,6 +289,7 @@ void write_json(const Summary& summary, const Output& out) {
   add("nodes", list_of(summary.nodes, json_of_node));
   add("warnings", summary.warnings);
   add("findings", list_of(summary.findings, json_of_finding));
+  add("advice", list_of(summary.advice.entries, json_of_advice));
   out("}\n");
 }
 

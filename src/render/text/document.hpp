@@ -46,8 +46,13 @@ struct List {
   std::vector<analysis::Note> items;
 };
 
+/// It is never wrapped, so that it can be pasted.
+struct Code {
+  std::vector<std::string> lines;
+};
+
 /// Its parts are set off from each other.
-using Document = std::vector<std::variant<std::vector<Line>, Table, List>>;
+using Document = std::vector<std::variant<std::vector<Line>, Table, List, Code>>;
 
 inline constexpr const char* nothing = "·";
 
@@ -73,6 +78,12 @@ List finding_list(const Summary& summary);
 std::string predicted(std::string words);
 /// Labels the tables of a predicted report, and adds its answer and its doubts.
 Document with_prediction(Document report, const Summary& summary, const analysis::Prediction& plan);
+
+/// The answer of a plan, with its need and its warnings.
+std::vector<Line> answer_lines(const Summary& summary, const analysis::Prediction& plan);
+
+/// The table of changes, if there are any; and if asked, the code that makes each.
+Document advice_of(const Summary& summary, bool with_code);
 
 /// What the rank in focus held, and the order of deaths. Empty if there is no such rank.
 Document death_of(const Summary& summary);

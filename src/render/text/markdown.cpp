@@ -56,6 +56,13 @@ void add(std::string& text, const List& list) {
   text += "\n";
 }
 
+/// No line of it starts with a user's text, so none can end the block.
+void add(std::string& text, const Code& code) {
+  text += "```python\n";
+  for (const std::string& line : code.lines) text += printable(line) + "\n";
+  text += "```\n\n";
+}
+
 }  // namespace
 
 std::string lay_out_markdown(const Document& document) {

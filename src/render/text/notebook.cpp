@@ -51,6 +51,12 @@ void add_element(std::string& text, const List& list) {
   text += "</ul>\n";
 }
 
+void add_element(std::string& text, const Code& code) {
+  text += "<pre>";
+  for (const std::string& line : code.lines) text += as_html_text(line) + "\n";
+  text += "</pre>\n";
+}
+
 }  // namespace
 
 std::string lay_out_html(const Document& document) {

@@ -18,7 +18,12 @@ using analysis::Prediction;
 
 std::string answer_of(const Prediction& plan, int ranks) {
   const bool is_grid = plan.tag == "grid" && plan.value.find('x') != std::string::npos;
-  const std::string what = (plan.set_tag.empty() ? "" : plan.set_tag + " " + plan.set_value + " on ") + plan.tag + " " + plan.value + (is_grid ? " (" + counted(ranks, "rank") + ")" : "");
+  const std::size_t changes = plan.advice.entries.size();
+  const std::string with = changes == 0 ? (plan.is_advised ? " as it is" : "") : " with " + counted(changes, "change");
+  const std::string what = plan.tag.empty()
+                               ? "the job" + with
+                               : (plan.set_tag.empty() ? "" : plan.set_tag + " " + plan.set_value + " on ") + plan.tag +
+                                     " " + plan.value + (is_grid ? " (" + counted(ranks, "rank") + ")" : "") + with;
   if (!plan.limit_bytes) return what + " needs " + format_size(plan.need.bytes());
   const std::string room =
       format_size(*plan.limit_bytes) +
@@ -28,31 +33,14 @@ std::string answer_of(const Prediction& plan, int ranks) {
   return what + (is_grid ? " has the fewest ranks that fit in " : " is the largest that fits in ") + room;
 }
 
-std::vector<Line> answer_lines(const Prediction& plan, int ranks, bool is_of_one_rank,
-                               std::vector<std::string> warnings) {
+/// Where the figures come from.
+std::string origin_of(const Prediction& plan) {
   const analysis::Need& need = plan.need;
-  const auto measured = [](const std::optional<Bytes>& bytes) { return bytes ? format_size(*bytes) : "n/a"; };
   const Bytes doubtful = plan.doubtful_bytes();
-  std::vector<Line> lines{
-      {Line::strong, "Predicted: " + answer_of(plan, ranks) +
-                         (is_of_one_rank     ? absl::StrFormat(", on rank %d alone.", need.rank)
-                          : plan.limit_bytes ? "."
-                                             : " on its worst rank.")},
-      {Line::plain, absl::StrFormat("Predicted need on rank %d, %s: peak %s + cached %s + untracked %s = %s", need.rank,
-                                    need.space, format_size(need.peak_bytes), measured(need.cached_bytes),
-                                    measured(need.untracked_bytes), format_size(need.bytes()))},
-      {Line::plain,
-       absl::StrFormat(
-           "From the runs with %s %s. Of that peak, %s does not change with the %s, and %s is less certain.", plan.tag,
-           absl::StrJoin(plan.from, ", "), format_size(need.fixed_bytes), plan.tag,
-           doubtful == 0 ? "nothing" : format_size(doubtful) + " (" + format_share(doubtful, need.peak_bytes) + ")")}};
-  for (std::string& warning : warnings) lines.push_back({Line::warning, std::move(warning)});
-  if (need.cached_bytes || (need.untracked_bytes && model::is_host(need.space))) {
-    lines.push_back({Line::plain,
-                     "Cached and untracked memory are rough: an allocator may keep more than small runs show. A larger "
-                     "run helps."});
-  }
-  return lines;
+  return absl::StrFormat(
+      "From the runs with %s %s. Of that peak, %s does not change with the %s, and %s is less certain.", plan.tag,
+      absl::StrJoin(plan.from, ", "), format_size(need.fixed_bytes), plan.tag,
+      doubtful == 0 ? "nothing" : format_size(doubtful) + " (" + format_share(doubtful, need.peak_bytes) + ")");
 }
 
 Table grid_table(const char* title, std::span<const GridNeed* const> grids, const Prediction& plan) {
@@ -120,16 +108,55 @@ std::string predicted(std::string words) {
   return "Predicted " + words;
 }
 
+std::vector<Line> answer_lines(const Summary& summary, const Prediction& plan) {
+  const analysis::Merged& merged = summary.merged;
+  const analysis::Need& need = plan.need;
+  const auto measured = [](const std::optional<Bytes>& bytes) { return bytes ? format_size(*bytes) : "n/a"; };
+  const int ranks = merged.ranks.front().world_size;
+  std::vector<Line> lines{
+      {Line::strong, "Predicted: " + answer_of(plan, ranks) +
+                         (merged.options.rank ? absl::StrFormat(", on rank %d alone.", need.rank)
+                          : plan.limit_bytes || (plan.tag.empty() && ranks == 1) ? "."
+                                                                                 : " on its worst rank.")}};
+  if (plan.is_advised && (!plan.fits() || (!plan.limit_bytes && plan.advice.entries.empty()))) {
+    lines.push_back(
+        {Line::plain,
+         plan.advice.entries.empty()
+             ? "No change that layermem can replay lowers the peak. A what-if of layermem plan says why not."
+             : "No set of changes fits. These need the least, " + format_size(need.bytes()) + "."});
+  }
+  lines.push_back(
+      {Line::plain,
+       plan.is_peak_only
+           ? absl::StrFormat("Predicted peak on rank %d, %s: %s. Cached and untracked memory are left out.", need.rank,
+                             need.space, format_size(need.peak_bytes))
+           : absl::StrFormat("Predicted need on rank %d, %s: peak %s + cached %s + untracked %s = %s", need.rank,
+                             need.space, format_size(need.peak_bytes), measured(need.cached_bytes),
+                             measured(need.untracked_bytes), format_size(need.bytes()))});
+  if (!plan.tag.empty()) lines.push_back({Line::plain, origin_of(plan)});
+  for (const std::string& warning : summary.warnings) lines.push_back({Line::warning, warning});
+  if (need.cached_bytes || (need.untracked_bytes && model::is_host(need.space))) {
+    lines.push_back(
+        {Line::plain,
+         plan.tag.empty()
+             ? "Cached and untracked memory are as they were measured. --peak-only leaves them out."
+             : "Cached and untracked memory are rough: an allocator may keep more than small runs show. A larger "
+               "run helps."});
+  }
+  return lines;
+}
+
 Document with_prediction(Document report, const Summary& summary, const Prediction& plan) {
   const analysis::Merged& merged = summary.merged;
-  Document document{
-      answer_lines(plan, merged.ranks.front().world_size, merged.options.rank.has_value(), summary.warnings)};
+  Document document{answer_lines(summary, plan)};
   if (plan.enough && !plan.grids.empty()) add_grids(document, plan, *plan.enough, merged.options);
   std::ranges::move(report, std::back_inserter(document));
   for (auto& part : document) {
     if (auto* table = std::get_if<Table>(&part))
       table->columns.front().heading = predicted(table->columns.front().heading);
   }
+  const Document advice = advice_of(summary, true);
+  document.insert(document.begin() + 1, advice.begin(), advice.end());
   if (Table doubts = doubt_table(plan, merged.options); !doubts.rows.empty()) document.emplace_back(std::move(doubts));
   return document;
 }

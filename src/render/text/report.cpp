@@ -56,6 +56,7 @@ void add_space(Document& document, const Summary& summary, const SpaceAcross& sp
   }
   document.emplace_back(std::move(head));
   if (is_first) std::ranges::move(death_of(summary), std::back_inserter(document));
+  if (is_first && !merged.prediction) std::ranges::move(advice_of(summary, false), std::back_inserter(document));
 
   if (worst.peak_at) {
     const analysis::Holders holders = analysis::holders_at_peak(worst, options);
@@ -185,9 +186,9 @@ Document document_of(const Summary& summary) {
     std::ranges::move(alarm_tables(summary), std::back_inserter(document));
   }
   add_list(document, finding_list(summary));
-  List advice{"What to do", {}};
-  for (const analysis::Advice& each : summary.advice) advice.items.push_back({each.label, each.message});
-  add_list(document, std::move(advice));
+  List hints{summary.advice.entries.empty() ? "What to do" : "Before the changes above", {}};
+  for (const analysis::Hint& each : summary.hints) hints.items.push_back({each.label, each.message});
+  add_list(document, std::move(hints));
   add_list(document, note_list(summary));
   return document;
 }
@@ -197,6 +198,7 @@ Document death_document_of(const Summary& summary) {
   const std::optional<RankFigures>& focus = summary.merged.focus;
   if (document.empty() || !focus || focus->state == State::running || summary.spaces.empty()) return {};
   document.emplace(document.begin(), heading_lines(summary, *summary.spaces.front(), true));
+  std::ranges::move(advice_of(summary, false), std::back_inserter(document));
   std::ranges::move(alarm_tables(summary), std::back_inserter(document));
   add_list(document, finding_list(summary));
   return document;

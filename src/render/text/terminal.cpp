@@ -92,6 +92,11 @@ class Layout {
     }
   }
 
+  void add(const Code& code) {
+    separate();
+    for (const std::string& line : code.lines) text_ += printable(line) + "\n";
+  }
+
  private:
   void separate() { text_ += text_.empty() ? "" : "\n"; }
 

@@ -17,7 +17,8 @@ function drawSummary() {
       at ?
           [
             element(
-                'div', {class: 'peak', title: exact(view.peak)}, element('small', {}, `Peak, ${space.name}`),
+                'div', {class: 'peak', title: exact(view.peak)},
+                element('small', {}, `${data.is_predicted ? 'Predicted peak' : 'Peak'}, ${space.name}`),
                 size(view.peak)),
             element(
                 'div', {class: 'where'}, `Rank ${view.rank}, step ${at.step}, `,
@@ -31,9 +32,9 @@ function drawSummary() {
 
   const findings = data.findings.map(
       ([kind, text]) => element('li', {class: 'finding'}, element('b', {}, kind), element('span', {}, text)));
-  const advice = view.advice.map(
+  const hints = view.hints.map(
       ([role, label, text]) =>
           element('li', {}, element('b', {}, role && [swatch(role), label]), element('span', {}, text)));
-  fill($('#advice ul'), view.advice.some(([role]) => !role) ? [...findings, ...advice] : [...advice, ...findings]);
-  $('#advice').hidden = !$('#advice li');
+  fill($('#advice ul'), view.hints.some(([role]) => !role) ? [...findings, ...hints] : [...hints, ...findings]);
+  $('#advice').hidden = !$('#advice li, #advice table');
 }

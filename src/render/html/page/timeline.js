@@ -72,10 +72,11 @@ function drawTimeline() {
   fill($('#timeline .note'), hasPeak ? '' : 'The profile does not have the peak\'s step.');
   for (const part of $('#timeline').querySelectorAll('canvas, .legend, .hint, .controls')) part.hidden = !step;
   if (!step) return;
-  const nameOf = ({number, peak, isOpen}) => {
-    const name = !isOpen ? `Step ${number}` :
-        view.state === 'finished' ? 'After the last step' :
-                                    `Step ${number}, unfinished`;
+  const nameOf = ({number, peak, isOpen, name: given}) => {
+    const name = given ? given :
+        !isOpen        ? `Step ${number}` :
+               view.state === 'finished' ? 'After the last step' :
+                                           `Step ${number}, unfinished`;
     return peak >= 0 ? `${name}, peak` : name;
   };
   const stackBy = (byLayer) => () => (state.byLayer = byLayer, drawTimeline());

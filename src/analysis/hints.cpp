@@ -51,7 +51,7 @@ std::vector<Subtree> main_holders(const SpaceFigures& space, Role role, Bytes wh
 }
 
 /// Checkpoints help neither in evaluation, nor with what is made between layers, such as a loss's tensors.
-const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
+const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole, bool was_replayed) {
   if (space.peak_at && space.peak_at->activity == Activity::evaluation &&
       (role == Role::activation || role == Role::other)) {
     return "No backward follows there. Lower that batch, or keep less of each batch's results.";
@@ -63,6 +63,8 @@ const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
   };
   return is_of_a_pass && std::ranges::any_of(space.layers, holds_most_itself)
              ? "No layer makes that, as with a loss. The largest blocks have its lines."
+         : role == Role::activation && was_replayed
+             ? "No further checkpoint would lower the peak. Lower the batch, or split each sample over more ranks."
          : role == Role::activation && recomputed_bytes(space) * 2 >= whole
              ? "Checkpoints are in use. Add more or smaller ones, lower the batch, or split each sample over more "
                "ranks."
@@ -71,14 +73,16 @@ const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole) {
 
 }  // namespace
 
-std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding> findings) {
-  if (!findings.empty() && names_a_cause(findings.front()) &&
+std::vector<Hint> hints_on(const SpaceFigures& space, std::span<const Finding> findings, const AdviceList& advice) {
+  const bool is_advised = !findings.empty() && findings.front().kind == "loss" && !advice.entries.empty();
+  if (!findings.empty() && names_a_cause(findings.front()) && !is_advised &&
       (findings.front().leak || findings.front().bytes * 4 >= space.peak_bytes)) {
     return {{{}, findings.front().kind, "Mend the first finding, and then record again."}};
   }
   if (std::ranges::any_of(findings, [](const Finding& each) { return each.kind == "leak" && each.kept_by.empty(); })) {
     return {{{}, "leak", "Mend that first: look for a list, a log or a graph that keeps something of each step."}};
   }
+  if (!advice.entries.empty()) return {};
   ByRole held;
   for (const LayerFigures& layer : space.layers) {
     for (const Role role : roles) held[role] += layer.at_peak[role];
@@ -89,18 +93,18 @@ std::vector<Advice> advice_on(const SpaceFigures& space, std::span<const Finding
   constexpr std::size_t longest_prefix = 20;
   const std::string shared = holders_at_peak(space, {}).prefix;
   const std::string prefix(shared.size() > longest_prefix ? parent_of(shared) : "");
-  std::vector<Advice> advice;
+  std::vector<Hint> hints;
   for (const Role role : std::span(by_size).first(findings.empty() ? 3 : 2)) {
-    if (held[role] == 0 || (!advice.empty() && held[role] * 20 < space.peak_bytes * 3)) break;
+    if (held[role] == 0 || (!hints.empty() && held[role] * 20 < space.peak_bytes * 3)) break;
     const std::string where =
         absl::StrJoin(main_holders(space, role, held[role]), " and ", [&](std::string* text, const Subtree& each) {
           *text += format_size(each.second) + " in " + without_prefix(std::string(each.first), prefix);
         });
-    advice.push_back({role, heading_of(role),
-                      absl::StrFormat("%s of the peak, with %s. %s", format_share(held[role], space.peak_bytes), where,
-                                      remedy_for(space, role, held[role]))});
+    hints.push_back({role, heading_of(role),
+                     absl::StrFormat("%s of the peak, with %s. %s", format_share(held[role], space.peak_bytes), where,
+                                     remedy_for(space, role, held[role], advice.before_bytes != 0))});
   }
-  return advice;
+  return hints;
 }
 
 }  // namespace layermem::analysis
