@@ -26,7 +26,7 @@ void check_question(std::size_t runs, const PlanOptions& question, bool has_what
   }
   if (question.vary && !question.fit) throw Error("--vary needs --fit SIZE, the memory that a rank has");
   if (question.margin && !question.fit) throw Error("--margin needs --fit SIZE");
-  if (question.set && question.set->find('=') == std::string::npos) {
+  if (question.set && (question.set->find('=') == std::string::npos || trimmed(*question.set).starts_with('='))) {
     throw Error("--set: '" + *question.set + "' is not TAG=VALUE, such as batch=64");
   }
   if (question.vary && question.vary->find('=') != std::string::npos) {

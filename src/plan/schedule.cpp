@@ -54,8 +54,9 @@ class ScheduleReader {
   void enter(const Change& change, Tick tick) {
     const std::size_t parent = change.parent() < by_slot_.size() ? by_slot_[change.parent()] : 0;
     open_.push_back(by_slot_[change.call] = schedule_.calls.size());
-    schedule_.calls.push_back(
-        {change.layer(), change.phase(), change.call, parent, schedule_.calls[parent].depth + 1, tick});
+    Schedule::Call& call = schedule_.calls.emplace_back();
+    std::tie(call.layer, call.phase, call.slot) = std::tuple(change.layer(), change.phase(), change.call);
+    std::tie(call.parent, call.depth, call.entered) = std::tuple(parent, schedule_.calls[parent].depth + 1, tick);
     began_ns_.resize(schedule_.calls.size(), change.call_time());
     if (change.phase() == Phase::backward) schedule_.nodes.push_back({tick, open_.back()});
   }

@@ -54,7 +54,7 @@ struct Schedule {
 
   std::vector<Life> lives;  // the recorded ones come first, in order of birth
   std::size_t recorded = 0;
-  std::vector<Call> calls{Call{}};  // in order; the first stands for no call
+  std::vector<Call> calls = std::vector<Call>(1);  // in order; the first stands for no call
   std::vector<Node> nodes;
   std::vector<Step> steps;
   std::vector<std::pair<Tick, ledger::Change>> edges;  // of calls and steps

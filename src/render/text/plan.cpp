@@ -39,7 +39,8 @@ std::string origin_of(const Prediction& plan) {
   const Bytes doubtful = plan.doubtful_bytes();
   return absl::StrFormat(
       "From the runs with %s %s. Of that peak, %s does not change with the %s, and %s is less certain.", plan.tag,
-      absl::StrJoin(plan.from, ", "), format_size(need.fixed_bytes), plan.tag,
+      absl::StrJoin(plan.from, ", "), format_size(need.fixed_bytes),
+      plan.set_tag.empty() ? plan.tag : "grid or the " + plan.set_tag,
       doubtful == 0 ? "nothing" : format_size(doubtful) + " (" + format_share(doubtful, need.peak_bytes) + ")");
 }
 
