@@ -26,8 +26,9 @@ LAYERMEM_API size_t layermem_live_blocks(layermem_block* blocks, size_t capacity
 
 /* Whatever is not known is NULL or 0. */
 typedef struct layermem_clue {
-  size_t size;       /* sizeof(layermem_clue) */
-  const char* topic; /* "leak", "failure", "unused", "mapped_file", "idle_checkpointing" or "optimizer" */
+  size_t size; /* sizeof(layermem_clue) */
+  const char*
+      topic; /* "leak", "failure", "unused", "mapped_file", "idle_checkpointing"; or one of the adapter's for plans */
   const char* cause; /* such as "graph", "view", "container" or "cycle" */
   const char* name;  /* of the keeper, as in the user's code */
   const char* place; /* where that name is, such as "train.py" */

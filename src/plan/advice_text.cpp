@@ -17,8 +17,8 @@
 namespace layermem::planning {
 namespace {
 
-constexpr const char* checkpoint_code = R"py(for name in [$1]:  # `model` is the $0
-    layer = model.get_submodule(name)
+constexpr const char* checkpoint_code = R"py(for name in [$1]:
+    layer = model.get_submodule(name)  # `model` is the $0
     layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 )py";
 
@@ -66,7 +66,11 @@ optimizer = ZeroRedundancyOptimizer(optimizer.param_groups, type(optimizer))  # 
 
 std::string root_of(const std::string& name) { return std::string(ancestor_at(name, 1)); }
 std::string below_root(const std::string& name) { return name.substr(std::min(name.size(), root_of(name).size() + 1)); }
-std::string literal(const std::string& text) { return '"' + printable(absl::Utf8SafeCHexEscape(text)) + '"'; }
+
+std::string literal(const std::string& text) {
+  return printable(text) == text ? '"' + absl::Utf8SafeCEscape(text) + '"'
+                                 : "b\"" + absl::CEscape(text) + "\".decode()";
+}
 
 std::string code_of_checkpoints(std::span<const std::string> layers, bool has_cache) {
   std::map<std::string, std::vector<std::string>> by_root;
@@ -104,18 +108,20 @@ Advice advice_on_checkpoints(std::span<const Subject> subjects, const WhatIfs& w
       if (const std::optional<double> own = cuts.time_share(layer)) share = share.value_or(0) + *own;
     }
     advice.extra_time_share = std::max(advice.extra_time_share, share);
-    has_cache |= std::ranges::count(schedule.lives, Role::kv_cache, &Schedule::Life::role) != 0;
+    has_cache |= schedule.has_cache;
   }
-  constexpr std::size_t most_named = 3;
+  constexpr std::size_t longest_list = 40;
   const std::string root = advice.layers.empty() ? "" : root_of(advice.layers.front());
   std::vector<std::string> names;
   for (const NameRange& range : ranges_of(advice.layers)) {
     const std::string name = range.pattern();
     names.push_back(root_of(name) == root && name != root ? below_root(name) : name);
   }
+  const std::string list = absl::StrJoin(names, ", ");
+  const bool is_short = names.size() <= 1 || list.size() <= longest_list;
   advice.title =
-      "Checkpoint " + (names.size() <= most_named ? absl::StrJoin(names, ", ")
-                                                  : counted(advice.layers.size(), "layer") + ", from " + names.front());
+      "Checkpoint " +
+      (is_short ? list : counted(advice.layers.size(), "layer") + ", from " + below_root(advice.layers.front()));
   advice.cost =
       (advice.layers.size() == 1 ? "its forward again" : "their forwards again") + about_share(advice.extra_time_share);
   advice.how = code_of_checkpoints(advice.layers, has_cache);

@@ -22,6 +22,8 @@ PeakModel::PeakModel(const Schedule& schedule, std::span<const std::pair<Tick, B
       std::map<Tick, Bytes> dropped;
       for (const Cut::Saved& saved : cut.saved) dropped[saved.dropped] += schedule.lives[saved.life].bytes;
       for (const auto& [tick, bytes] : dropped) stretches.push_back({tick, replay + 1, -bytes});
+      for (const std::size_t life : cut.cached)
+        stretches.push_back({call.exited, schedule.lives[life].freed, -schedule.lives[life].bytes});
       stretches.push_back({replay, replay + 1, cut.replay_high});
       stretches.push_back({call.entered + 1, cut.end, cut.own_bytes});
       for (const std::size_t input : call.inputs) {

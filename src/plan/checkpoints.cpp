@@ -20,6 +20,11 @@ absl::flat_hash_set<LayerId> layers_within(const Schedule& schedule, const Sched
   return layers;
 }
 
+bool is_of_cache(const Schedule& schedule, const Schedule::Life& life) {
+  const std::optional<Site> site = schedule.provenance_of(life).site;
+  return site && site->file.ends_with("transformers/cache_utils.py");
+}
+
 /// Calls `visit(life, born, freed)` for each block that the replay makes, with ticks that follow the replay's node.
 /// Those that it saves keep their frees.
 template <class Visit>
@@ -145,6 +150,9 @@ Cut Cuts::cut_of(std::size_t place) const {
   for (auto [i, end] = schedule_.born_in(call.entered, call.exited); i < end; ++i) {
     const Schedule::Life& life = schedule_.lives[i];
     const Schedule::Call& freer = schedule_.calls[life.freed_during];
+    if (schedule_.has_cache && life.freed > call.exited && freer.phase != Phase::backward &&
+        is_of_cache(schedule_, life))
+      cut.cached.push_back(i);
     if (life.bytes == 0 || life.freed < call.exited || life.role == Role::communication ||
         freer.phase != Phase::backward || !layers.contains(freer.layer) || !layers.contains(life.layer)) {
       continue;
@@ -208,6 +216,7 @@ void checkpoint(Schedule& schedule, std::span<const LayerId> layers) {
   }
   for (const Cut& cut : cuts) {
     for (const auto& [life, dropped] : cut.saved) schedule.lives[life].free_at(dropped);
+    for (const std::size_t life : cut.cached) schedule.lives[life].free_at(schedule.calls[cut.call].exited);
   }
   for (const Cut& cut : cuts) {
     for (const std::size_t input : schedule.calls[cut.call].inputs) {

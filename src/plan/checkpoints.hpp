@@ -13,12 +13,13 @@ struct Cut {
   };
 
   std::size_t call = 0;
-  std::vector<Saved> saved{};  // what its forward keeps for its backward; at least one
-  Schedule::Node replay{};     // which runs the forward again
-  Tick stop = 0;               // of the forward, as far as it is run again
-  Tick end = 0;                // until then the checkpoint holds its inputs
-  Bytes own_bytes = 0;         // which it holds as long, and as many again in the replay
-  Bytes replay_high = 0;       // the most that the replay holds
+  std::vector<Saved> saved{};         // what its forward keeps for its backward; at least one
+  std::vector<std::size_t> cached{};  // lives that only a cache of keys and values keeps; a checkpoint needs that off
+  Schedule::Node replay{};            // which runs the forward again
+  Tick stop = 0;                      // of the forward, as far as it is run again
+  Tick end = 0;                       // until then the checkpoint holds its inputs
+  Bytes own_bytes = 0;                // which it holds as long, and as many again in the replay
+  Bytes replay_high = 0;              // the most that the replay holds
 };
 
 /// What each layer's checkpoints would be.

@@ -147,6 +147,9 @@ Losses losses_of(const Schedule& schedule) {
         known->second =
             is_any_of(step.sites->at(life.site).operator_name, {"aten::cross_entropy_loss", "aten::log_softmax"});
       if (!known->second || schedule.calls[life.freed_during].phase != Phase::backward) continue;
+      const std::span before = schedule.entered_in(step.began, life.born);
+      if (!before.empty() && before.back().phase != Phase::forward)
+        return {{}, "the loss is recomputed already, as it is where it has chunks"};
       std::optional<LossPass> pass = head_before(schedule, i);
       if (!pass || (!losses.passes.empty() && losses.passes.back().head == pass->head)) continue;
       if (std::string why = find_backward(schedule, *pass); !why.empty()) return {{}, std::move(why)};
@@ -156,15 +159,6 @@ Losses losses_of(const Schedule& schedule) {
   for (const LossPass& pass : losses.passes) {
     const LayerId head = schedule.calls[pass.head].layer;
     if (head != schedule.calls[losses.passes.front().head].layer) return {{}, "the step has several heads with a loss"};
-  }
-  if (losses.passes.empty()) {
-    const auto last =
-        std::ranges::find(schedule.calls.rbegin(), schedule.calls.rend(), Phase::forward, &Schedule::Call::phase);
-    const auto is_recomputed = [&](const Schedule::Call& call) {
-      return call.phase == Phase::recompute && call.layer == last->layer;
-    };
-    if (last != schedule.calls.rend() && std::ranges::any_of(schedule.calls, is_recomputed))
-      losses.why_none = "the last layer is recomputed already, as it is where the loss is chunked";
   }
   return losses;
 }

@@ -83,11 +83,8 @@ class Scratch {
     free(copy);
   }
 
-  void update_all(Bytes bytes) {
-    const std::size_t copy = make(copies_ ? bytes : 0, no_block);
-    free(make(has_roots_ ? bytes : 0, no_block));
-    free(copy);
-  }
+  /// The copies of the gradients are gone before the square roots are made.
+  void update_all(Bytes bytes) { free(make(has_roots_ || copies_ ? bytes : 0, no_block)); }
 
   /// Returns the tick after its last.
   Tick finish() {

@@ -1,5 +1,7 @@
 #include "plan/patterns.hpp"
 
+#include "support/text.hpp"
+
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -69,7 +71,7 @@ std::vector<NameRange> ranges_of(std::span<const std::string> names) {
     const std::vector<std::string> parts = name_parts(name);
     const auto last = std::ranges::find_if(parts.rbegin(), parts.rend(),
                                            [](const auto& part) { return plain_number(part).has_value(); });
-    if (last == parts.rend() || name.find_first_of("{}") != std::string::npos) {
+    if (last == parts.rend() || name.find_first_of("{}") != std::string::npos || printable(name) != name) {
       ranges.push_back({name});
       continue;
     }

@@ -134,6 +134,7 @@ Schedule schedule_of(const Blocks& blocks, std::span<const Event> events, const 
   schedule.space = space.name;
   schedule.is_python = rank.versions.contains("python");
   std::tie(schedule.rank, schedule.world_size) = std::pair(rank.rank, rank.world_size);
+  schedule.has_cache = std::ranges::count(rank.clues, "cache_in_training", &Clue::topic) != 0;
   const auto clue = std::ranges::find(rank.clues, "optimizer", &Clue::topic);
   if (clue != rank.clues.end()) schedule.optimizer = *clue;
   return schedule;

@@ -61,7 +61,7 @@ struct Schedule {
   std::vector<Layer> layers;                           // by id
   CallSlot spare_slot{};                               // that no recorded call has
   std::string space;
-  bool is_python = false;
+  bool is_python = false, has_cache = false;  // of keys and values, in training
   int rank = 0, world_size = 1;
   std::optional<Clue> optimizer;
 

@@ -70,6 +70,7 @@ RESNET = [
         (models.llama, LLAMA, {"autocast": True}),
         (models.llama, LLAMA[:1], {"micro_batches": 2}),
         (models.gpt2, GPT2, {}),
+        (functools.partial(models.llama, use_cache=True), LLAMA[:1], {}),
         (models.resnet50, RESNET, {}),
         (models.unet, six_blocks("UNet.blocks"), {}),
     ],
@@ -227,9 +228,8 @@ def test_what_cannot_be_replayed_is_refused_with_the_cause():
     refuses(recorded(capped), "aten::tanh changes the logits", chunk_loss=4)
 
 
-def test_names_stay_text_in_the_code():
-    name = 'a"\n{b}\\ #\u202e é'
-
+@pytest.mark.parametrize("name", ['a"\n{b}\\ #\u202e é', 'a"\\ #é', "{b}"])
+def test_names_stay_text_in_the_code(name):
     def build():
         inner = [torch.nn.Sequential(*(torch.nn.Tanh() for _ in range(4)), torch.nn.Linear(64, 64)) for _ in range(3)]
         model = torch.nn.Sequential(torch.nn.Linear(64, 64))

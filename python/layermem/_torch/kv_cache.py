@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch._C._dynamo.eval_frame import set_eval_frame
 
-from layermem import _core
+from layermem import _api, _core
 from layermem._api import Role
 from layermem._torch import native, tensors
 from layermem._torch.models import Known, Models
@@ -20,6 +20,7 @@ class KvCaches:
         self._models, self._guarded, self._native = models, patches.guarded, native.functions()
         self._described: collections.Counter[tuple[int, str]] = collections.Counter()  # elements, by layer and name
         self._cache_type: type | tuple[()] = ()
+        self._has_cache_in_training = False
         patches.after_import("transformers.cache_utils", self._intercept)
 
     def _intercept(self, module: ModuleType) -> None:
@@ -48,6 +49,9 @@ class KvCaches:
 
     def _declare(self, part: object, layer: int) -> None:
         """In training they are what attention keeps for backward, and so they stay activations."""
+        if torch.is_grad_enabled() and not self._has_cache_in_training:
+            self._has_cache_in_training = True
+            _api.add_clue("cache_in_training", "", "", "")  # a checkpoint would fill it twice
         if torch.is_grad_enabled() or tensors.is_tracing():
             return
         for name, tensor in vars(part).items():

@@ -6,9 +6,9 @@ import transformers
 from torch import nn
 
 
-def llama(vocabulary=256, width=64, tokens=(4, 96), **more):
+def llama(vocabulary=256, width=64, tokens=(4, 96), use_cache=False):
     sizes = {"hidden_size": width, "intermediate_size": 3 * width, "num_attention_heads": 4, "num_key_value_heads": 2}
-    config = transformers.LlamaConfig(vocab_size=vocabulary, num_hidden_layers=6, use_cache=False, **sizes, **more)
+    config = transformers.LlamaConfig(vocab_size=vocabulary, num_hidden_layers=6, use_cache=use_cache, **sizes)
     model, batch = transformers.LlamaForCausalLM(config), torch.randint(vocabulary, tokens)
     return model, lambda: model(batch, labels=batch).loss
 
