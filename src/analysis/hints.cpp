@@ -64,7 +64,7 @@ const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole, bool w
   return is_of_a_pass && std::ranges::any_of(space.layers, holds_most_itself)
              ? "No layer makes that, as with a loss. The largest blocks have its lines."
          : role == Role::activation && was_replayed
-             ? "No further checkpoint would lower the peak. Lower the batch, or split each sample over more ranks."
+             ? "No checkpoint was found that lowers the peak. Lower the batch, or split each sample over more ranks."
          : role == Role::activation && recomputed_bytes(space) * 2 >= whole
              ? "Checkpoints are in use. Add more or smaller ones, lower the batch, or split each sample over more "
                "ranks."

@@ -7,6 +7,7 @@
 #include "plan/patterns.hpp"
 #include "support/text.hpp"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -115,7 +116,8 @@ Advice advice_on_checkpoints(std::span<const Subject> subjects, const WhatIfs& w
   std::vector<std::string> names;
   for (const NameRange& range : ranges_of(advice.layers)) {
     const std::string name = range.pattern();
-    names.push_back(root_of(name) == root && name != root ? below_root(name) : name);
+    names.push_back(root_of(name) == root && name != root && absl::ascii_isalpha(below_root(name)[0]) ? below_root(name)
+                                                                                                      : name);
   }
   const std::string list = absl::StrJoin(names, ", ");
   const bool is_short = names.size() <= 1 || list.size() <= longest_list;

@@ -110,7 +110,9 @@ analysis::AdviceList advice_in(const Merged& merged) try {
                         analysis::exited_with_error(*rank);
   if (!has_peak || std::ranges::none_of(blocks.events, is_output)) return {};
   const std::array subjects{Subject{schedule_of(blocks, blocks.events, by_id, *rank), peak}};
-  return listed_changes(subjects, choose_changes(subjects, std::nullopt, kinds_named({})));
+  analysis::AdviceList advice = listed_changes(subjects, choose_changes(subjects, std::nullopt, kinds_named({})));
+  const bool is_torn = std::ranges::any_of(blocks.steps, &StepFacts::has_torn_passes);
+  return is_torn && advice.entries.empty() ? analysis::AdviceList{} : std::move(advice);
 } catch (const Error&) {  // a step that makes no sense, which a report does not need
   return {};
 }

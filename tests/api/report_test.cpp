@@ -54,6 +54,32 @@ TEST_F(Reports, AReferenceToItsRanksOutlivesAMerge) {
   EXPECT_EQ(named(ranks.at(1).spaces, "cuda:1").peak_bytes, 2 * MiB);
 }
 
+TEST_F(Reports, AdviceAndWhatIfsAgreeWithArithmetic) {
+  start();
+  const auto block = [](std::size_t i) { return reinterpret_cast<const void*>((i + 1) << 30U); };
+  for (const std::size_t i : {0, 1, 2}) {
+    const Call call(Layer("net." + std::to_string(i)), Phase::forward);
+    layermem_on_alloc(cuda(0), block(i), 10 * MiB);
+    layermem_on_output(cuda(0), block(5));
+  }
+  for (const std::size_t i : {2, 1, 0}) {
+    const Call call(Layer("net." + std::to_string(i)), Phase::backward);
+    layermem_on_free(cuda(0), block(i));
+  }
+  end_step();
+  layermem_stop();
+  const Report plan = Report::plan({profile_path()}, {}, {}, {.checkpoint = {"net.0"}});
+  EXPECT_EQ(named(plan.ranks().at(0).spaces, "cuda:0").peak_bytes, 20 * MiB);
+  for (const Report& report :
+       {Report::load(profile_path()), Report::deserialize(Report::advise({profile_path()}).serialize())}) {
+    const std::vector<Advice> advice = report.advice();
+    ASSERT_EQ(advice.size(), 1U);
+    EXPECT_THAT(advice[0].layers, ElementsAre("net.0", "net.1"));
+    EXPECT_EQ(std::pair(advice[0].peak_bytes, advice[0].saves_bytes), std::pair(10 * MiB, 20 * MiB));
+  }
+  EXPECT_FALSE(Report::advise({profile_path()}, {.question = {.fit = "9MiB"}, .peak_only = true}).fits());
+}
+
 // If this fails, follow the comment in src/api/exports.map, and then change these numbers.
 TEST_F(Reports, ItsStructsHaveTheSizesOfTheirVersion) {
   EXPECT_THAT((std::array{sizeof(ReportOptions), sizeof(PlanOptions),   sizeof(Finding),
@@ -64,6 +90,7 @@ TEST_F(Reports, ItsStructsHaveTheSizesOfTheirVersion) {
                           sizeof(Pin),           sizeof(MetricFigures), sizeof(WindowFigures),
                           sizeof(Statistic),     sizeof(WindowValues)}),
               ElementsAre(96, 224, 608, 152, 64, 640, 688, 624, 256, 32, 56, 48, 136, 648, 144, 48, 248, 184, 40, 48));
+  EXPECT_THAT((std::array{sizeof(WhatIfs), sizeof(AdviseOptions), sizeof(Advice)}), ElementsAre(88, 256, 184));
   EXPECT_THAT((std::array{sizeof(released::ReportOptions), sizeof(released::Finding), sizeof(released::RankFigures),
                           sizeof(released::SpaceFigures), sizeof(released::Leak), sizeof(released::Failure)}),
               ElementsAre(88, 232, 576, 448, 64, 312));

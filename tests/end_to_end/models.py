@@ -6,7 +6,7 @@ import json
 from running import run
 
 FORWARD, BACKWARD, OPTIMIZER = 1, 2, 3
-WEIGHT, GRADIENT, COMMUNICATION = 0, 1, 6
+WEIGHT, GRADIENT, STATE, COMMUNICATION = 0, 1, 2, 6
 
 
 class Program:
@@ -41,11 +41,11 @@ class Program:
         yield
         self.say("exit")
 
-    def record(self, name, rank=0, ranks=1, env=None, **tags):
+    def record(self, name, rank=0, ranks=1, env=None, status=0, **tags):
         variables = {"LAYERMEM_OUTPUT": name, "LAYERMEM_RUN_ID": "run", "RANK": str(rank), "WORLD_SIZE": str(ranks)}
         if tags:
             variables["LAYERMEM_TAG"] = ",".join(f"{key}={value}" for key, value in tags.items())
-        run("blocks", input="\n".join(self.lines), env=variables | (env or {}))
+        run("blocks", input="\n".join(self.lines), env=variables | (env or {}), status=status)
         return name
 
 
@@ -70,9 +70,31 @@ def chain(layers, steps=2, program=None):
     return program
 
 
-def plan(*arguments, status=0):
+def stack(sizes, checkpointed=(), steps=2, first=0, program=None):
+    """A native framework's blocks. Each keeps one of `sizes` for its backward, unless it is checkpointed."""
+    program, edge = program or Program(), 1000
+    for _ in range(steps):
+        edges, saved = [program.alloc(edge)], {}
+        for block, size in enumerate(sizes, first):
+            with program.call(f"net.{block}"):
+                program.say("input", edges[-1])
+                saved[block] = program.alloc(size)
+                edges.append(program.alloc(edge))
+                program.say("output", edges[-1])
+                if block in checkpointed:
+                    program.free(saved.pop(block))
+        program.free(edges.pop())
+        for block, size in reversed(list(enumerate(sizes, first))):
+            with program.call(f"net.{block}", BACKWARD):
+                again = saved.get(block) or program.alloc(size)
+                program.free(program.alloc(3 * edge), again, edges.pop())
+        program.say("step")
+    return program
+
+
+def plan(*arguments, status=0, command="plan"):
     """The JSON, after checking the sums that must hold in every report."""
-    result = json.loads(run("layermem", "plan", *arguments, "--format=json", status=status).stdout)
+    result = json.loads(run("layermem", command, *arguments, "--format=json", status=status).stdout)
     assert result["run"]["predicted"] is True
     for space in (space for rank in result["ranks"] for space in rank["spaces"].values()):
         assert sum(sum(layer["at_peak"].values()) for layer in space["layers"]) == space["peak_bytes"]

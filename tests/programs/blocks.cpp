@@ -3,6 +3,7 @@
 #include <layermem/source.h>
 
 #include <array>
+#include <csignal>
 #include <iostream>
 #include <string>
 #include <vector>
@@ -45,6 +46,10 @@ int main() {
     if (word == "gpu") space = LAYERMEM_CUDA(number());
     if (word == "step") layermem_end_step();
     if (word == "free") layermem_on_free(space, address());
+    if (word == "input") layermem_on_input(space, address());
+    if (word == "output") layermem_on_output(space, address());
+    if (word == "fail") layermem_on_failure(space, number());
+    if (word == "kill") std::raise(SIGKILL);
     if (word == "charge") layermem_on_charge(space, number());
     if (word == "describe") describe(space);
     if (word == "alloc" || word == "pool") {

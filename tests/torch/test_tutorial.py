@@ -2,13 +2,14 @@
 
 import re
 import shutil
+import textwrap
 from pathlib import Path
 
 from profiles import ROOT, run
 
 TUTORIAL = (ROOT / "docs/tutorial.md").read_text()
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```\n", re.MULTILINE | re.DOTALL)
-OF_THE_MACHINE = re.compile(r" · target \S+|^(Resident|Untracked:) .*", re.MULTILINE)
+OF_THE_MACHINE = re.compile(r" · target \S+|^(Resident|Untracked:) .*|, (about|under) \d+% of a step", re.MULTILINE)
 
 
 def assert_shows(shown, printed):
@@ -23,10 +24,14 @@ def assert_shows(shown, printed):
 def test_the_commands_print_what_the_tutorial_shows():
     shutil.copy(ROOT / "examples/pytorch/train.py", ".")
     blocks = FENCED.findall(TUTORIAL)
-    assert {language for language, _ in blocks} == {"sh", "text"}
+    assert {language for language, _ in blocks} == {"sh", "text", "python"}
     for language, text in blocks:
         if language == "sh":
             printed = [run("sh", "-c", command).stdout for command in text.splitlines()][-1]
+        elif language == "python":
+            assert text in printed
+            script, line = Path("train.py"), "AdamW(model.parameters())\n"
+            script.write_text(script.read_text().replace(line, line + textwrap.indent(text, "    ")))
         else:
             assert_shows(text, printed)
     for page in ("before.html", "after.html"):

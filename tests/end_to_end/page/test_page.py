@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from models import Program
+from models import Program, stack
 from playwright.sync_api import sync_playwright
 from running import MIB, ROOT, host, layers, mpirun, report, run
 
@@ -25,8 +25,8 @@ def browser():
 def show(browser):
     trouble, context = [], browser.new_context(viewport={"width": 1280, "height": 900})
 
-    def opened(*options):
-        run("layermem", "report", *options, "-o", "page.html")
+    def opened(*options, command="report"):
+        run("layermem", command, *options, "-o", "page.html")
         page, address = context.new_page(), Path("page.html").resolve().as_uri()
         page.set_default_timeout(10_000)
         for event in ("console", "pageerror", "dialog"):
@@ -377,3 +377,17 @@ def test_a_large_run_is_under_10_mb_and_keeps_its_peak(show):
     assert table(page)["net.blocks.50.conv0"]["workspace"] == 5_000_000_000
     assert number(page.get_attribute(".peak", "title")) == host(result)["peak_bytes"] > 4768 * MIB
     assert page.locator(".tile").count() == 1024
+
+
+def test_a_plans_page_has_the_step_before_and_after(show):
+    stack([4 * MIB] * 4).record("run")
+    assert "Checkpoint net.{0-2}" in show("run").inner_text("#advice")
+    page = show("run", "--checkpoint=net.*", command="plan")
+    assert "the job with 1 change needs" in page.inner_text("#answer")
+    assert "Predicted peak" in page.inner_text("#summary")
+    assert (
+        sum(row.get("total", 0) for name, row in table(page).items() if "." not in name)
+        == stack([4 * MIB] * 4, range(4)).peak
+    )
+    click(page, "Before the changes")
+    assert max(page.evaluate("state.step.totals")) == stack([4 * MIB] * 4).peak
