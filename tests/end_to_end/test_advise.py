@@ -117,7 +117,7 @@ def test_refusals_name_their_causes():
     stack([MIB] * 20_000, steps=1).record("long")
     for arguments, cause in [
         (["run", "--checkpoint=nets.*"], "the nearest are net.*"),
-        (["run", "--checkpoint="], "matches no layer"),
+        (["run", "--checkpoint", ""], "matches no layer"),
         (["run", "--chunk-loss=1"], "from 2 to 1024"),
         (["run", "--chunk-loss=4"], "does not have PyTorch's operators"),
         (["run", "--shard-optimizer=2"], "no optimizer ran"),

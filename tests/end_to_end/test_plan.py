@@ -296,7 +296,7 @@ def test_every_format_says_that_it_is_predicted():
     assert "Predicted peak" in run(*question, "--format=markdown").stdout
     run(*question, "-o", "plan.csv")
     assert {line.rsplit(",", 1)[1] for line in Path("plan.csv").read_text().splitlines()} == {"predicted", "true"}
-    assert "no format 'html'" in refusal(*question[2:], "-o", "plan.html")
+    assert "no format 'trace'" in refusal(*question[2:], "--format=trace")
 
 
 def test_a_run_that_cannot_show_its_later_steps_is_named():
