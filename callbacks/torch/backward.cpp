@@ -86,7 +86,10 @@ std::unique_ptr<at::ObserverContext> on_node(const at::RecordFunction& function)
                         : number == UINT64_MAX ? current_layer()
                                                : layer_of_node(function.forwardThreadId(), number);
   const int task = node == nullptr ? -1 : autograd::get_current_graph_task_id();
-  if (begin_node(layer, task, finds_sites ? running_node_of(function, node) : RunningNode{})) arrange_end_of(task);
+  if (begin_node(layer, task, finds_sites ? running_node_of(function, node) : RunningNode{})) {
+    arrange_end_of(task);
+    if (autograd::get_current_graph_task_keep_graph()) layermem_no_replay();
+  }
   layermem_on_node();
 
   if (owner && !function.inputs().empty() && function.inputs()[0].isTensor()) {

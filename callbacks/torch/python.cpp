@@ -22,9 +22,13 @@ LAYERMEM_EXPORT layermem_call layermem_torch_enter(LayerId layer, layermem_phase
   return libtorch::enter(layer, static_cast<Phase>(phase));
 }
 LAYERMEM_EXPORT void layermem_torch_exit(layermem_call call) { libtorch::exit(call); }
-LAYERMEM_EXPORT void layermem_torch_link(const c10::TensorImpl* tensor, bool is_output) {
-  libtorch::link(*tensor, is_output);
+
+/// `use` is 0 for an input, 1 for an output, and 2 for neither. Returns how often the tensor was changed in place.
+LAYERMEM_EXPORT std::uint32_t layermem_torch_link(const c10::TensorImpl* tensor, int use) {
+  if (use != 2) libtorch::link(*tensor, use == 1);
+  return tensor->version_counter().enabled() ? tensor->version_counter().current_version() : 0;
 }
+
 LAYERMEM_EXPORT void layermem_torch_check_for_no_backward() { libtorch::check_for_no_backward(); }
 LAYERMEM_EXPORT std::size_t layermem_torch_call_depth() { return libtorch::call_depth(); }
 LAYERMEM_EXPORT void layermem_torch_exit_to(std::size_t depth) { libtorch::exit_to(depth); }

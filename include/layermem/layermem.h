@@ -78,6 +78,8 @@ LAYERMEM_API void layermem_end_step(void);
 /* For plans of checkpoints: the thread's innermost forward takes, or returns, the block that begins at `address`. */
 LAYERMEM_API void layermem_on_input(layermem_space space, const void* address);
 LAYERMEM_API void layermem_on_output(layermem_space space, const void* address);
+/* The innermost forward could not run again, because its input changes. Or the innermost backward keeps its graph. */
+LAYERMEM_API void layermem_no_replay(void);
 /* The next operation of a backward begins. Without this, each backward call counts as one operation. */
 LAYERMEM_API void layermem_on_node(void);
 

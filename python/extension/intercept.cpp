@@ -85,10 +85,10 @@ PyObject* intercepted(PyObject* function, PyObject* const* values, std::size_t c
   PyObject* result = nullptr;
   if (PyObject* layer = key ? PyDict_GetItem(entry.layers, key.get()) : nullptr) {
     const layermem_call call = entry.enter(static_cast<std::uint32_t>(PyLong_AsLong(layer)), LAYERMEM_FORWARD);
-    const Py_ssize_t all = count + (names == nullptr ? 0 : PyTuple_Size(names));
-    for (Py_ssize_t i = 1; i < all; ++i) link_tensors_in(values[i], false, 2);
+    const std::span arguments(values + 1, count - 1 + (names == nullptr ? 0 : PyTuple_Size(names)));
+    const std::uint64_t versions = link_arguments(arguments);
     result = entry.original(function, values, count_and_flag, names);
-    if (result != nullptr) link_tensors_in(result, true);
+    if (result != nullptr) link_result(result, arguments, versions);
     entry.exit(call);
   } else if (key || outermost) {
     result = call_handler(entry.handler, function, outermost, values, count, names);

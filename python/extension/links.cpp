@@ -1,38 +1,60 @@
 // Finds the tensors among a call's arguments and results. It runs no Python code, and changes no count of references.
 #include "module.hpp"
 
+#include <layermem/layermem.h>
+
 #include <algorithm>
+#include <array>
 
 namespace layermem::python {
 namespace {
 
 constexpr Py_ssize_t most_items = 16;
 
+enum Use : std::uint8_t { as_input, as_output, as_neither };
+
 // Python's lock guards these.
 PyTypeObject* tensor_type = nullptr;
 Py_ssize_t impl_offset = 0;
-void (*link_tensor)(const void* impl, bool is_output) = nullptr;
+std::uint32_t (*link_tensor)(const void* impl, int use) = nullptr;
 
-}  // namespace
-
-void link_tensors_in(PyObject* value, bool is_output, int depth) {
-  if (tensor_type == nullptr || value == Py_None) return;
+/// Returns the sum of the tensors' versions. A list may grow after the call, so as an input it counts as changed.
+std::uint64_t link_tensors_in(PyObject* value, Use use, int depth) {
+  if (tensor_type == nullptr || value == Py_None) return 0;
   if (PyObject_TypeCheck(value, tensor_type) != 0) {
     const void* impl = *reinterpret_cast<void**>(reinterpret_cast<char*>(value) + impl_offset);
-    if (impl != nullptr) link_tensor(impl, is_output);
-  } else if (depth == 0) {
-    return;
-  } else if (PyTuple_Check(value)) {
+    return impl == nullptr ? 0 : 1 + link_tensor(impl, use);
+  }
+  std::uint64_t sum = 0;
+  if (depth == 0) return sum;
+  if (PyTuple_Check(value)) {
     for (Py_ssize_t i = 0; i < std::min(most_items, PyTuple_Size(value)); ++i)
-      link_tensors_in(PyTuple_GetItem(value, i), is_output, depth - 1);
+      sum += link_tensors_in(PyTuple_GetItem(value, i), use, depth - 1);
   } else if (PyList_Check(value)) {
     for (Py_ssize_t i = 0; i < std::min(most_items, PyList_Size(value)); ++i)
-      link_tensors_in(PyList_GetItem(value, i), is_output, depth - 1);
+      sum += link_tensors_in(PyList_GetItem(value, i), use, depth - 1);
+    if (use == as_input) sum <<= 32U;
   } else if (PyDict_Check(value)) {
     PyObject* item = nullptr;
     for (Py_ssize_t place = 0, i = 0; i < most_items && PyDict_Next(value, &place, nullptr, &item) != 0; ++i)
-      link_tensors_in(item, is_output, depth - 1);
+      sum += link_tensors_in(item, use, depth - 1);
   }
+  return sum;
+}
+
+std::uint64_t link_all(std::span<PyObject* const> values, Use use) {
+  std::uint64_t sum = 0;
+  for (PyObject* value : values) sum += link_tensors_in(value, use, 3);
+  return sum;
+}
+
+}  // namespace
+
+std::uint64_t link_arguments(std::span<PyObject* const> arguments) { return link_all(arguments, as_input); }
+
+void link_result(PyObject* result, std::span<PyObject* const> arguments, std::uint64_t versions) {
+  link_all({&result, 1}, as_output);
+  if (link_all(arguments, as_neither) != versions) layermem_no_replay();
 }
 
 PyObject* follow_tensors(PyObject* /*module*/, PyObject* arguments) {
@@ -44,11 +66,17 @@ PyObject* follow_tensors(PyObject* /*module*/, PyObject* arguments) {
   Py_RETURN_NONE;
 }
 
-PyObject* link(PyObject* /*module*/, PyObject* arguments) {
-  PyObject* value = nullptr;
-  int is_output = 0;
-  if (PyArg_ParseTuple(arguments, "Op", &value, &is_output) == 0) return nullptr;
-  link_tensors_in(value, is_output != 0);
+PyObject* link_inputs(PyObject* /*module*/, PyObject* arguments) {
+  PyObject *positional = nullptr, *named = nullptr;
+  if (PyArg_ParseTuple(arguments, "OO", &positional, &named) == 0) return nullptr;
+  return PyLong_FromUnsignedLongLong(link_arguments(std::array{positional, named}));
+}
+
+PyObject* link_output(PyObject* /*module*/, PyObject* arguments) {
+  PyObject *result = nullptr, *positional = nullptr, *named = nullptr;
+  unsigned long long versions = 0;
+  if (PyArg_ParseTuple(arguments, "OOOK", &result, &positional, &named, &versions) == 0) return nullptr;
+  link_result(result, std::array{positional, named}, versions);
   Py_RETURN_NONE;
 }
 

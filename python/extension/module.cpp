@@ -12,7 +12,7 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
     PyErr_SetString(PyExc_ImportError, "layermem does not support free-threaded Python; use a build with the GIL");
     return nullptr;
   }
-  static std::array<PyMethodDef, 19> methods{{{"load", load, METH_VARARGS},
+  static std::array<PyMethodDef, 20> methods{{{"load", load, METH_VARARGS},
                                               {"plan", plan, METH_VARARGS},
                                               {"advise", advise, METH_VARARGS},
                                               {"render", render, METH_VARARGS},
@@ -27,7 +27,8 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
                                               {"frame_reader", frame_reader, METH_VARARGS},
                                               {"intercept", intercept, METH_VARARGS},
                                               {"follow_tensors", follow_tensors, METH_VARARGS},
-                                              {"link", link, METH_VARARGS},
+                                              {"link_inputs", link_inputs, METH_VARARGS},
+                                              {"link_output", link_output, METH_VARARGS},
                                               {"release", release, METH_NOARGS},
                                               {"proceed", proceed, METH_VARARGS}}};
   static PyModuleDef definition{PyModuleDef_HEAD_INIT, "layermem._core", nullptr, -1, methods.data()};

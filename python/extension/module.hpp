@@ -4,7 +4,9 @@
 #define PY_SSIZE_T_CLEAN
 #include <Python.h>
 
+#include <cstdint>
 #include <memory>
+#include <span>
 
 namespace layermem::python {
 
@@ -35,9 +37,12 @@ PyObject* paths(PyObject* module, PyObject* arguments);
 PyObject* frames(PyObject* module, PyObject* arguments);
 PyObject* frame_reader(PyObject* module, PyObject* arguments);
 
-void link_tensors_in(PyObject* value, bool is_output, int depth = 3);
+/// Returns what `link_result` needs to see whether the call has changed them.
+std::uint64_t link_arguments(std::span<PyObject* const> arguments);
+void link_result(PyObject* result, std::span<PyObject* const> arguments, std::uint64_t versions);
 PyObject* follow_tensors(PyObject* module, PyObject* arguments);
-PyObject* link(PyObject* module, PyObject* arguments);
+PyObject* link_inputs(PyObject* module, PyObject* arguments);
+PyObject* link_output(PyObject* module, PyObject* arguments);
 
 PyObject* intercept(PyObject* module, PyObject* arguments);
 PyObject* release(PyObject* module, PyObject* unused);

@@ -84,8 +84,9 @@ def proceed(function: FunctionType, frame_callback: object, args: tuple[Any, ...
 def follow_tensors(tensor_type: type, impl_offset: int, link: int, /) -> None:
     """From now on, the native function at `link` gets the tensors that intercepted layers take and return."""
 
-def link(value: object, is_output: bool, /) -> None:
-    """The same for those in `value`."""
+def link_inputs(args: object, kwargs: object, /) -> int:
+    """The same for a call that Python makes. Returns the `versions` for its end."""
 
+def link_output(result: object, args: object, kwargs: object, versions: int, /) -> None: ...
 def release() -> None:
     """Ends every interception."""

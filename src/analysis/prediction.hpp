@@ -66,10 +66,14 @@ struct Prediction {
   std::optional<GridNeed> enough;      // the first of them that comes within 5% of the least need of any
   std::string set_tag{}, set_value{};  // of --set beside a grid
   AdviceList advice{};
-  bool is_advised = false;    // the changes were chosen, and not given
-  bool is_peak_only = false;  // which is then the whole need
+  bool is_advised = false;     // the changes were chosen, and not given
+  bool is_peak_only = false;   // which is then the whole need
+  Bytes unreplayed_bytes = 0;  // a higher peak of the one run, in a step that cannot be replayed
 
-  [[nodiscard]] bool fits(const Need& any) const { return !limit_bytes || any.bytes() <= *limit_bytes - margin_bytes; }
+  [[nodiscard]] bool fits(const Need& any) const {
+    return !limit_bytes ||
+           any.bytes() + std::max<Bytes>(0, unreplayed_bytes - any.peak_bytes) <= *limit_bytes - margin_bytes;
+  }
   [[nodiscard]] bool fits() const { return fits(need); }
   [[nodiscard]] Bytes doubtful_bytes() const {
     Bytes sum = 0;
@@ -80,7 +84,7 @@ struct Prediction {
 void fields(Prediction& v, auto&& f) {
   f(1, v.tag), f(2, v.value), f(3, v.from), f(4, v.is_searched), f(5, v.limit_bytes), f(6, v.margin_bytes),
       f(7, v.need), f(8, v.doubts), f(9, v.assumptions), f(10, v.grids), f(11, v.enough), f(12, v.set_tag),
-      f(13, v.set_value), f(14, v.advice), f(15, v.is_advised), f(16, v.is_peak_only);
+      f(13, v.set_value), f(14, v.advice), f(15, v.is_advised), f(16, v.is_peak_only), f(17, v.unreplayed_bytes);
 }
 
 }  // namespace layermem::analysis

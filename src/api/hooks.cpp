@@ -150,6 +150,7 @@ void layermem_on_output(layermem_space space, const void* address) {
   record_link(layermem::journal::Link::output, space, address);
 }
 
+void layermem_no_replay(void) { record_link(layermem::journal::Link::no_replay, LAYERMEM_HOST, nullptr); }
 void layermem_on_node(void) { record_link(layermem::journal::Link::node, LAYERMEM_HOST, nullptr); }
 
 void layermem_end_step(void) {

@@ -45,8 +45,8 @@ enum class Kind : std::uint8_t {
   link,
 };
 
-/// How a call is tied to a block; or `node`, where the next operation of a backward begins.
-enum class Link : std::uint8_t { input, output, node };
+/// What plans need to know of a call. The first two tie it to a block.
+enum class Link : std::uint8_t { input, output, node, no_replay };
 
 enum class HostPart : std::uint8_t { free_heap, shared, mapped_files, code, child, children, starting_children };
 

@@ -338,7 +338,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
 
 bool Ledger::take_link(const Event& event) {
   const journal::Link how{event.stamp.detail};
-  if (how > journal::Link::node) return false;
+  if (how > journal::Link::no_replay) return false;
   const BlockPart* part = event.address == 0 ? nullptr : blocks_.in(SpaceId{event.stamp.space}).part_at(event.address);
   const CallSlot call = blocks_.calls().owner(ThreadId{event.stamp.subject}, false);
   blocks_.changes().add(Change::of_link(how, call, part == nullptr ? 0 : part->birth));

@@ -9,6 +9,7 @@
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/escaping.h>
+#include <absl/strings/match.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
 #include <absl/strings/substitute.h>
@@ -19,45 +20,59 @@ namespace layermem::planning {
 namespace {
 
 constexpr const char* checkpoint_code = R"py(for name in [$1]:
-    layer = model.get_submodule(name)  # `model` is the $0
+    layer = $2.get_submodule(name)  # `$2` is the $0
     layer.forward = partial(checkpoint, layer.forward, use_reentrant=False)
 )py";
 
-constexpr const char* chunk_code = R"py(import torch.nn.functional as F
+constexpr const char* no_cache_code =
+    R"py(for layer in $0.modules():  # a second forward would fill the cache twice, so never pass use_cache=True
+    if hasattr(getattr(layer, "config", None), "use_cache"):
+        layer.config.use_cache = False
+)py";
+
+constexpr const char* chunk_code = R"py(import torch
+import torch.nn.functional as F
 from torch.utils.checkpoint import checkpoint
 
+# While gradients are on, the model returns hidden states in place of logits.
 head = model.get_submodule($1)  # `model` is the $0
-project, head.forward = head.forward, lambda hidden: hidden  # for logits, call project(the model's output)
+project, head.forward = head.forward, lambda hidden: hidden if torch.is_grad_enabled() else project(hidden)
 
-def chunked_loss(hidden, labels, count=None):
+def chunked_loss(output, labels, count=None):
     def part(rows, targets):  # give cross_entropy any other arguments that you use
-        return F.cross_entropy(project(rows)$3, targets, reduction="sum")
-    chunks = zip(hidden.flatten(0, -2).chunk($2), labels.flatten().chunk($2))
-    total = sum(checkpoint(part, *chunk, use_reentrant=False) for chunk in chunks)
+        return F.cross_entropy((project(rows) if torch.is_grad_enabled() else rows)$3, targets, reduction="sum")
+    chunks = zip(output.flatten(0, -2).chunk($2), labels.flatten().chunk($2))
+    total = sum(checkpoint(part, *chunk, use_reentrant=False).float() for chunk in chunks)
     return total / ((labels != -100).sum() if count is None else count)
 
 )py";
 
 constexpr const char* causal_loss_code =
-    R"py(model.loss_function = lambda logits, labels, num_items_in_batch=None, **_: chunked_loss(
-    logits, F.pad(labels[..., 1:], (0, 1), value=-100), num_items_in_batch)
+    R"py(def causal_loss(logits, labels, vocab_size=None, num_items_in_batch=None, shift_labels=None, **_):
+    targets = F.pad(labels[..., 1:], (0, 1), value=-100) if shift_labels is None else shift_labels
+    return chunked_loss(logits, targets, num_items_in_batch)
+
+$0.loss_function = causal_loss
 )py";
 
 constexpr const char* step_code = R"py(for group in optimizer.param_groups:  # before its first step
     group.update(fused=$0, foreach=$1)
 )py";
 
-constexpr const char* in_backward_code =
-    R"py(# Each parameter gets an optimizer of its own, which a scheduler or a saved state must use too.
-optimizers = {p: type(optimizer)([{**group, "params": [p], "fused": False, "foreach": False}])
-              for group in optimizer.param_groups for p in group["params"] if p.requires_grad}
+constexpr const char* in_backward_code = R"py(from functools import partial
 
-def step_now(parameter):
-    optimizers[parameter].step()
+# No gradient is left after backward, so nothing can clip, scale or log them.
+inner = type(optimizer)(optimizer.param_groups)
+
+def step_now(index, parameter):
+    inner.state = optimizer.state
+    inner.param_groups = [{**optimizer.param_groups[index], "params": [parameter], "fused": False, "foreach": False}]
+    inner.step()
     parameter.grad = None
 
-for parameter in optimizers:
-    parameter.register_post_accumulate_grad_hook(step_now)
+for index, group in enumerate(optimizer.param_groups):
+    for parameter in (each for each in group["params"] if each.requires_grad):
+        parameter.register_post_accumulate_grad_hook(partial(step_now, index))
 )py";
 
 constexpr const char* shard_code = R"py(from torch.distributed.optim import ZeroRedundancyOptimizer
@@ -77,15 +92,16 @@ std::string code_of_checkpoints(std::span<const std::string> layers, bool has_ca
   std::map<std::string, std::vector<std::string>> by_root;
   for (const std::string& layer : layers) by_root[root_of(layer)].push_back(below_root(layer));
   std::string code = "from functools import partial\nfrom torch.utils.checkpoint import checkpoint\n\n";
-  if (has_cache) code += "model.config.use_cache = False  # a second forward would add to the cache again\n";
-  for (const auto& [root, names] : by_root) {
+  for (int number = 0; const auto& [root, names] : by_root) {
+    const std::string model = by_root.size() == 1 ? "model" : "model" + std::to_string(++number);
+    if (has_cache) code += absl::Substitute(no_cache_code, model);
     const std::string list = absl::StrJoin(ranges_of(names), ", ", [](std::string* text, const NameRange& range) {
       *text += range.is_one()
                    ? literal(range.before)
                    : absl::StrFormat("*(f%s for i in range(%d, %d))", literal(range.before + "{i}" + range.after),
                                      range.first, range.last + 1);
     });
-    code += absl::Substitute(checkpoint_code, printable(root), list);
+    code += absl::Substitute(checkpoint_code, printable(root), list, model);
   }
   return code;
 }
@@ -130,6 +146,31 @@ Advice advice_on_checkpoints(std::span<const Subject> subjects, const WhatIfs& w
   return advice;
 }
 
+/// Transformers' causal models have a loss that can be replaced. Any other needs an edit.
+void add_call_of_loss(const Schedule& schedule, const LossPass& pass, Advice& advice) {
+  const Provenance made = schedule.provenance_of(schedule.lives[pass.wide]);
+  const Site site = made.site.value_or(Site{}), own = made.own_site.value_or(site);
+  const std::string owner(parent_of(advice.layers.front()));
+  const auto is_causal = [&](const Schedule::Layer& layer) {
+    return layer.name == owner &&
+           (absl::StrContains(layer.type, "CausalLM") || absl::StrContains(layer.type, "LMHead"));
+  };
+  if (site.file.ends_with("transformers/loss/loss_utils.py") && std::ranges::any_of(schedule.layers, is_causal)) {
+    advice.how +=
+        absl::Substitute(causal_loss_code,
+                         owner == root_of(owner) ? "model" : "model.get_submodule(" + literal(below_root(owner)) + ")");
+    return;
+  }
+  const std::string line =
+      own.line == 0 ? "the loss"
+                    : absl::StrFormat("%s:%d", printable(own.file.substr(own.file.rfind('/') + 1)), own.line);
+  advice.cost += "; an edit at " + line;
+  advice.how +=
+      "# You must also edit " + line +
+      (own.file == site.file ? ": call chunked_loss(the model's output, labels) in place of the cross entropy.\n"
+                             : ": give the model no labels, and call chunked_loss(its logits, the targets).\n");
+}
+
 Advice advice_on_loss(std::span<const Subject> subjects, int chunks) {
   Advice advice{chunk_kind, absl::StrFormat("Compute the loss in %d chunks", chunks)};
   for (const Subject& subject : subjects) {
@@ -145,19 +186,7 @@ Advice advice_on_loss(std::span<const Subject> subjects, int chunks) {
     const bool widens = schedule.lives[pass.wide].bytes > schedule.lives[pass.logits].bytes / 2 * 3;
     advice.how = absl::Substitute(chunk_code, printable(root_of(name)), literal(below_root(name)), chunks,
                                   widens ? ".float()" : "");
-    const Provenance made = schedule.provenance_of(schedule.lives[pass.wide]);
-    const Site site = made.site.value_or(Site{});
-    const bool is_causal =
-        site.file.ends_with("transformers/loss/loss_utils.py") &&
-        (root_of(name).find("CausalLM") != std::string::npos || root_of(name).find("LMHead") != std::string::npos);
-    advice.how +=
-        is_causal
-            ? causal_loss_code
-            : "# Call chunked_loss(the model's output, labels) in place of the cross entropy" +
-                  (site.line == 0 ? ""
-                                  : absl::StrFormat(" at %s:%d", printable(site.file.substr(site.file.rfind('/') + 1)),
-                                                    site.line)) +
-                  ".\n";
+    add_call_of_loss(schedule, pass, advice);
     break;
   }
   return advice;

@@ -16,6 +16,8 @@ namespace {
 
 // Costs are shares of a step. No change is free, and those whose time is not known count as a twentieth.
 constexpr double least_cost = 1e-6, unknown_cost = 0.05;
+/// A step in backward changes the training loop, and layermem cannot see all that it would break.
+constexpr double last_resort_cost = 10;
 constexpr std::size_t work_of_swaps = 100'000'000, most_candidates = 2048;
 
 /// Layers that run equally deep, so that none is inside another.
@@ -86,7 +88,8 @@ struct Option {
 
 class Advisor {
  public:
-  Advisor(std::span<const Subject> subjects, const std::set<std::string>& kinds) : subjects_(subjects), kinds_(kinds) {
+  Advisor(std::span<const Subject> subjects, const std::set<std::string>& kinds, bool has_last_resort)
+      : subjects_(subjects), kinds_(kinds), has_last_resort_(has_last_resort) {
     add_options({}, 0);
     if (!kinds.contains(chunk_kind)) return;
     for (const Subject& subject : subjects) {
@@ -132,9 +135,10 @@ class Advisor {
   [[nodiscard]] std::vector<std::pair<WhatIfs, double>> optimizer_changes() const {
     std::vector<std::pair<WhatIfs, double>> all{{{}, 0}};
     for (const char* kind : {fused_step, step_in_backward}) {
+      if (kind == std::string_view(step_in_backward) && !has_last_resort_) continue;
       if (kinds_.contains(step_kind) &&
           every([&](const Schedule& each) { return why_no_other_step(each, kind).empty(); }))
-        all.push_back({{.optimizer_step = kind}, kind == std::string_view(fused_step) ? least_cost : unknown_cost});
+        all.push_back({{.optimizer_step = kind}, kind == std::string_view(fused_step) ? least_cost : last_resort_cost});
     }
     const auto can_shard = [](const Schedule& each) {
       return each.world_size > 1 && each.optimizer && each.optimizer->place == "replicated" &&
@@ -173,6 +177,7 @@ class Advisor {
 
   std::span<const Subject> subjects_;
   const std::set<std::string>& kinds_;
+  bool has_last_resort_;
   std::vector<Option> options_;
 };
 
@@ -197,7 +202,7 @@ std::set<std::string> kinds_named(std::span<const std::string> only) {
 
 WhatIfs choose_changes(std::span<const Subject> subjects, std::optional<Bytes> most,
                        const std::set<std::string>& kinds) {
-  const Advisor advisor(subjects, kinds);
+  const Advisor advisor(subjects, kinds, most || kinds == std::set<std::string>{step_kind});
   const Bytes least = advisor.least_need();
   if (most) return advisor.cheapest(std::max(*most, least), work_of_swaps);
   // The last hundredth is not worth a change.

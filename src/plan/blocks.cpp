@@ -50,6 +50,22 @@ void add_thinned_edges(const StepTrace& trace, std::vector<double>& edges) {
   }
 }
 
+/// Of the instants, only the first still holds afterwards.
+void make_state_older(StepTrace& trace) {
+  const auto is_state = [&](const StepTrace::Event& event) {
+    return event.kind == Change::use && event.bytes > 0 && trace.blocks[event.block].role == Role::optimizer_state &&
+           trace.blocks[event.block].outlives_step;
+  };
+  std::size_t& older = trace.instants.front().end;
+  std::vector<std::size_t> later(trace.events.size() + 1);  // how many of them come from each event on
+  for (std::size_t i = trace.events.size(); i-- > older;) later[i] = later[i + 1] + (is_state(trace.events[i]) ? 1 : 0);
+  for (StepTrace::Link& link : trace.links) link.event += later[link.event];
+  const std::span rest = std::span(trace.events).subspan(older);
+  std::ranges::stable_partition(rest, is_state);
+  for (StepTrace::Event& event : rest.first(later[older])) event.call = 0;
+  older += later[older];
+}
+
 class BlockReader {
  public:
   explicit BlockReader(const SpaceFigures& space)
@@ -59,8 +75,9 @@ class BlockReader {
 
   Blocks take() { return std::move(read_); }
 
-  void read(const ledger::KeptStep& step) {
-    const StepTrace trace = analysis::trace_of(step, space_.layers.size());
+  void read(const ledger::KeptStep& step, bool as_later) {
+    StepTrace trace = analysis::trace_of(step, space_.layers.size());
+    if (as_later && trace.thinned.empty()) make_state_older(trace);
     let_go();
     const double seconds = static_cast<double>(step.ended_ns - std::min(step.began_ns, step.ended_ns)) / 1e9;
     StepFacts facts{step.number, read_.events.size(), seconds, false, std::make_shared<SiteTable>(step.sites)};
@@ -162,9 +179,9 @@ class BlockReader {
 
 }  // namespace
 
-Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps) {
+Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps, bool as_later) {
   BlockReader reader(space);
-  for (const ledger::KeptStep* step : steps) reader.read(*step);
+  for (const ledger::KeptStep* step : steps) reader.read(*step, as_later);
   return reader.take();
 }
 

@@ -61,7 +61,8 @@ struct Blocks {
 };
 
 /// The steps follow each other: what is left of one is let go, and the next builds its own start.
-/// Throws Error if a step makes no sense.
-Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps);
+/// `as_later` has step 1 stand for the next, which starts with the optimizer's state. Throws Error if a step makes no
+/// sense.
+Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps, bool as_later = false);
 
 }  // namespace layermem::planning

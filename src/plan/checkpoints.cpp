@@ -25,6 +25,21 @@ bool is_of_cache(const Schedule& schedule, const Schedule::Life& life) {
   return site && site->file.ends_with("transformers/cache_utils.py");
 }
 
+/// A node that makes a weight's gradient needs a saved block too, though a later node may be the one to free it.
+const Schedule::Node& first_node_in_need(const Schedule& schedule, const absl::flat_hash_set<LayerId>& layers,
+                                         Tick first_free) {
+  const Schedule::Node* first = &schedule.node_at(first_free);
+  for (const Schedule::Node* node = first;
+       node != schedule.nodes.data() && layers.contains(schedule.calls[node[-1].call].layer); --node) {
+    if (!schedule.entered_in(node[-1].tick + 1, node->tick).empty()) break;  // it is of an earlier backward
+    const auto [from, to] = schedule.born_in(node[-1].tick, node->tick);
+    if (std::ranges::count(std::span(schedule.lives).first(to).subspan(from), Role::gradient, &Schedule::Life::role) !=
+        0)
+      first = node - 1;
+  }
+  return *first;
+}
+
 /// Calls `visit(life, born, freed)` for each block that the replay makes, with ticks that follow the replay's node.
 /// Those that it saves keep their frees.
 template <class Visit>
@@ -129,6 +144,9 @@ std::string Cuts::why_not(LayerId layer) const {
   if (std::ranges::any_of(schedule_.steps, &StepFacts::has_torn_passes))
     return "the profile has kept only parts of its long steps; record with a higher LAYERMEM_JOURNAL_EVENTS";
   if (backwards_.empty()) return "no backward ran in the steps that the profile has";
+  if (schedule_.keeps_graph) return graph_is_kept;
+  if (!std::ranges::all_of(forwards_[layer], [&](std::size_t place) { return schedule_.calls[place].can_replay; }))
+    return name + " changes an input in place, or takes a list that may change, so its forward cannot run again";
   const auto has_outputs = [&](std::size_t place) { return schedule_.calls[place].has_outputs; };
   if (std::ranges::all_of(forwards_[layer], has_outputs)) return {};
   const bool has_any = std::ranges::any_of(schedule_.calls, &Schedule::Call::has_outputs);
@@ -168,7 +186,9 @@ Cut Cuts::cut_of(std::size_t place) const {
     cut.end = std::max(cut.end, life.freed);
   }
   if (cut.saved.empty()) return cut;
-  cut.replay = schedule_.node_at(first_free);
+  const auto next = std::ranges::upper_bound(forwards_[call.layer], place);
+  const bool is_in_loop = next != forwards_[call.layer].end() && schedule_.calls[*next].entered < first_free;
+  cut.replay = is_in_loop ? schedule_.node_at(first_free) : first_node_in_need(schedule_, layers, first_free);
   for (Cut::Saved& saved : cut.saved) saved.dropped = std::min(saved.dropped, cut.replay.tick + 1);
   cut.own_bytes = schedule_.is_python && model::is_host(schedule_.space) ? generator_state : 0;
 

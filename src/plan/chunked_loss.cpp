@@ -29,18 +29,37 @@ std::optional<LossPass> head_before(const Schedule& schedule, std::size_t wide) 
   return std::nullopt;
 }
 
+bool is_of_cross_entropy(const std::string& name) {
+  return is_any_of(name, {"aten::to", "aten::contiguous", "aten::reshape", "aten::flatten", "aten::cross_entropy_loss",
+                          "aten::log_softmax"});
+}
+
+/// Empty if, until the backward, nothing but a cross entropy is seen to use the logits.
+std::string why_not_plain(const Schedule& schedule, const LossPass& pass, Tick backward) {
+  const Schedule::Call& head = schedule.calls[pass.head];
+  const auto is_gathered = [&](const Schedule::Life& life) {
+    const auto is_within = [&](Tick tick) { return head.entered < tick && tick < head.exited; };
+    return life.role == Role::communication && (is_within(life.born) || is_within(life.freed));
+  };
+  if (std::ranges::any_of(schedule.lives, is_gathered))
+    return "the last layer's weight is gathered only for its own call";
+  bool has_labels = false;
+  for (auto [i, end] = schedule.born_in(head.exited, backward); i < end; ++i) {
+    const std::string name = schedule.provenance_of(schedule.lives[i]).operator_name;
+    has_labels |= name == "aten::cross_entropy_loss" || name.starts_with("aten::nll_loss");
+    if (is_any_of(name, {"aten::argmax", "aten::topk"}) ||
+        (is_like_logits(schedule.lives[i], schedule.lives[pass.logits].bytes) && !is_of_cross_entropy(name))) {
+      return name + " uses the logits too";
+    }
+  }
+  return has_labels ? "" : "the loss is not a cross entropy";
+}
+
 /// Returns why it has none that can be chunked.
 std::string find_backward(const Schedule& schedule, LossPass& pass) {
   const Schedule::Call& head = schedule.calls[pass.head];
   const Schedule::Life& wide = schedule.lives[pass.wide];
   const Bytes logits = schedule.lives[pass.logits].bytes;
-  for (auto [i, end] = schedule.born_in(head.exited, wide.born); i < end; ++i) {
-    if (!is_like_logits(schedule.lives[i], logits)) continue;
-    const std::string name = schedule.provenance_of(schedule.lives[i]).operator_name;
-    if (!is_any_of(name,
-                   {"aten::to", "aten::contiguous", "aten::reshape", "aten::flatten", "aten::cross_entropy_loss"}))
-      return name + " changes the logits before the loss";
-  }
   const std::span later = schedule.entered_in(wide.born, schedule.step_at(wide.born).ended);
   const auto is_backward = [](const Schedule::Call& call) { return call.phase == Phase::backward; };
   const auto first = std::ranges::find_if(later, is_backward);
@@ -48,6 +67,7 @@ std::string find_backward(const Schedule& schedule, LossPass& pass) {
       first, later.end(), [&](const Schedule::Call& call) { return is_backward(call) && call.layer == head.layer; });
   if (own == later.end() || schedule.calls[wide.freed_during].phase != Phase::backward || wide.freed > own->entered)
     return "no backward follows the loss";
+  if (std::string why = why_not_plain(schedule, pass, first->entered); !why.empty()) return why;
   pass.first_node = schedule.node_at(first->entered);
   pass.end = own->exited;
   for (auto [i, end] = schedule.born_in(own->entered, own->exited); i < end; ++i) {
@@ -130,10 +150,30 @@ void add_in_place(Schedule& schedule, const LossPass& pass) {
   }
 }
 
+/// Without gradients the logits are made whole, and only their loss has chunks.
+void chunk_evaluations(Schedule& schedule, const Losses& losses, int chunks) {
+  const LayerId layer = schedule.calls[losses.passes.front().head].layer;
+  for (std::size_t place = 1; place < schedule.calls.size(); ++place) {
+    const Schedule::Call& head = schedule.calls[place];
+    if (head.layer != layer || head.outputs.size() != 1 ||
+        std::ranges::count(losses.passes, place, &LossPass::head) != 0)
+      continue;
+    const Schedule::Life logits = schedule.lives[head.outputs.front()];
+    for (auto [i, end] = schedule.born_in(head.exited, std::min(logits.freed, schedule.step_at(head.exited).ended));
+         i < end; ++i) {
+      Schedule::Life& life = schedule.lives[i];
+      if (life.layer == layer) break;
+      if (is_like_logits(life, logits.bytes) && is_of_cross_entropy(schedule.provenance_of(life).operator_name))
+        life.bytes /= chunks;
+    }
+  }
+}
+
 }  // namespace
 
 Losses losses_of(const Schedule& schedule) {
-  Losses losses{{}, "the profile has no cross entropy of a linear layer's output"};
+  Losses losses{{}, "the profile has no cross entropy of a linear layer's output, outside compiled graphs"};
+  if (schedule.keeps_graph) return {{}, graph_is_kept};
   if (std::ranges::none_of(schedule.lives, [](const Schedule::Life& life) { return life.site != 0; }) ||
       std::ranges::none_of(schedule.calls, &Schedule::Call::has_outputs)) {
     return {{}, "the profile does not have PyTorch's operators; record it with this release, and without --no-sites"};
@@ -172,6 +212,7 @@ int useful_chunks(const Schedule& schedule, const Losses& losses) {
 }
 
 void chunk_loss(Schedule& schedule, const Losses& losses, int chunks) {
+  chunk_evaluations(schedule, losses, chunks);
   for (const LossPass& pass : losses.passes) {
     const Schedule::Call& head = schedule.calls[pass.head];
     const Schedule::Life logits = schedule.lives[pass.logits];

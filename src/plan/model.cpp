@@ -1,5 +1,6 @@
 #include "plan/model.hpp"
 
+#include "analysis/deaths.hpp"
 #include "model/space.hpp"
 #include "plan/growth.hpp"
 #include "support/sizes.hpp"
@@ -231,7 +232,7 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
     if (std::ranges::all_of(ranks, has_first_step)) steps.push_back(&rank->steps.front());
     if (std::ranges::all_of(ranks, has_later_step))
       steps.push_back(by_peak ? &later_step(*rank, *its) : &rank->steps.back());
-    read = blocks_of(*its, steps);
+    read = blocks_of(*its, steps, ranks.size() == 1 && died_in_step_2(rank->figures));
     add_warnings(*rank, *its, read, model.warnings);
     const auto is_near = [](double a, double b) { return std::abs(a - b) < 0.01; };
     if (!std::ranges::equal(read.thinned_edges, blocks.front().thinned_edges, is_near)) {
@@ -269,7 +270,11 @@ Model model_of(std::span<const Rank* const> ranks, const Sizer& sizer, const std
           absl::StrFormat("no whole step to compare: %s has only step 1, which an earlier release did not keep in %s",
                           (*brief)->run->name, (*split)->run->name));
     }
-    model.warnings.push_back((*brief)->run->name + ": it has only step 1 whole. Later steps often need more.");
+    model.warnings.push_back(
+        (*brief)->run->name +
+        (ranks.size() == 1 && died_in_step_2(ranks.front()->figures)
+             ? ": it died in step 2, so step 1 is replayed with the optimizer's state there from the start."
+             : ": it has only step 1 whole. Later steps often need more."));
   }
   for (const Rank* rank : ranks) {
     if (const std::string &ours = model.base->figures.target, &theirs = rank->figures.target; ours != theirs) {
@@ -285,6 +290,15 @@ Model model_of(std::span<const Rank* const> ranks, const Sizer& sizer, const std
                                 space.empty() ? "; use layermem run --malloc" : " in the space '" + space + "'"));
   }
   return model;
+}
+
+const Failure* last_failure(const RankFigures& rank) {
+  return rank.failures.empty() || rank.failures.back().at.step <= rank.steps ? nullptr : &rank.failures.back();
+}
+
+bool died_in_step_2(const RankFigures& rank) {
+  return rank.steps == 1 &&
+         (analysis::is_known_dead(rank) || analysis::exited_with_error(rank) || last_failure(rank) != nullptr);
 }
 
 Model model_of(const Rank& rank, const std::string& space) { return model_of(std::array{&rank}, Growth({1}), space); }

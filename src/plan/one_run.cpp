@@ -45,6 +45,16 @@ const SpaceFigures* fullest_space(const Merged& merged, int& rank) {
   return fullest;
 }
 
+/// What the rank held or asked for, if that is more than in the steps that are replayed; else 0.
+Bytes unreplayed_peak(const Model& model, const std::string& name) {
+  const SpaceModel& space =
+      *std::ranges::find(model.spaces, name, [](const SpaceModel& each) { return each.figures->name; });
+  Bytes most = space.figures->peak_bytes;
+  if (const Failure* fatal = last_failure(model.base->figures); fatal != nullptr && fatal->space == name)
+    most = std::max(most, std::min(fatal->live_bytes, most_predicted) + std::min(fatal->bytes, most_predicted));
+  return most - most / 100 > std::ranges::max(space.base.peaks) ? most : 0;
+}
+
 /// Step 1, and that of the peak or else the latest.
 std::vector<const ledger::KeptStep*> whole_steps(const analysis::Detail& detail, const RankFigures& rank,
                                                  const SpaceFigures& space) {
@@ -65,6 +75,7 @@ void plan_one_run(Planner& planner, bool only_highest) {
   const Run& run = planner.runs.front();
   const ReportOptions& options = planner.merged.options;
   std::vector<int> ranks;
+  ranks.reserve(run.files.by_rank.size());
   for (const auto& [rank, file] : run.files.by_rank) ranks.push_back(rank);
   Bytes next_peak = 0;
   if (options.rank) {
@@ -78,7 +89,10 @@ void plan_one_run(Planner& planner, bool only_highest) {
     planner.on_progress(done++, ranks.size());
     const Rank rank = read_rank(run, number);
     const Model model = model_of(rank, options.space);
-    planner.add(planner.forecast(model, {1}), model);
+    Forecast predicted = planner.forecast(model, {1});
+    Bytes& unreplayed = planner.prediction.unreplayed_bytes;
+    unreplayed = std::max(unreplayed, unreplayed_peak(model, predicted.need.space));
+    planner.add(std::move(predicted), model);
   }
   if (next_peak > planner.prediction.need.peak_bytes) {
     planner.merged.notices.push_back("The ranks that were not replayed peak at up to " + format_size(next_peak) +
@@ -100,14 +114,14 @@ analysis::AdviceList advice_in(const Merged& merged) try {
 
   SpaceFigures by_id{.name = space->name};
   for (const auto& [name, type] : detail->names_and_types) by_id.layers.push_back({.name = name, .type = type});
-  const Blocks blocks = blocks_of(by_id, steps);
+  const Blocks blocks = blocks_of(by_id, steps, died_in_step_2(*rank));
   const auto is_output = [](const Event& event) {
     return event.change.kind == ledger::Change::link && event.change.how() == journal::Link::output;
   };
   const Bytes peak = std::ranges::max(blocks.peaks);
   // Changes to other steps would not lower the peak. A job that died has nothing better to go by.
   const bool has_peak = peak >= space->peak_bytes - space->peak_bytes / 100 || analysis::is_known_dead(*rank) ||
-                        analysis::exited_with_error(*rank);
+                        analysis::exited_with_error(*rank) || last_failure(*rank) != nullptr;
   if (!has_peak || std::ranges::none_of(blocks.events, is_output)) return {};
   const std::array subjects{Subject{schedule_of(blocks, blocks.events, by_id, *rank), peak}};
   analysis::AdviceList advice = listed_changes(subjects, choose_changes(subjects, std::nullopt, kinds_named({})));

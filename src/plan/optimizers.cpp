@@ -38,13 +38,20 @@ std::string why_no_update(const Schedule& schedule) {
     if (schedule.calls[updates.front()->parent].phase == Phase::backward)
       return "the optimizer steps in backward already";
     if (updates.size() > 1) return "a step has several optimizers, whose parameters cannot be told apart";
-    if (gradients_at(schedule, updates.front()->entered).empty()) return "the optimizer's step has no gradients";
+    const std::vector<std::size_t> gradients = gradients_at(schedule, updates.front()->entered);
+    if (gradients.empty()) return "the optimizer's step has no gradients";
+    Bytes bytes = 0;  // without what a GPU's allocator rounds up
+    for (const std::size_t i : gradients) bytes += std::max<Bytes>(0, schedule.lives[i].bytes - 512);
+    if (schedule.optimizer && bytes - bytes / 20 > schedule.optimizer->bytes)
+      return "some gradients are not of the optimizer's parameters, and the profile does not say which";
   }
   return {};
 }
 
 std::string why_not_in_backward(const Schedule& schedule, const Clue& optimizer) {
-  if (!optimizer.place.empty()) return "gradients are reduced over the ranks, so none can be applied as it is made";
+  if (schedule.keeps_graph) return graph_is_kept;
+  if (optimizer.place == "replicated" || optimizer.place == "sharded")
+    return "gradients are reduced over the ranks, so none can be applied as it is made";
   for (const Schedule::Step& step : schedule.steps) {
     const Tick update = updates_in(schedule, step).front()->entered;
     Tick last_backward = 0;
@@ -58,7 +65,7 @@ std::string why_not_in_backward(const Schedule& schedule, const Clue& optimizer)
         return "gradients are clipped or unscaled after backward, which needs them all";
     }
   }
-  return {};
+  return optimizer.place.empty() ? "" : "gradients are clipped, unscaled or added to after they are made";
 }
 
 /// What the optimizer holds for a while as it updates parameters.
@@ -194,8 +201,9 @@ class Update {
       moved.back().made_in = no_call;
     }
     std::ranges::copy(moved, std::back_inserter(schedule_.lives));
-    for (auto place = gradients_.rbegin(); place != gradients_.rend(); ++place) {
-      Schedule::Life gradient = schedule_.lives[*place];
+    std::ranges::reverse(gradients_);
+    for (const std::size_t place : gradients_) {
+      Schedule::Life gradient = schedule_.lives[place];
       if (!ends.contains(gradient.layer)) continue;
       Tick& tick = ends[gradient.layer];
       // One that was kept from step to step is now made in each.
@@ -203,7 +211,7 @@ class Update {
       Scratch scratch(schedule_, optimizer, call_.layer, tick = std::max(tick + 1, gradient.born));
       scratch.update(gradient.bytes, gradient.block);
       gradient.free_at(tick = scratch.finish());
-      schedule_.lives[*place].bytes = 0;
+      schedule_.lives[place].bytes = 0;
       schedule_.lives.push_back(gradient);
     }
     for (auto [i, end] = schedule_.born_in(older_, step_.began); i < end; ++i) {
@@ -226,7 +234,8 @@ std::string why_no_other_step(const Schedule& schedule, const std::string& kind)
   const std::optional<Clue>& optimizer = schedule.optimizer;
   if (!optimizer) return "the profile does not name its optimizer; record a PyTorch job with this release";
   if (optimizer->cause.empty())
-    return "the optimizer is " + optimizer->name + ", and only the steps of Adam, AdamW and SGD are known";
+    return "the optimizer is " + optimizer->name +
+           ", and only those of Adam, AdamW and SGD without Nesterov's momentum are known, for dense real gradients";
   if (optimizer->cause == kind) return "the optimizer's step is " + kind + " already";
   return kind == step_in_backward ? why_not_in_backward(schedule, *optimizer) : "";
 }

@@ -216,9 +216,12 @@ Merged advise(std::vector<std::filesystem::path> runs, const AdviseOptions& ques
     ReportOptions brief = options;
     std::tie(brief.brief, brief.pictures) = std::pair(true, false);
     const Planner before = predicted(runs, asked, {{.peak_only = question.peak_only}, true}, brief, on_progress, true);
-    const std::optional<Bytes> limit = before.prediction.limit_bytes;
-    changes = choose_changes(before.subjects,
-                             limit ? std::optional(*limit - before.prediction.margin_bytes) : std::nullopt, kinds);
+    const Prediction& as_it_is = before.prediction;
+    std::optional<Bytes> most;
+    if (as_it_is.limit_bytes) most = *as_it_is.limit_bytes - as_it_is.margin_bytes;
+    // No change is known to be enough then, so it lists those that help.
+    if (as_it_is.unreplayed_bytes != 0 && !as_it_is.fits()) most.reset();
+    changes = choose_changes(before.subjects, most, kinds);
   }
   changes.peak_only = question.peak_only;
   Merged merged = plan_with(runs, asked, changes, options, on_progress, true);

@@ -75,6 +75,11 @@ class ScheduleReader {
     if (place == 0) return;
     if (event.change.how() == journal::Link::node) return schedule_.nodes.push_back({tick, place});
     Schedule::Call& call = schedule_.calls[place];
+    if (event.change.how() == journal::Link::no_replay) {
+      call.can_replay = false;
+      schedule_.keeps_graph |= call.phase == Phase::backward;
+      return;
+    }
     const bool is_output = event.change.how() == journal::Link::output;
     call.has_outputs |= is_output;
     if (event.block == no_block) return;
@@ -143,6 +148,7 @@ Schedule schedule_of(const Blocks& blocks, std::span<const Event> events, const 
 std::vector<Event> events_of(const Schedule& schedule) {
   enum Order : std::uint8_t { loss, edge, gain };
   std::vector<std::tuple<Tick, Order, std::size_t>> all;
+  all.reserve(schedule.edges.size() + 2 * schedule.lives.size());
   for (std::size_t i = 0; i < schedule.edges.size(); ++i) all.emplace_back(schedule.edges[i].first, edge, i);
   for (std::size_t i = 0; const Schedule::Life& life : schedule.lives) {
     if (life.bytes != 0) all.emplace_back(life.born, gain, i);

@@ -34,6 +34,7 @@ struct Schedule {
     std::size_t parent = 0, depth = 0;
     Tick entered = 0, exited = never;
     double seconds = 0;
+    bool can_replay = true;
     bool has_outputs = false;                                 // in any space
     absl::InlinedVector<std::size_t, 2> inputs{}, outputs{};  // lives
   };
@@ -63,6 +64,7 @@ struct Schedule {
   std::string space;
   bool is_python = false, has_cache = false;  // of keys and values, in training
   int rank = 0, world_size = 1;
+  bool keeps_graph = false;  // in some backward
   std::optional<Clue> optimizer;
 
   /// The recorded lives that are born in [from, to), as a range of places.
@@ -76,6 +78,10 @@ struct Schedule {
   /// Puts a call of `layer` around the ticks that a what-if has used after a node's.
   void add_recomputation(LayerId layer, const Node& node, Tick end);
 };
+
+inline constexpr const char* graph_is_kept =
+    "a backward keeps its graph, as with retain_graph or create_graph, so the profile cannot show when blocks are "
+    "needed";
 
 /// `events` are those of `blocks`, with any sizes.
 Schedule schedule_of(const Blocks& blocks, std::span<const Event> events, const SpaceFigures& space,

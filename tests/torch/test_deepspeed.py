@@ -29,7 +29,10 @@ def check_stage_3(profile, _, width, case):
         assert profile[name]["live"] == {"weight": half * width, "gradient": half * width, "optimizer_state": state}, (
             case
         )
-        assert profile[name]["max"]["communication"] == ELEMENTS * width, case
+        # Backward gathers the last layer again at once, when Gloo's thread may still hold the forward's copy.
+        assert profile[name]["max"]["communication"] / (ELEMENTS * width) in ((1, 2) if name == LAYERS[-1] else (1,)), (
+            case
+        )
         assert profile[name]["max"]["activation"] == 4 * 256 * width, case
     assert profile["Sequential"]["live"] == {"communication": 100_000 * width}, case
 

@@ -40,7 +40,7 @@ def test_the_commands_print_what_the_tutorial_shows():
 
 def test_the_sizes_in_the_prose_are_in_the_output():
     shown = "".join(text for language, text in FENCED.findall(TUTORIAL) if language == "text")
-    quoted = set(re.findall(r"([\d.]+)\sMiB", FENCED.sub("", TUTORIAL)))
+    quoted = {f"{float(size):.1f}" for size in re.findall(r"([\d.]+)\sMiB", FENCED.sub("", TUTORIAL))}
     assert quoted
     assert quoted <= set(re.findall(r"\d+\.\d", OF_THE_MACHINE.sub("", shown)))
 

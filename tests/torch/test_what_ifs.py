@@ -96,18 +96,56 @@ def test_a_chunked_loss_is_within_two_percent(build, how):
     assert max(errors) < 0.02
 
 
-def test_the_chunked_loss_has_the_same_value_and_gradients():
-    def result(advice):
+@pytest.mark.parametrize("build", [models.mixtral, models.wrapped_t5, models.with_lora, models.densenet])
+def test_the_advised_code_changes_no_result(build):
+    def results(advice):
         torch.manual_seed(0)
-        model, loss = models.llama(2000, tokens=(2, 32))
+        model, loss = build()
         for entry in advice:
             exec(entry["how"], {"model": model})
         (value := loss()).backward()
-        return value, [parameter.grad for parameter in model.parameters()]
+        with torch.no_grad():
+            return value, loss(), [parameter.grad for parameter in model.parameters()]
 
-    base = recorded(lambda: models.llama(2000, tokens=(2, 32)))
-    advice = layermem.plan(base, chunk_loss=4, checkpoint="*.model.layers.*").advice
-    torch.testing.assert_close(result(advice), result([]))
+    plan = layermem.advise(recorded(build), only=["checkpoint", "chunk_loss"])
+    assert plan.advice
+    torch.testing.assert_close(results(plan.advice), results([]))
+    assert error_of(plan, build) < 0.005
+
+
+def test_a_step_in_backward_follows_a_scheduler_and_keeps_the_state():
+    def weights(advice):
+        torch.manual_seed(0)
+        model, loss = wide()
+        optimizer = torch.optim.AdamW(model.parameters())
+        scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+        for step in range(3):
+            optimizer.zero_grad()
+            for entry in advice if step == 1 else ():
+                exec(entry["how"], {"optimizer": optimizer})
+            loss().backward()
+            optimizer.step()
+            scheduler.step()
+        return list(model.parameters())
+
+    base = recorded(wide)
+    assert [entry["title"] for entry in layermem.advise(base).advice] == ["Use fused AdamW"]
+    torch.testing.assert_close(weights(layermem.plan(base, optimizer_step="in-backward").advice), weights([]))
+
+
+def test_a_job_that_dies_in_step_2_gets_the_peak_that_it_would_have_had():
+    def dying():
+        model, loss = models.llama()
+        calls = itertools.count()
+        return model, lambda: loss() + (torch.empty(1 << 60, dtype=torch.uint8) if next(calls) else 0)
+
+    with pytest.raises(RuntimeError, match="allocate"):
+        recorded(dying)
+    gc.collect()
+    plan = layermem.advise(f"run{next(RUNS) - 1}", fit="1GiB", only="checkpoint")
+    assert not plan.fits
+    assert "in a step that cannot be replayed" in str(plan)
+    assert error_of(plan, models.llama) < 0.005
 
 
 def wide():
@@ -216,6 +254,11 @@ def test_what_cannot_be_replayed_is_refused_with_the_cause():
     refuses(base, "single already", optimizer_step="single")
     refuses(base, "clipped", optimizer_step="in-backward")
     refuses(recorded(wide, micro_batches=2), "several backwards", optimizer_step="In_Backward")
+    clamped = recorded(wide, after_backward=lambda model: torch.nn.utils.clip_grad_value_(model.parameters(), 1))
+    refuses(clamped, "clipped", optimizer_step="in-backward")
+    refuses(recorded(wide, make=lambda every: torch.optim.Adam(list(every)[:9])), "not of the", optimizer_step="fused")
+    refuses(recorded(models.densenet), "takes a list", checkpoint="*.features.*.denselayer2")
+    refuses(recorded(models.resnet50), "changes an input in place", checkpoint="*.relu")
     base = recorded(models.unet, make=torch.optim.RMSprop)
     refuses(base, "is RMSprop", optimizer_step="fused")
     refuses(base, "no cross entropy of a linear layer", chunk_loss=4)
@@ -225,7 +268,13 @@ def test_what_cannot_be_replayed_is_refused_with_the_cause():
         model.loss_function = lambda logits, labels, **_: torch.nn.functional.cross_entropy(logits[0].tanh(), labels[0])
         return model, loss
 
-    refuses(recorded(capped), "aten::tanh changes the logits", chunk_loss=4)
+    refuses(recorded(capped), "aten::tanh uses the logits", chunk_loss=4)
+
+    def penalized():
+        model, loss = wide()
+        return model, lambda: torch.autograd.grad(loss(), model.lm_head.weight, create_graph=True)[0].sum()
+
+    refuses(recorded(penalized), "keeps its graph", checkpoint="*.model.layers.0")
 
 
 @pytest.mark.parametrize("name", ['a"\n{b}\\ #\u202e é', 'a"\\ #é', "{b}"])

@@ -19,7 +19,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "report": (None, c_uint32, c_void_p, c_size_t),
     "enter": (c_uint64, c_uint32, c_int),
     "exit": (None, c_uint64),
-    "link": (None, c_void_p, c_bool),
+    "link": (c_uint32, c_void_p, c_int),
     "check_for_no_backward": (None,),
     "call_depth": (c_size_t,),
     "exit_to": (None, c_size_t),

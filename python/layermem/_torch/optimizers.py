@@ -17,7 +17,9 @@ MOST_DESCRIBED = 4
 
 def _kind_of_step(optimizer: Optimizer, group: dict[str, Any]) -> str:
     """Empty for an optimizer whose scratch is not known."""
-    if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD) or group.get("differentiable"):
+    if type(optimizer) not in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
+        return ""
+    if group.get("differentiable") or group.get("nesterov"):
         return ""
     foreach = group["params"][0].is_cuda if group.get("foreach") is None else group["foreach"]
     return "fused" if group.get("fused") else "foreach" if foreach else "single"
@@ -91,16 +93,22 @@ class Optimizers:
         groups = [group for group in optimizer.param_groups if group["params"]]
         if not groups:
             return
-        sizes = [sum(each.numel() for each in group["params"] if each.requires_grad) for group in groups]
+        sizes = [sum(p.numel() * p.element_size() for p in group["params"] if p.requires_grad) for group in groups]
+        gradients = [each.grad for each in parameters_of(optimizer) if each.grad is not None]
         first = groups[0]["params"][0]
         is_sharded = self.flat or type(first) not in tensors.PLAIN or hasattr(first, "_fqns")
         if is_sharded or type(optimizer).__name__ == "ZeroRedundancyOptimizer":
             state = "sharded"
         else:
-            state = "replicated" if self._models.data_parallel else ""
+            # A gradient's version counts what has changed it in place since backward made it.
+            changed = sum(not each.is_inference() and each._version != 0 for each in gradients)
+            state = "replicated" if self._models.data_parallel else "changed" if 2 * changed > len(gradients) else ""
+            state = state or ("changed" if hasattr(optimizer, "found_inf") else "")
         _api.add_clue(
             "optimizer",
-            _kind_of_step(optimizer, groups[0]),
+            ""
+            if any(each.is_sparse or each.is_complex() for each in gradients)
+            else _kind_of_step(optimizer, groups[0]),
             type(optimizer).__name__,
             state,
             count=any(map(_copies_gradients, groups)),

@@ -199,10 +199,9 @@ class Tracker:
             self.native.enter(known.layer, Phase.FORWARD)
             if outermost and not self._stepping:
                 self.native.check_for_no_backward()
-            _core.link(args, False)
-            _core.link(kwargs, False)
+            versions = _core.link_inputs(args, kwargs)
             output = _core.proceed(function, dynamo, args, kwargs)
-            _core.link(output, True)
+            _core.link_output(output, args, kwargs, versions)
         finally:
             self.native.exit_to(depth)
         if describing:

@@ -56,6 +56,7 @@ Json json_of_plan(const analysis::Prediction& plan) {
        {"margin_bytes", plan.limit_bytes ? Json(plan.margin_bytes) : Json()},
        {"fits", plan.limit_bytes ? Json(plan.fits()) : Json()},
        {"less_certain", {{"bytes", doubtful}, {"share", share}, {"layers", list_of(plan.doubts, json_of_doubt)}}},
+       {"unreplayed_bytes", plan.unreplayed_bytes == 0 ? Json() : Json(plan.unreplayed_bytes)},
        {"peak_only", plan.is_peak_only},
        {"peak_before_bytes", plan.advice.before_bytes == 0 ? Json() : Json(plan.advice.before_bytes)},
        {"assumptions", plan.assumptions},

@@ -20,8 +20,10 @@ Document advice_of(const Summary& summary, bool with_code) {
   Document code;
   for (std::size_t number = 1; const Advice& entry : advice.entries) {
     const Bytes saved = advice.before_bytes - entry.peak_bytes;
-    table.rows.push_back({absl::StrFormat("%d  %s", number, entry.title), format_size(entry.peak_bytes),
-                          saved <= 0 ? "nothing" : format_share(saved, advice.before_bytes), entry.cost});
+    table.rows.push_back(
+        {absl::StrFormat("%d  %s", number, entry.title), format_size(entry.peak_bytes),
+         saved == 0 ? "nothing" : (saved < 0 ? "-" : "") + format_share(std::abs(saved), advice.before_bytes),
+         entry.cost});
     if (with_code && !entry.how.empty())
       code.emplace_back(
           Code{absl::StrSplit(absl::StrFormat("# %d\n%s", number, entry.how.substr(0, entry.how.size() - 1)), '\n')});

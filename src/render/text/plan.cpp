@@ -119,12 +119,17 @@ std::vector<Line> answer_lines(const Summary& summary, const Prediction& plan) {
                          (merged.options.rank ? absl::StrFormat(", on rank %d alone.", need.rank)
                           : plan.limit_bytes || (plan.tag.empty() && ranks == 1) ? "."
                                                                                  : " on its worst rank.")}};
-  if (plan.is_advised && (!plan.fits() || (!plan.limit_bytes && plan.advice.entries.empty()))) {
+  if (plan.unreplayed_bytes != 0) {
+    lines.push_back({Line::warning, "The job needed " + format_size(plan.unreplayed_bytes) +
+                                        " or more in a step that cannot be replayed. That counts against any fit, and "
+                                        "the figures below are for other steps."});
+  } else if (plan.is_advised && (!plan.fits() || (!plan.limit_bytes && plan.advice.entries.empty()))) {
     lines.push_back(
         {Line::plain,
          plan.advice.entries.empty()
              ? "No change that layermem can replay lowers the peak. A what-if of layermem plan says why not."
-             : "No set of changes fits. These need the least, " + format_size(need.bytes()) + "."});
+             : "No set of changes fits. Of those that were tried, these need the least, " + format_size(need.bytes()) +
+                   "."});
   }
   lines.push_back(
       {Line::plain,

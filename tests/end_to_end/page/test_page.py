@@ -385,9 +385,6 @@ def test_a_plans_page_has_the_step_before_and_after(show):
     page = show("run", "--checkpoint=net.*", command="plan")
     assert "the job with 1 change needs" in page.inner_text("#answer")
     assert "Predicted peak" in page.inner_text("#summary")
-    assert (
-        sum(row.get("total", 0) for name, row in table(page).items() if "." not in name)
-        == stack([4 * MIB] * 4, range(4)).peak
-    )
+    assert max(page.evaluate("state.step.totals")) == stack([4 * MIB] * 4, range(4)).peak
     click(page, "Before the changes")
     assert max(page.evaluate("state.step.totals")) == stack([4 * MIB] * 4).peak

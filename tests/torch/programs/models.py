@@ -1,4 +1,4 @@
-"""Small models of four kinds, each with six blocks or more. A builder returns the model and a function for its loss."""
+"""Small models for what-ifs. A builder returns the model and a function for its loss."""
 
 import torch
 import torchvision
@@ -59,3 +59,31 @@ class UNet(nn.Module):
 def unet():
     model, batch, labels = UNet(), torch.randn(2, 1, 16, 24, 24), torch.randint(2, (2, 16, 24, 24))
     return model, lambda: nn.functional.cross_entropy(model(batch), labels)
+
+
+def mixtral():
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2, "num_key_value_heads": 2}
+    config = transformers.MixtralConfig(vocab_size=2000, num_hidden_layers=3, num_local_experts=2, **sizes)
+    model, batch = transformers.MixtralForCausalLM(config), torch.randint(2000, (4, 64))
+    return model, lambda: model(batch, labels=batch).loss
+
+
+def wrapped_t5():
+    sizes = {"d_model": 32, "d_kv": 8, "d_ff": 64, "num_layers": 2, "num_heads": 4, "vocab_size": 32}
+    inner = transformers.T5ForConditionalGeneration(transformers.T5Config(decoder_start_token_id=0, **sizes))
+    model, batch = nn.ModuleDict({"inner": inner}), torch.randint(32, (4, 64))
+    model.forward = lambda tokens: inner(tokens, labels=tokens).loss
+    return model, lambda: model(batch)
+
+
+def with_lora():
+    import peft
+
+    model = peft.get_peft_model(llama(2000)[0], peft.LoraConfig(task_type="CAUSAL_LM", target_modules=["q_proj"]))
+    batch = torch.randint(2000, (4, 64))
+    return model, lambda: model(batch, labels=batch).loss
+
+
+def densenet():
+    model, batch = torchvision.models.DenseNet(8, (3, 3), 16, num_classes=10), torch.randn(4, 3, 64, 64)
+    return model, lambda: model(batch).square().mean()
