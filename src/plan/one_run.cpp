@@ -122,7 +122,7 @@ analysis::AdviceList advice_in(const Merged& merged) try {
   // Changes to other steps would not lower the peak. A job that died has nothing better to go by.
   const bool has_peak = peak >= space->peak_bytes - space->peak_bytes / 100 || analysis::is_known_dead(*rank) ||
                         analysis::exited_with_error(*rank) || last_failure(*rank) != nullptr;
-  if (!has_peak || std::ranges::none_of(blocks.events, is_output)) return {};
+  if (!has_peak || peak > most_predicted || std::ranges::none_of(blocks.events, is_output)) return {};
   const std::array subjects{Subject{schedule_of(blocks, blocks.events, by_id, *rank), peak}};
   analysis::AdviceList advice = listed_changes(subjects, choose_changes(subjects, std::nullopt, kinds_named({})));
   const bool is_torn = std::ranges::any_of(blocks.steps, &StepFacts::has_torn_passes);

@@ -67,12 +67,12 @@ def most_resident(*command):
 @without_sanitizers("it measures memory")
 @pytest.mark.parametrize("format", ["csv", "json", "trace", "lbann"])
 def test_an_export_keeps_some_bytes_for_each_layer_of_each_rank_and_no_more(format):
-    for ranks in (30, 90):
+    for ranks in (30, 130):
         run("many_ranks", ranks, ranks, 1000, 1, 8000)
     # The resident size varies from run to run by some hundred KiB.
     command = ["layermem", "report", "--format", format]
-    few, many = (min(most_resident(*command, ranks) for _ in range(2)) for ranks in ("30", "90"))
-    assert many - few < 60 * 1000 * 50  # a layer's figures alone are 600 bytes
+    few, many = (min(most_resident(*command, ranks) for _ in range(2)) for ranks in ("30", "130"))
+    assert many - few < 100 * 1000 * 50  # a layer's figures alone are 600 bytes
 
 
 def test_ranks_that_wait_in_a_temporary_file_come_back_whole_and_leave_nothing():

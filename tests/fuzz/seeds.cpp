@@ -1,4 +1,5 @@
 // Writes profiles with every kind of event into a directory, for the fuzzer to start from.
+#include <layermem/clues.h>
 #include <layermem/source.h>
 #include <layermem/monitor.hpp>
 
@@ -52,6 +53,39 @@ void step(std::uintptr_t number) {
   layermem_add_device(cuda(0), "NVIDIA H100", nullptr);
 }
 
+/// One that gets advice of each kind.
+void training_step() {
+  const auto make = [](std::uintptr_t block, std::size_t bytes, const char* made_by) {
+    const AtSite here(CodeSite(made_by, "model.py", block));
+    layermem_on_alloc(host, at(block), bytes);
+  };
+  const std::array layers{Layer("net.0", "Block"), Layer("net.1", "Block"), Layer("net.head", "Linear")};
+  for (std::uintptr_t i = 0; i < layers.size(); ++i) {
+    const Call call(layers[i], Phase::forward);
+    layermem_on_input(host, at(10 + i));
+    make(20 + i, 20'000, "aten::mul");
+    make(11 + i, i == 2 ? 30'000 : 100, "aten::linear");
+    layermem_on_output(host, at(11 + i));
+  }
+  make(14, 30'000, "aten::cross_entropy_loss");
+  {
+    const Call call(Layer("net"), Phase::backward);
+    layermem_on_free(host, at(14));
+  }
+  for (std::uintptr_t i = layers.size(); i-- > 0;) {
+    const Call call(layers[i], Phase::backward);
+    layermem_on_node();
+    make(30 + i, 2000, "aten::mm");
+    declare(at(30 + i), 2000, layers[i], Role::gradient);
+    for (const std::uintptr_t block : {20 + i, 11 + i}) layermem_on_free(host, at(block));
+  }
+  const layermem_clue clue{sizeof clue, "optimizer", "foreach", "AdamW", "", host, nullptr, 6000, 6000};
+  layermem_add_clue(&clue);
+  const Call call(Layer("(optimizer)"), Phase::optimizer);
+  make(40, 60'000, "aten::sqrt");
+  for (const std::uintptr_t block : {40, 30, 31, 32}) layermem_on_free(host, at(block));
+}
+
 }  // namespace
 
 int main(int /*argc*/, char** argv) {
@@ -72,5 +106,12 @@ int main(int /*argc*/, char** argv) {
   }
   layermem_stop();
   keep("finished");
+  layermem_start((seeds / "scratch").c_str());
+  for (int done = 0; done < 2; ++done) {
+    training_step();
+    end_step();
+  }
+  layermem_stop();
+  keep("training");
   std::filesystem::remove_all(seeds / "scratch");
 }

@@ -58,9 +58,10 @@ def test_weights_that_torch_ao_has_packed():
         during = Rank(profile)
         del model
         gc.collect()
-    # FBGEMM pads a matrix to blocks of up to 512 rows.
-    assert weights(during)["Sequential.0"] == 512 * 256
-    assert 512 * 256 <= weights(during)["Sequential.2"] <= 512 * 512
+    # FBGEMM pads a matrix to blocks of up to 512 rows, and on a CPU with VNNI to blocks of 48 columns.
+    narrow, wide = (288, 528) if torch.cpu.get_capabilities()["avx512_vnni"] else (256, 512)
+    assert weights(during)["Sequential.0"] == 512 * narrow
+    assert 256 * wide <= weights(during)["Sequential.2"] <= 512 * wide
     assert during.steps == 3
     assert weights(Rank(profile)) == {}
 

@@ -227,7 +227,7 @@ Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, s
       {"failure", failure},
       {"hints", merged.prediction ? Json::array()
                                   : list_of(analysis::hints_on(space, summary.findings, summary.advice), data_of_hint)},
-      {"readings", list_of(readings_of(space), printable)},
+      {"readings", merged.prediction ? Json::array() : list_of(readings_of(space), printable)},
       {"subtrees", subtrees},
       {"steps", list_of(detail.steps, data_of_step)},
       {"series", list_of(space.series, data_of_entry)},
