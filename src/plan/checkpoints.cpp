@@ -1,7 +1,5 @@
 #include "plan/checkpoints.hpp"
 
-#include "model/space.hpp"
-
 #include <layermem/report.hpp>
 
 #include <absl/container/flat_hash_set.h>
@@ -10,9 +8,6 @@
 
 namespace layermem::planning {
 namespace {
-
-/// PyTorch's checkpoint copies the state of the host's random generator.
-constexpr Bytes generator_state = 5056;
 
 absl::flat_hash_set<LayerId> layers_within(const Schedule& schedule, const Schedule::Call& call) {
   absl::flat_hash_set<LayerId> layers;
@@ -190,7 +185,7 @@ Cut Cuts::cut_of(std::size_t place) const {
   const bool is_in_loop = next != forwards_[call.layer].end() && schedule_.calls[*next].entered < first_free;
   cut.replay = is_in_loop ? schedule_.node_at(first_free) : first_node_in_need(schedule_, layers, first_free);
   for (Cut::Saved& saved : cut.saved) saved.dropped = std::min(saved.dropped, cut.replay.tick + 1);
-  cut.own_bytes = schedule_.is_python && model::is_host(schedule_.space) ? generator_state : 0;
+  cut.own_bytes = schedule_.checkpoint_bytes();
 
   std::vector<std::pair<Tick, Bytes>> changes;
   for_each_replayed(schedule_, cut, [&](const Schedule::Life& life, Tick born, Tick freed) {

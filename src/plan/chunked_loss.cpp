@@ -110,7 +110,8 @@ void add_chunks(Schedule& schedule, const LossPass& pass, int chunks, Bytes cast
   const Bytes wide = schedule.lives[pass.wide].bytes > narrow * chunks / 2 * 3 ? 2 * narrow : narrow;
   const Bytes share = cast != 0 && pass.weight_gradient != 0 ? cast : pass.weight_gradient;
   Burst burst(schedule, pass);
-  std::vector<std::size_t> kept;
+  std::vector<std::size_t> kept, states(chunks);
+  for (std::size_t& state : states) state = burst.make(schedule.checkpoint_bytes(), Role::activation);
   std::size_t sum = 0;
   for (int chunk = 0; chunk < chunks; ++chunk) {
     const std::size_t weights = burst.make(cast, Role::weight);
@@ -123,6 +124,7 @@ void add_chunks(Schedule& schedule, const LossPass& pass, int chunks, Bytes cast
     kept.push_back(burst.make(pass.input_gradient / chunks, Role::activation_gradient));
     life = burst.replace(life, share, Role::gradient);
     burst.free(weights);
+    burst.free(states[chunk]);
     // The first share is a view, to which autograd does not add in place.
     if (chunk == 1) sum = burst.replace(sum, share, Role::gradient);
     chunk == 0 ? void(sum = life) : burst.free(life);

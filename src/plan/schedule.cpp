@@ -119,6 +119,8 @@ const Schedule::Step& Schedule::step_at(Tick tick) const {
 
 Provenance Schedule::provenance_of(const Life& life) const { return step_at(life.born).sites->at(life.site); }
 
+Bytes Schedule::checkpoint_bytes() const { return is_python && model::is_host(space) ? 5056 : 0; }
+
 void Schedule::add_recomputation(LayerId layer, const Node& node, Tick end) {
   edges.emplace_back(node.tick + 1, Change::of_enter(spare_slot, layer, Phase::recompute, calls[node.call].slot));
   edges.emplace_back(end, Change::of_exit(spare_slot));

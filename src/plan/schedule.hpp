@@ -75,6 +75,8 @@ struct Schedule {
   [[nodiscard]] const Node& node_at(Tick tick) const;
   [[nodiscard]] const Step& step_at(Tick tick) const;
   [[nodiscard]] Provenance provenance_of(const Life& life) const;
+  /// What a checkpoint holds of its own. PyTorch's copies the state of the host's random generator.
+  [[nodiscard]] Bytes checkpoint_bytes() const;
   /// Puts a call of `layer` around the ticks that a what-if has used after a node's.
   void add_recomputation(LayerId layer, const Node& node, Tick end);
 };

@@ -107,10 +107,10 @@ def test_the_advised_code_changes_no_result(build):
         with torch.no_grad():
             return value, loss(), [parameter.grad for parameter in model.parameters()]
 
-    plan = layermem.advise(recorded(build), only=["checkpoint", "chunk_loss"])
+    plan = layermem.advise(recorded(build), fit=1, margin="0", only=["checkpoint", "chunk_loss"])
     assert plan.advice
     torch.testing.assert_close(results(plan.advice), results([]))
-    assert error_of(plan, build) < 0.005
+    assert -0.005 < plan.peak_bytes / Rank(recorded(build, plan.advice)).peak - 1 < 0.02  # high where a cache goes off
 
 
 def test_a_step_in_backward_follows_a_scheduler_and_keeps_the_state():
