@@ -4,6 +4,7 @@ import statistics
 import subprocess
 import tempfile
 import time
+from typing import Any
 
 import layermem
 import torch
@@ -15,7 +16,7 @@ MICRO_BATCHES = 2
 
 def record(output: str) -> int:
     """Returns the peak."""
-    sizes = {"hidden_size": 32, "intermediate_size": 96, "num_attention_heads": 2, "vocab_size": 4000}
+    sizes: dict[str, Any] = {"hidden_size": 32, "intermediate_size": 96, "num_attention_heads": 2, "vocab_size": 4000}
     model = transformers.LlamaForCausalLM(transformers.LlamaConfig(num_hidden_layers=100, use_cache=False, **sizes))
     optimizer, tokens = torch.optim.AdamW(model.parameters(), foreach=True), torch.randint(4000, (4, 128))
     with layermem.profile(model, optimizer, output=output) as profile:

@@ -119,13 +119,15 @@ def test_a_step_in_backward_follows_a_scheduler_and_keeps_the_state():
         model, loss = wide()
         optimizer = torch.optim.AdamW(model.parameters())
         scheduler = torch.optim.lr_scheduler.StepLR(optimizer, 1)
+        names = {"optimizer": optimizer}
         for step in range(3):
             optimizer.zero_grad()
             for entry in advice if step == 1 else ():
-                exec(entry["how"], {"optimizer": optimizer})
+                exec(entry["how"], names)
             loss().backward()
             optimizer.step()
             scheduler.step()
+        names.clear()  # Python's collector cannot free a cycle through a parameter's hook
         return list(model.parameters())
 
     base = recorded(wide)
