@@ -10,6 +10,15 @@ from torch.utils.checkpoint import checkpoint
 BATCH = torch.ones(4, 8)
 
 
+@pytest.fixture
+def after_gradient():
+    """Adds a hook until the test ends. Python's collector cannot free a cycle through one."""
+    handles = []
+    yield lambda parameter, hook: handles.append(parameter.register_post_accumulate_grad_hook(hook))
+    for handle in handles:
+        handle.remove()
+
+
 def deep(layers, kind=nn.Sequential):
     return kind(*[nn.Linear(8, 8, bias=False) for _ in range(layers)])
 
@@ -47,7 +56,9 @@ class Checkpointed(nn.Sequential):
 
 @pytest.mark.parametrize("kind", [nn.Sequential, Checkpointed])
 @pytest.mark.parametrize(("inside", "after"), [(20, 0), (48, 0), (0, 48), (3, 1)])
-def test_an_optimizer_for_each_parameter_makes_one_step_inside_backward_or_after_it(kind, inside, after):
+def test_an_optimizer_for_each_parameter_makes_one_step_inside_backward_or_after_it(
+    after_gradient, kind, inside, after
+):
     model = deep(inside + after, kind)
     optimizers = {parameter: torch.optim.Adam([parameter], foreach=False) for parameter in model.parameters()}
 
@@ -56,7 +67,7 @@ def test_an_optimizer_for_each_parameter_makes_one_step_inside_backward_or_after
         optimizers[parameter].zero_grad()
 
     for parameter in list(optimizers)[:inside]:
-        parameter.register_post_accumulate_grad_hook(update)
+        after_gradient(parameter, update)
     with layermem.profile() as profile:
         for _ in range(3):
             model(BATCH.clone()).sum().backward()
@@ -74,22 +85,22 @@ def test_steps_that_were_detected_before_the_first_by_hand_are_named():
     assert Rank(profile, notices=1).figures["notices"][0].startswith("4 steps were detected")
 
 
-def test_updates_inside_backward_take_over_from_a_warm_ups_optimizer():
+def test_updates_inside_backward_take_over_from_a_warm_ups_optimizer(after_gradient):
     model = deep(1)
     first, second = (torch.optim.SGD(model.parameters(), 0.1) for _ in range(2))
     with layermem.profile() as profile:
         train(model, first, BATCH, steps=1)
-        model[0].weight.register_post_accumulate_grad_hook(lambda _: second.step())
+        after_gradient(model[0].weight, lambda _: second.step())
         for _ in range(5):
             model(BATCH).sum().backward()
     assert Rank(profile).steps == 6
 
 
-def test_a_step_whose_updates_are_inside_backward_ends_with_that_backward():
+def test_a_step_whose_updates_are_inside_backward_ends_with_that_backward(after_gradient):
     model = deep(3)
     for parameter in model.parameters():
         optimizer = torch.optim.SGD([parameter], 0.1)
-        parameter.register_post_accumulate_grad_hook(lambda _, optimizer=optimizer: optimizer.step())
+        after_gradient(parameter, lambda _, optimizer=optimizer: optimizer.step())
     with layermem.profile() as profile:
         model(BATCH).sum().backward()
         rank = Rank(profile)

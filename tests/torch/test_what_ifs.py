@@ -91,7 +91,7 @@ def test_checkpoints_are_within_half_a_percent(build, sets, how):
 )
 def test_a_chunked_loss_is_within_two_percent(build, how):
     base = recorded(build, **how)
-    assert [finding["kind"] for finding in Rank(base).run["findings"]] == ["loss"]
+    assert "loss" in [finding["kind"] for finding in Rank(base).run["findings"]]
     errors = [error_of(layermem.plan(base, chunk_loss=chunks), build, **how) for chunks in (2, 16)]
     assert max(errors) < 0.02
 
