@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any
 
 from layermem._error import Error
-from layermem._report import Options, Report, view
+from layermem._report import Options, Report, default_output, view
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -89,7 +89,7 @@ def advise(
     """Chooses changes that lower the peak, as `layermem advise` does: `advise("out", fit="40GiB").advice`."""
     from layermem import _core
 
-    paths = _paths(runs or [os.environ.get("LAYERMEM_OUTPUT") or "layermem-out"])
+    paths = _paths(runs or [default_output()])
     question = _question(set, None, grid, fit, margin, ignore_tags)
     return Plan(_core.advise(paths, question, _texts(only), peak_only, view(**options)))
 

@@ -120,7 +120,10 @@ def read(path: bytes, brief: bool = False, /, **options: Unpack[Options]) -> Rep
     return Report(_core.load(path, view(**options), brief))
 
 
+def default_output() -> str:
+    return os.environ.get("LAYERMEM_OUTPUT") or "layermem-out"
+
+
 def load(path: str | os.PathLike[str] | None = None, **options: Unpack[Options]) -> Report:
     """Reads an output directory's newest run, one run in it, or one profile."""
-    path = path or os.environ.get("LAYERMEM_OUTPUT") or "layermem-out"
-    return read(os.fsencode(os.path.expanduser(path)), **options)
+    return read(os.fsencode(os.path.expanduser(path or default_output())), **options)

@@ -34,16 +34,7 @@ std::optional<std::size_t> depth_of(const Schedule& schedule, std::span<const st
   return depth(forwards.front());
 }
 
-/// The head of a chunked loss, and the layers around it.
-std::set<LayerId> around_head(const Schedule& schedule, const Losses& losses) {
-  std::set<LayerId> layers;
-  for (std::size_t call = losses.passes.empty() ? 0 : losses.passes.front().head; call != 0;
-       call = schedule.calls[call].parent)
-    layers.insert(schedule.calls[call].layer);
-  return layers;
-}
-
-std::vector<Tier> tiers_of(std::span<const Schedule> schedules, std::span<const std::set<LayerId>> barred) {
+std::vector<Tier> tiers_of(std::span<const Schedule> schedules, std::span<const std::vector<LayerId>> barred) {
   std::map<std::size_t, Tier> tiers;
   std::map<std::string, std::pair<std::size_t, std::size_t>> places;  // the depth, and the place in that tier
   for (std::size_t subject = 0; subject < schedules.size(); ++subject) {
@@ -52,8 +43,8 @@ std::vector<Tier> tiers_of(std::span<const Schedule> schedules, std::span<const 
     for (LayerId layer{}; layer < schedule.layers.size(); ++layer) {
       const std::string& name = schedule.layers[layer].name;
       const std::optional<std::size_t> depth = depth_of(schedule, all.forwards_of(layer));
-      if (!depth || (schedule.is_python && parent_of(name).empty()) || barred[subject].contains(layer) ||
-          !all.why_not(layer).empty())
+      if (!depth || (schedule.is_python && parent_of(name).empty()) ||
+          std::ranges::count(barred[subject], layer) != 0 || !all.why_not(layer).empty())
         continue;
       std::vector<Cut> cuts = all.of(layer);
       Bytes saved = 0;
@@ -154,7 +145,7 @@ class Advisor {
 
   void add_options(const WhatIfs& loss, double loss_cost) {
     std::vector<Schedule> schedules;
-    std::vector<std::set<LayerId>> barred;
+    std::vector<std::vector<LayerId>> barred;
     for (const Subject& subject : subjects_) {
       schedules.push_back(changed(subject.schedule, loss));
       barred.push_back(around_head(subject.schedule, loss.chunk_loss ? losses_of(subject.schedule) : Losses{}));

@@ -80,7 +80,7 @@ class BlockReader {
     if (as_later && trace.thinned.empty()) make_state_older(trace);
     let_go();
     const double seconds = static_cast<double>(step.ended_ns - std::min(step.began_ns, step.ended_ns)) / 1e9;
-    StepFacts facts{step.number, read_.events.size(), seconds, false, std::make_shared<SiteTable>(step.sites)};
+    StepFacts facts{read_.events.size(), seconds, false, std::make_shared<SiteTable>(step.sites)};
     read_.peaks.push_back(0);
     read_.most_activations.push_back(0);
     std::vector<std::size_t> ours(trace.blocks.size(), no_block);

@@ -43,7 +43,6 @@ struct Event {
 };
 
 struct StepFacts {
-  std::uint64_t number = 0;
   std::size_t first_event = 0;  // after those that build its start
   double seconds = 0;
   bool has_torn_passes = false;  // thinning has taken a forward or a backward, and left the other

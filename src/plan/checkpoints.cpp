@@ -136,7 +136,7 @@ std::string Cuts::why_not(LayerId layer) const {
     return name + " is checkpointed already, in whole or in part: " + schedule_.layers[recomputed_[layer]].name +
            " is recomputed";
   }
-  if (std::ranges::any_of(schedule_.steps, &StepFacts::has_torn_passes))
+  if (schedule_.has_torn_passes())
     return "the profile has kept only parts of its long steps; record with a higher LAYERMEM_JOURNAL_EVENTS";
   if (backwards_.empty()) return "no backward ran in the steps that the profile has";
   if (schedule_.keeps_graph) return graph_is_kept;
@@ -154,8 +154,8 @@ std::string Cuts::why_not(LayerId layer) const {
 Cut Cuts::cut_of(std::size_t place) const {
   const Schedule::Call& call = schedule_.calls[place];
   const absl::flat_hash_set<LayerId> layers = layers_within(schedule_, call);
+  const auto next = std::ranges::upper_bound(forwards_[call.layer], place);
   const auto is_fed_back = [&](std::size_t life) {
-    const auto next = std::ranges::upper_bound(forwards_[call.layer], place);
     return next != forwards_[call.layer].end() && std::ranges::count(schedule_.calls[*next].inputs, life) != 0;
   };
   Cut cut{place};
@@ -181,7 +181,6 @@ Cut Cuts::cut_of(std::size_t place) const {
     cut.end = std::max(cut.end, life.freed);
   }
   if (cut.saved.empty()) return cut;
-  const auto next = std::ranges::upper_bound(forwards_[call.layer], place);
   const bool is_in_loop = next != forwards_[call.layer].end() && schedule_.calls[*next].entered < first_free;
   cut.replay = is_in_loop ? schedule_.node_at(first_free) : first_node_in_need(schedule_, layers, first_free);
   for (Cut::Saved& saved : cut.saved) saved.dropped = std::min(saved.dropped, cut.replay.tick + 1);

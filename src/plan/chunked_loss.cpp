@@ -205,6 +205,14 @@ Losses losses_of(const Schedule& schedule) {
   return losses;
 }
 
+std::vector<LayerId> around_head(const Schedule& schedule, const Losses& losses) {
+  std::vector<LayerId> layers;
+  for (std::size_t call = losses.passes.empty() ? 0 : losses.passes.front().head; call != 0;
+       call = schedule.calls[call].parent)
+    layers.push_back(schedule.calls[call].layer);
+  return layers;
+}
+
 int useful_chunks(const Schedule& schedule, const Losses& losses) {
   constexpr int most = 32;
   const LossPass& pass = losses.passes.back();
@@ -226,7 +234,7 @@ void chunk_loss(Schedule& schedule, const Losses& losses, int chunks) {
         life.free_at(pass.first_node.tick);
     }
     add_chunks(schedule, pass, chunks, cast);
-    if (chunks > 1) add_in_place(schedule, pass);
+    add_in_place(schedule, pass);
     // The model returns the head's input in place of the logits.
     for (const std::size_t input : head.inputs) {
       Schedule::Life& life = schedule.lives[input];
@@ -238,8 +246,7 @@ void chunk_loss(Schedule& schedule, const Losses& losses, int chunks) {
       if (is_like_logits(schedule.lives[i], logits.bytes)) schedule.lives[i].bytes = 0;
     }
     const Schedule::Step& step = schedule.step_at(head.entered);
-    for (auto [i, end] = schedule.born_in(&step == schedule.steps.data() ? 0 : (&step)[-1].ended, step.began); i < end;
-         ++i) {
+    for (auto [i, end] = schedule.born_in(step.older, step.began); i < end; ++i) {
       Schedule::Life& older = schedule.lives[i];
       if (older.layer == logits.layer && older.role == logits.role && older.bytes > hidden) older.bytes = hidden;
     }

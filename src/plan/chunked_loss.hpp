@@ -21,6 +21,9 @@ struct Losses {
 
 Losses losses_of(const Schedule& schedule);
 
+/// The head, and then the layers that it runs inside. None of them can have a checkpoint beside the chunks'.
+std::vector<LayerId> around_head(const Schedule& schedule, const Losses& losses);
+
 /// Beyond so many, the sums of the head's gradient need more than a chunk does.
 int useful_chunks(const Schedule& schedule, const Losses& losses);
 

@@ -296,10 +296,11 @@ const Failure* last_failure(const RankFigures& rank) {
   return rank.failures.empty() || rank.failures.back().at.step <= rank.steps ? nullptr : &rank.failures.back();
 }
 
-bool died_in_step_2(const RankFigures& rank) {
-  return rank.steps == 1 &&
-         (analysis::is_known_dead(rank) || analysis::exited_with_error(rank) || last_failure(rank) != nullptr);
+bool ended_badly(const RankFigures& rank) {
+  return analysis::is_known_dead(rank) || analysis::exited_with_error(rank) || last_failure(rank) != nullptr;
 }
+
+bool died_in_step_2(const RankFigures& rank) { return rank.steps == 1 && ended_badly(rank); }
 
 Model model_of(const Rank& rank, const std::string& space) { return model_of(std::array{&rank}, Growth({1}), space); }
 

@@ -35,6 +35,7 @@ Model model_of(std::span<const Rank* const> ranks, const Sizer& sizer, const std
 
 /// Null unless an allocation failed in a step that never ended.
 const Failure* last_failure(const RankFigures& rank);
+bool ended_badly(const RankFigures& rank);
 bool died_in_step_2(const RankFigures& rank);
 /// For one run as it is. Its features are {1}.
 Model model_of(const Rank& rank, const std::string& space);

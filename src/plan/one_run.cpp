@@ -120,12 +120,11 @@ analysis::AdviceList advice_in(const Merged& merged) try {
   };
   const Bytes peak = std::ranges::max(blocks.peaks);
   // Changes to other steps would not lower the peak. A job that died has nothing better to go by.
-  const bool has_peak = peak >= space->peak_bytes - space->peak_bytes / 100 || analysis::is_known_dead(*rank) ||
-                        analysis::exited_with_error(*rank) || last_failure(*rank) != nullptr;
+  const bool has_peak = peak >= space->peak_bytes - space->peak_bytes / 100 || ended_badly(*rank);
   if (!has_peak || peak > most_predicted || std::ranges::none_of(blocks.events, is_output)) return {};
   const std::array subjects{Subject{schedule_of(blocks, blocks.events, by_id, *rank), peak}};
   analysis::AdviceList advice = listed_changes(subjects, choose_changes(subjects, std::nullopt, kinds_named({})));
-  const bool is_torn = std::ranges::any_of(blocks.steps, &StepFacts::has_torn_passes);
+  const bool is_torn = subjects.front().schedule.has_torn_passes();
   return is_torn && advice.entries.empty() ? analysis::AdviceList{} : std::move(advice);
 } catch (const Error&) {  // a step that makes no sense, which a report does not need
   return {};

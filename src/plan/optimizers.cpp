@@ -138,10 +138,9 @@ std::vector<std::size_t> own_share(const Schedule& schedule, const std::vector<s
 
 class Update {
  public:
-  Update(Schedule& schedule, const Schedule::Step& step, Tick older)
+  Update(Schedule& schedule, const Schedule::Step& step)
       : schedule_(schedule),
         step_(step),
-        older_(older),
         call_(*updates_in(schedule, step).front()),
         gradients_(gradients_at(schedule, call_.entered)) {}
 
@@ -155,7 +154,7 @@ class Update {
     const double each = schedule_.is_python ? 1 : 1.0 / ranks;
     for (const std::size_t i : gradients_)
       own += each * bytes(i), shares[schedule_.lives[i].layer].first += each * bytes(i);
-    for (auto [i, end] = schedule_.born_in(older_, step_.ended); i < end; ++i) {
+    for (auto [i, end] = schedule_.born_in(step_.older, step_.ended); i < end; ++i) {
       Schedule::Life& life = schedule_.lives[i];
       if (life.role != Role::optimizer_state) continue;
       const auto share = shares.find(life.layer);
@@ -214,7 +213,7 @@ class Update {
       schedule_.lives[place].bytes = 0;
       schedule_.lives.push_back(gradient);
     }
-    for (auto [i, end] = schedule_.born_in(older_, step_.began); i < end; ++i) {
+    for (auto [i, end] = schedule_.born_in(step_.older, step_.began); i < end; ++i) {
       if (schedule_.lives[i].role == Role::gradient) schedule_.lives[i].bytes = 0;
     }
   }
@@ -222,7 +221,6 @@ class Update {
  private:
   Schedule& schedule_;
   const Schedule::Step& step_;
-  Tick older_;  // where the blocks that are older than the step begin
   const Schedule::Call& call_;
   std::vector<std::size_t> gradients_;
 };
@@ -251,8 +249,8 @@ std::string why_no_sharding(const Schedule& schedule) {
 void change_optimizer(Schedule& schedule, const std::string& kind, int ranks) {
   if (kind.empty() && ranks <= 1) return;
   const Clue optimizer = schedule.optimizer.value_or(Clue{});
-  for (Tick older = 0; const Schedule::Step& step : schedule.steps) {
-    Update update(schedule, step, std::exchange(older, step.ended));
+  for (const Schedule::Step& step : schedule.steps) {
+    Update update(schedule, step);
     const double share = ranks > 1 ? update.shard(ranks) : 1;
     update.scale_scratch(optimizer.cause.empty() ? share : 0);
     if (kind == step_in_backward) {

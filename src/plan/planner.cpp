@@ -135,9 +135,7 @@ Merged plan_with(const std::vector<std::filesystem::path>& runs, const PlanOptio
                               on_progress, is_advised);
   planner.replay.outcomes.require_applied(what_ifs);
   if (!planner.subjects.empty()) planner.prediction.advice = listed_changes(planner.subjects, what_ifs);
-  const auto is_torn = [](const Subject& each) {
-    return std::ranges::any_of(each.schedule.steps, &StepFacts::has_torn_passes);
-  };
+  const auto is_torn = [](const Subject& each) { return each.schedule.has_torn_passes(); };
   if (is_advised && std::ranges::any_of(planner.subjects, is_torn)) {
     planner.merged.notices.emplace_back(
         "The profile has kept only parts of its long steps, so no checkpoint was tried. Record with a higher "

@@ -119,6 +119,8 @@ const Schedule::Step& Schedule::step_at(Tick tick) const {
 
 Provenance Schedule::provenance_of(const Life& life) const { return step_at(life.born).sites->at(life.site); }
 
+bool Schedule::has_torn_passes() const { return std::ranges::any_of(steps, &StepFacts::has_torn_passes); }
+
 Bytes Schedule::checkpoint_bytes() const { return is_python && model::is_host(space) ? 5056 : 0; }
 
 void Schedule::add_recomputation(LayerId layer, const Node& node, Tick end) {
@@ -134,7 +136,8 @@ Schedule schedule_of(const Blocks& blocks, std::span<const Event> events, const 
     reader.add(events[i], tick_of(i));
     if (events[i].change.kind != Change::stop) continue;
     const StepFacts& facts = blocks.steps[schedule.steps.size()];
-    schedule.steps.push_back({facts, tick_of(facts.first_event), tick_of(i)});
+    schedule.steps.push_back(
+        {facts, schedule.steps.empty() ? 0 : schedule.steps.back().ended, tick_of(facts.first_event), tick_of(i)});
   }
   schedule.recorded = schedule.lives.size();
   for (const LayerFigures& layer : space.layers) schedule.layers.push_back({layer.name, layer.type});

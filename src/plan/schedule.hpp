@@ -46,7 +46,7 @@ struct Schedule {
   };
 
   struct Step : StepFacts {
-    Tick began = 0, ended = 0;  // what is born before `began` is older than the step
+    Tick older = 0, began = 0, ended = 0;  // what is born from `older` until `began` is older than the step
   };
 
   struct Layer {
@@ -75,6 +75,7 @@ struct Schedule {
   [[nodiscard]] const Node& node_at(Tick tick) const;
   [[nodiscard]] const Step& step_at(Tick tick) const;
   [[nodiscard]] Provenance provenance_of(const Life& life) const;
+  [[nodiscard]] bool has_torn_passes() const;
   /// What a checkpoint holds of its own. PyTorch's copies the state of the host's random generator.
   [[nodiscard]] Bytes checkpoint_bytes() const;
   /// Puts a call of `layer` around the ticks that a what-if has used after a node's.

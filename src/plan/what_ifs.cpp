@@ -26,13 +26,11 @@ std::vector<bool> layers_with_forwards(const Schedule& schedule) {
 }
 
 void require_head_outside(const Schedule& schedule, const Losses& losses, std::span<const LayerId> layers) {
-  const std::size_t head = losses.passes.front().head;
-  for (std::size_t call = head; call != 0; call = schedule.calls[call].parent) {
-    if (std::ranges::count(layers, schedule.calls[call].layer) == 0) continue;
-    throw Error("--checkpoint: --chunk-loss puts " + schedule.layers[schedule.calls[head].layer].name +
-                " in checkpoints of its own, so " + schedule.layers[schedule.calls[call].layer].name +
-                " cannot have one");
-  }
+  const std::vector<LayerId> barred = around_head(schedule, losses);
+  const auto chosen = std::ranges::find_first_of(barred, layers);
+  if (chosen == barred.end()) return;
+  throw Error("--checkpoint: --chunk-loss puts " + schedule.layers[barred.front()].name +
+              " in checkpoints of its own, so " + schedule.layers[*chosen].name + " cannot have one");
 }
 
 }  // namespace
