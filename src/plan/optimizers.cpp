@@ -19,15 +19,22 @@ std::vector<const Schedule::Call*> updates_in(const Schedule& schedule, const Sc
   return updates;
 }
 
-/// The gradients that are alive at `tick`, in the model's order. Each stands for its parameter.
+/// The gradients that are alive at `tick`. Each stands for its parameter. They are in the optimizer's order, which is
+/// that in which it made its state. Layers' ids have the model's order only if no other model came before it.
 std::vector<std::size_t> gradients_at(const Schedule& schedule, Tick tick) {
+  std::vector<std::size_t> first_state(schedule.layers.size(), SIZE_MAX);
+  for (std::size_t i = schedule.recorded; i-- > 0;) {
+    if (schedule.lives[i].role == Role::optimizer_state) first_state[schedule.lives[i].layer] = i;
+  }
   std::vector<std::size_t> found;
   for (auto [i, end] = schedule.born_in(0, tick); i < end; ++i) {
     const Schedule::Life& life = schedule.lives[i];
     if (life.role == Role::gradient && life.bytes != 0 && life.freed > tick) found.push_back(i);
   }
-  std::ranges::stable_sort(found, {},
-                           [&](std::size_t i) { return std::pair(schedule.lives[i].layer, -schedule.lives[i].bytes); });
+  std::ranges::stable_sort(found, {}, [&](std::size_t i) {
+    const Schedule::Life& life = schedule.lives[i];
+    return std::tuple(first_state[life.layer], life.layer, -life.bytes);
+  });
   return found;
 }
 

@@ -175,6 +175,22 @@ def test_other_optimizer_steps_are_within_half_a_percent(make, kinds):
     assert max(errors) < 0.005
 
 
+def test_parameters_are_updated_in_the_optimizers_order():
+    """Adam keeps one parameter's quotient while it updates the next, so two large ones in a row need more."""
+
+    def build():
+        model = torch.nn.Sequential(
+            *(torch.nn.Linear(*sizes, bias=False) for sizes in [(512, 256), (256, 4), (4, 32768)])
+        )
+        return model, lambda: model(torch.ones(1, 512)).sum()
+
+    def make(parameters):
+        first, small, last = parameters
+        return torch.optim.AdamW([small, first, last], foreach=True)
+
+    assert error_of(layermem.plan(recorded(build, make=make), optimizer_step="single"), build, make=make) < 0.005
+
+
 def test_what_ifs_combine_with_each_other_and_with_a_larger_batch():
     def build(batch):
         return lambda: models.llama(4000, tokens=(batch, 64))
