@@ -9,6 +9,7 @@
 #include <layermem/source.h>
 #include <layermem/layermem.hpp>
 
+#include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
 #include <pthread.h>
 
@@ -16,6 +17,7 @@
 #include <atomic>
 #include <cstdlib>
 #include <mutex>
+#include <utility>
 
 namespace layermem::libtorch {
 namespace {
@@ -41,12 +43,66 @@ layermem_mutex counts_mutex{};
 struct Device {
   std::atomic<bool> in_use;
   Count retries LAYERMEM_GUARDED_BY(counts_mutex), failures LAYERMEM_GUARDED_BY(counts_mutex);
+  std::size_t settings_hash LAYERMEM_GUARDED_BY(counts_mutex) = 0;
 };
 std::array<Device, 128> devices;  // DeviceIndex has 8 bits
 
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // its successor is not in every release
+/// Each new text of settings resets the others, but leaves expandable segments as they are.
+std::string settings() {
+  std::string text = caching::CUDAAllocatorConfig::last_allocator_settings();
+  if (caching::CUDAAllocatorConfig::expandable_segments() && text.find("expandable_segments") == std::string::npos)
+    text += text.empty() ? "expandable_segments:True" : ",expandable_segments:True";
+  return text;
+}
+#pragma GCC diagnostic pop
+
+void report_settings(c10::DeviceIndex device) {
+  const Pause pause;
+  layermem_on_allocator_settings(cuda(device), settings().c_str());
+}
+
 Space use(c10::DeviceIndex device) {
-  if (!devices.at(device).in_use.exchange(true)) layermem_add_framework_source(cuda(device), "torch");
+  if (!devices.at(device).in_use.exchange(true)) {
+    layermem_add_framework_source(cuda(device), "torch");
+    report_settings(device);
+  }
   return cuda(device);
+}
+
+/// Numbers streams as they first get a segment. The default one is 0.
+std::uint32_t number_of_stream(const void* stream) {
+  static std::array<std::atomic<const void*>, 4096> streams;
+  std::uint32_t number = 0;
+  while (stream != nullptr && number < streams.size()) {
+    const void* known = nullptr;
+    if (streams.at(number++).compare_exchange_strong(known, stream) || known == stream) break;
+  }
+  return number;
+}
+
+/// One half of the id is a count, and the other is 0.
+std::uint32_t number_of_pool(const std::pair<unsigned long long, unsigned long long>& id) {
+  return static_cast<std::uint32_t>(id.first != 0 ? 2 * id.first - 1 : 2 * id.second);
+}
+
+/// Older releases' entries do not name their pool.
+template <class Entry>
+auto pool_of(const Entry& entry, int /*preferred*/) -> decltype(number_of_pool(entry.mempool_)) {
+  return number_of_pool(entry.mempool_);
+}
+template <class Entry>
+std::uint32_t pool_of(const Entry& /*entry*/, long /*otherwise*/) {
+  return 0;
+}
+
+/// The small pool grows by 2 MiB at a time, and the large one by more.
+void report_segment(const caching::TraceEntry& entry) {
+  const unsigned flags = (entry.action_ == caching::TraceEntry::SEGMENT_MAP ? LAYERMEM_SEGMENT_EXPANDABLE : 0) |
+                         (entry.size_ == std::size_t{2} << 20U ? LAYERMEM_SEGMENT_SMALL : 0);
+  layermem_on_segment_alloc_for(use(entry.device_), reinterpret_cast<const void*>(entry.addr_), entry.size_,
+                                number_of_stream(entry.stream_), pool_of(entry, 0), flags);
 }
 
 /// It runs under the allocator's lock. A block that other streams still use is not free until its free completes.
@@ -61,7 +117,7 @@ void on_entry(const caching::TraceEntry& entry) {
       return layermem_on_free(use(entry.device_), address);
     case caching::TraceEntry::SEGMENT_ALLOC:
     case caching::TraceEntry::SEGMENT_MAP:
-      return layermem_on_segment_alloc(use(entry.device_), address, entry.size_);
+      return report_segment(entry);
     case caching::TraceEntry::SEGMENT_FREE:
     case caching::TraceEntry::SEGMENT_UNMAP:
       return layermem_on_segment_free(use(entry.device_), address, entry.size_);
@@ -82,6 +138,8 @@ void read_counters() try {
     Device& device = devices.at(index);
     if (!device.in_use) continue;
     const auto stats = caching::getDeviceStats(index);
+    const std::size_t hash = std::hash<std::string>()(settings());
+    if (std::exchange(device.settings_hash, hash) != hash) report_settings(index);
     layermem_on_allocator_figure(cuda(index), "rounding_bytes",
                                  stats.active_bytes[0].current - stats.requested_bytes[0].current);
     layermem_on_allocator_figure(cuda(index), "retries", device.retries.update(stats.num_alloc_retries));
@@ -100,6 +158,7 @@ bool reset_devices() {
     const auto stats = caching::getDeviceStats(index);
     Device& device = devices.at(index);
     device.in_use = false;
+    device.settings_hash = 0;
     device.retries = {stats.num_alloc_retries};
     device.failures = {stats.num_ooms};
     has_memory |= stats.reserved_bytes[0].current != 0;
@@ -110,7 +169,10 @@ bool reset_devices() {
 void adopt_segments() {
   for (const auto& segment : caching::snapshot().segments) {
     const auto* address = reinterpret_cast<const char*>(segment.address);
-    layermem_on_segment_alloc(use(segment.device), address, segment.total_size);
+    const unsigned flags = LAYERMEM_SEGMENT_ADOPTED | (segment.is_expandable ? LAYERMEM_SEGMENT_EXPANDABLE : 0) |
+                           (segment.is_large ? 0 : LAYERMEM_SEGMENT_SMALL);
+    layermem_on_segment_alloc_for(use(segment.device), address, segment.total_size, number_of_stream(segment.stream),
+                                  number_of_pool(segment.owner_private_pool_id), flags);
     for (const auto& block : segment.blocks) {
       if (block.active) layermem_on_alloc(cuda(segment.device), address, block.requested_size);
       address += block.size;

@@ -264,6 +264,8 @@ struct SpaceFigures {
   std::vector<ActivityPeak> activities{};      ///< Those that the run had, in the order of Activity.
   std::vector<Leak> ended_leaks{};             ///< Those that caused a warning, and then stopped.
   std::optional<Bytes> most_children_bytes{};  ///< The private memory of all children at one reading.
+  /// Only for PyTorch's caching allocator: its settings, as in PYTORCH_ALLOC_CONF.
+  std::optional<std::string> allocator_settings{};
 
   /// Whether only the driver's own figure is known, so that the other figures are no measurements.
   [[nodiscard]] bool is_unwatched_device() const { return name != "host" && reading && sources.empty() && !pools; }

@@ -56,6 +56,7 @@ struct WhatIfs {
   std::optional<int> shard_optimizer{};         ///< The number of ranks.
   std::optional<std::string> optimizer_step{};  ///< `foreach`, `single`, `fused` or `in-backward`
   bool peak_only = false;                       ///< Hold the peak alone against `fit`.
+  std::optional<std::string> allocator{};       ///< `default`, or settings as in PYTORCH_ALLOC_CONF
 };
 
 /// The options of `layermem advise`.
@@ -67,7 +68,7 @@ struct AdviseOptions {
 
 /// One change. Its figures are with all those before it.
 struct Advice {
-  std::string kind;  ///< `checkpoint`, `chunk_loss`, `optimizer_step` or `shard_optimizer`
+  std::string kind;  ///< `checkpoint`, `chunk_loss`, `optimizer_step`, `shard_optimizer` or `allocator`
   std::string title{};
   std::vector<std::string> layers{};
   Bytes peak_bytes = 0;

@@ -44,6 +44,19 @@ LAYERMEM_API void layermem_on_pooled_charge(layermem_space space, size_t bytes, 
 /* The most that a device can be charged. The host's limits are read by layermem. */
 LAYERMEM_API void layermem_on_capacity(layermem_space space, size_t bytes);
 
+enum {
+  LAYERMEM_SEGMENT_EXPANDABLE = 1, /* pages of a range that grows, so it joins its neighbours */
+  LAYERMEM_SEGMENT_SMALL = 2,      /* it serves only small requests */
+  LAYERMEM_SEGMENT_ADOPTED = 4     /* it is older than the recording, and so are the blocks that are reported next */
+};
+/* layermem_on_segment_alloc for a segment that serves only one stream, and one private pool. The allocator numbers
+ * both. Stream 0 is the default one, and the highest is 32,767. Pool 0 is the one that is not private. */
+LAYERMEM_API void layermem_on_segment_alloc_for(layermem_space space, const void* address, size_t bytes,
+                                                uint32_t stream, uint32_t pool, unsigned flags);
+/* Says that PyTorch's caching allocator serves the space, so that plans can replay it. `settings` is as in
+ * PYTORCH_ALLOC_CONF. A recording keeps the latest. */
+LAYERMEM_API void layermem_on_allocator_settings(layermem_space space, const char* settings);
+
 /* A figure of an allocator's own, such as "rounding_bytes". A recording keeps the highest value of each name. The
  * totals "retries" and "out_of_memory_events" also give each window's counts. */
 LAYERMEM_API void layermem_on_allocator_figure(layermem_space space, const char* name, size_t value);

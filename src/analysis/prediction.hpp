@@ -21,6 +21,20 @@ struct AdviceList {
 };
 void fields(AdviceList& v, auto&& f) { f(1, v.entries), f(2, v.before_bytes), f(3, v.rank), f(4, v.space); }
 
+/// What the model of PyTorch's caching allocator did with a rank's steps.
+struct AllocatorReplay {
+  std::string settings{};
+  Bytes reserved_peak_bytes = 0;
+  std::optional<Bytes> room_bytes{};  // that it could reserve
+  std::uint64_t retries = 0;
+  std::optional<Bytes> failed_bytes{};  // the first request that it refused
+  std::string failed_layer{};
+};
+void fields(AllocatorReplay& v, auto&& f) {
+  f(1, v.settings), f(2, v.reserved_peak_bytes), f(3, v.room_bytes), f(4, v.retries), f(5, v.failed_bytes),
+      f(6, v.failed_layer);
+}
+
 /// What one rank needs of one space. What was not measured is left out of the sum.
 struct Need {
   std::string space;
@@ -30,12 +44,13 @@ struct Need {
   std::optional<Bytes> cached_bytes{}, untracked_bytes{};
   Bytes rise_bytes = 0;      // of untracked memory, from the run with the least to that with the most
   Bytes extended_bytes = 0;  // the part of the untracked memory that is above every run's
+  std::optional<AllocatorReplay> allocator{};
 
   [[nodiscard]] Bytes bytes() const { return peak_bytes + cached_bytes.value_or(0) + untracked_bytes.value_or(0); }
 };
 void fields(Need& v, auto&& f) {
   f(1, v.space), f(2, v.rank), f(3, v.peak_bytes), f(4, v.fixed_bytes), f(5, v.cached_bytes), f(6, v.untracked_bytes),
-      f(7, v.rise_bytes), f(8, v.extended_bytes);
+      f(7, v.rise_bytes), f(8, v.extended_bytes), f(9, v.allocator);
 }
 
 /// The blocks of a layer whose sizes are less certain.

@@ -44,6 +44,7 @@ std::vector<Change> unpack_format_3(const std::string& packed) try {
 void check_changes(const std::vector<Change>& changes, std::size_t layers) {
   Bytes room = Bytes{1} << 62U;  // so that no sum overflows
   for (const Change& change : changes) {
+    if (change.kind == Change::segment) continue;
     const bool is_amount = change.kind <= Change::pool;
     if (change.layer() >= layers || !is_known(change.role) ||
         (change.kind == Change::enter && !is_known(change.phase())) ||
@@ -60,6 +61,11 @@ class StepDecoder {
 
   /// Adds the change's events. Returns the call in which it happens: a free belongs to none, so that is the latest.
   std::size_t add(const Change& change) {
+    if (change.kind == Change::pool && change.birth() != 0) {
+      Address& address = addresses_.try_emplace(change.birth(), change.address()).first->second;
+      address = std::min(address, change.address());
+      if (change.bytes == 0) return 0;
+    }
     if (change.kind == Change::enter && change.call != no_call && call_in(change.call) == 0) {
       trace.calls.push_back(
           {change.layer(), change.phase(), call_in(change.parent()), change.call, change.thread, change.call_time()});
@@ -89,6 +95,20 @@ class StepDecoder {
         {link.how(), call_in(link.call), trace.events.size(), is_known ? std::optional(born->second) : std::nullopt});
   }
 
+  void add_segment(const Change& change, bool is_older) {
+    const std::size_t now = is_older ? 0 : trace.events.size();
+    if (const auto old = segments_.extract({change.space, change.begin()})) trace.segments[old.mapped()].freed = now;
+    if (change.bytes <= 0 || change.begin() + change.bytes < change.begin()) return;
+    segments_[{change.space, change.begin()}] = trace.segments.size();
+    trace.segments.push_back({change.space, Range::of(change.begin(), change.bytes), change.segment_use(), now});
+  }
+
+  void add_addresses() {
+    for (StepTrace::Block& block : trace.blocks) {
+      if (const auto found = addresses_.find(block.birth); found != addresses_.end()) block.address = found->second;
+    }
+  }
+
   /// Each edge is an instant with no events. Stretches that follow each other become one.
   void mark_thinned(const Change& edge) {
     const std::size_t now = trace.instants.size();
@@ -113,7 +133,7 @@ class StepDecoder {
     live_[{change.birth(), change.space, change.layer(), change.role}].push_back(trace.blocks.size());
     trace.events.push_back({Change::use, change.space, change.bytes, call, trace.blocks.size()});
     account.blocks.push_back(by_birth_[change.birth()] = trace.blocks.size());
-    trace.blocks.push_back({change.bytes, change.layer(), change.role, true, change.site()});
+    trace.blocks.push_back({change.bytes, change.layer(), change.role, true, change.site(), change.birth()});
     held_.push_back(change.bytes);
   }
 
@@ -165,6 +185,8 @@ class StepDecoder {
   std::vector<Bytes> held_;                                      // by block
   absl::flat_hash_map<std::tuple<ledger::Position, SpaceId, LayerId, Role>, Places> live_;
   absl::flat_hash_map<std::tuple<SpaceId, LayerId, Role>, Account> accounts_;
+  absl::flat_hash_map<ledger::Position, Address> addresses_;
+  absl::flat_hash_map<std::pair<SpaceId, Address>, std::size_t> segments_;  // the live ones
 };
 
 }  // namespace
@@ -178,7 +200,13 @@ StepTrace trace_of(const ledger::KeptStep& step, std::size_t layers) {
 
   StepDecoder decoder;
   std::vector<StepTrace::Instant>& instants = decoder.trace.instants;
-  for (const Change& change : std::span(changes).first(start)) decoder.add(change);
+  for (const Change& change : std::span(changes).first(start)) {
+    if (change.kind == Change::segment) {
+      decoder.add_segment(change, true);
+    } else {
+      decoder.add(change);
+    }
+  }
   instants.push_back({decoder.trace.events.size()});
   // A block that changes hands is lost and then gained. The dip between the two never was.
   absl::flat_hash_map<ledger::Position, std::size_t> lost_at;
@@ -186,6 +214,10 @@ StepTrace trace_of(const ledger::KeptStep& step, std::size_t layers) {
     const Change& change = changes[i];
     if (change.kind == Change::link) {
       decoder.add_link(change);
+      continue;
+    }
+    if (change.kind == Change::segment) {
+      decoder.add_segment(change, false);
       continue;
     }
     const bool is_use = change.kind == Change::use, is_gain = is_use && change.bytes > 0;
@@ -202,6 +234,7 @@ StepTrace trace_of(const ledger::KeptStep& step, std::size_t layers) {
     const std::size_t call = decoder.add(change);
     instants.push_back({decoder.trace.events.size(), call});
   }
+  decoder.add_addresses();
   return std::move(decoder.trace);
 }
 

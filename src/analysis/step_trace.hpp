@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ledger/kept_step.hpp"
+#include "support/ranges.hpp"
 
 namespace layermem::analysis {
 
@@ -25,6 +26,17 @@ struct StepTrace {
     Role role{};
     bool outlives_step = true;
     SiteId site{};  // in the kept step's table
+    /// The same for all parts of one block, and in every step. 0 for a layer's sum.
+    ledger::Position birth = 0;
+    Address address = 0;  // of the whole block, if it lies in a segment and that is known; else 0
+  };
+
+  /// When a part of one is freed, it goes, and what is left of it comes at the same event.
+  struct Segment {
+    SpaceId space{};
+    Range range{};
+    journal::SegmentUse use{};
+    std::size_t made = 0, freed = SIZE_MAX;  // it is there for the events [made, freed)
   };
 
   struct Event {
@@ -61,6 +73,7 @@ struct StepTrace {
   std::vector<Instant> instants{};  // the first builds the state at the start of the step
   std::vector<Thinned> thinned{};
   std::vector<Link> links{};
+  std::vector<Segment> segments{};  // in order of `made`, which is 0 for those that are older than the step
 
   [[nodiscard]] std::span<const Event> events_of(std::size_t instant) const {
     return std::span(events).first(instants[instant].end).subspan(instant == 0 ? 0 : instants[instant - 1].end);

@@ -180,7 +180,15 @@ void layermem_on_failure(layermem_space space, size_t bytes) {
 }
 
 void layermem_on_segment_alloc(layermem_space space, const void* address, size_t bytes) {
-  if (follows_memory()) record_range(Kind::segment_alloc, space, address, bytes);
+  layermem_on_segment_alloc_for(space, address, bytes, 0, 0, 0);
+}
+
+void layermem_on_segment_alloc_for(layermem_space space, const void* address, size_t bytes, uint32_t stream,
+                                   uint32_t pool, unsigned flags) {
+  if (!follows_memory()) return;
+  if (space > UINT8_MAX) return record({.stamp = {.kind = Kind::dropped}});
+  record(layermem::journal::segment_event(space, reinterpret_cast<std::uintptr_t>(address), bytes,
+                                          {stream, pool, static_cast<std::uint8_t>(flags)}));
 }
 
 void layermem_on_segment_free(layermem_space space, const void* address, size_t bytes) {

@@ -140,6 +140,13 @@ void layermem_on_allocator_figure(layermem_space space, const char* name, size_t
   });
 }
 
+void layermem_on_allocator_settings(layermem_space space, const char* settings) {
+  if (!recorder::gate.ring.is_open() || space > UINT8_MAX) return;
+  with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {
+    write_metadata(journal::SettingsMetadata{static_cast<SpaceId>(space), bounded(settings)}, append);
+  });
+}
+
 void layermem_mark(const char* name) {
   if (!recorder::gate.ring.is_open()) return;
   with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {

@@ -23,7 +23,8 @@ enum class MetadataKind : std::uint8_t {
   unavailable,
   fact,
   site,
-  clue
+  clue,
+  settings
 };
 
 struct LayerMetadata {
@@ -127,6 +128,13 @@ struct ClueMetadata {
 void fields(ClueMetadata& v, auto&& f) {
   f(1, v.space), f(2, v.address), f(3, v.clue), f(4, v.layers), f(5, v.explains_untracked);
 }
+
+struct SettingsMetadata {
+  static constexpr MetadataKind kind = MetadataKind::settings;
+  SpaceId space{};
+  std::string text;
+};
+void fields(SettingsMetadata& v, auto&& f) { f(1, v.space), f(2, v.text); }
 
 inline constexpr std::size_t text_bytes = 16;
 /// Of a library's build id, a space, and its path.

@@ -38,6 +38,27 @@ struct Request {
 
 inline bool is_of_openmp_worker(const Event& event) { return (event.stamp.detail & 1U) != 0; }
 
+/// As for layermem_on_segment_alloc_for.
+struct SegmentUse {
+  std::uint32_t stream = 0, pool = 0;
+  std::uint8_t flags = 0;
+};
+
+/// A segment's event has the pool as its `subject`, the flags as its `detail`, and the stream above the size.
+inline Event segment_event(std::uint8_t space, std::uint64_t address, std::uint64_t bytes, SegmentUse use) {
+  if (bytes >> size_bits != 0) return {.stamp = {.kind = Kind::dropped}};
+  const std::uint64_t stream = std::min<std::uint32_t>(use.stream, INT16_MAX);
+  return {address, bytes | stream << size_bits, {use.pool, Kind::segment_alloc, space, use.flags}};
+}
+
+inline std::uint64_t segment_bytes_of(const Event& event) {
+  return event.bytes & ((std::uint64_t{1} << size_bits) - 1);
+}
+
+inline SegmentUse segment_use_of(const Event& event) {
+  return {static_cast<std::uint32_t>(event.bytes >> size_bits), event.stamp.subject, event.stamp.detail};
+}
+
 // If an enter's `space` is 1, its `bytes` has the low bits of the time above the layer. They repeat after 13 days.
 inline constexpr unsigned layer_bits = 20, tick_bits = 6;
 inline constexpr std::uint32_t no_such_layer = (1U << layer_bits) - 1;

@@ -119,6 +119,25 @@ void BlockTable::for_each_holding(SpaceId space, absl::FunctionRef<void(const Ch
   }
 }
 
+std::vector<Change> BlockTable::segments() {
+  std::vector<Change> all;
+  for (std::size_t space = 0; space < spaces_.size(); ++space)
+    spaces_[space].reported.list(static_cast<SpaceId>(space), all);
+  return all;
+}
+
+std::vector<Change> BlockTable::pooled() {
+  std::vector<Change> all;
+  for (std::size_t space = 0; space < spaces_.size(); ++space) {
+    if (spaces_[space].segments.ends.empty()) continue;
+    spaces_[space].parts[AllocatorKind::framework].for_each([&](Address address, const BlockPart& part) {
+      if (part.is(BlockPart::pooled))
+        all.push_back(Change::of_pooled(static_cast<SpaceId>(space), part.birth, address, part.bytes));
+    });
+  }
+  return all;
+}
+
 // In a saved state
 
 BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredParts> parts, std::size_t layers,
@@ -143,6 +162,10 @@ BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredPar
     space.segments.ends = from.segments;
     space.inner_segments.ends = from.inner_segments;
     space.absorbed = from.absorbed;
+    space.reported.by_begin = from.reported;
+    for (const auto& [begin, segment] : from.reported) {
+      if (!is_sound(begin, segment.end - begin)) throw Error("a broken segment");
+    }
   }
   // They come in the order of their slots, which would crowd one end of a table that is still growing.
   const auto table_of = [&](const StoredParts& some) -> BlockParts& {
@@ -159,7 +182,8 @@ StoredBlockTable BlockTable::store() {
   StoredBlockTable stored{{},         owners_.calls.slots(), owners_.changes.next(), owners_.step_start, most_blocks_,
                           owners_.now};
   for (SpaceTables& space : spaces_)
-    stored.spaces.push_back({{}, {}, space.segments.ends, space.inner_segments.ends, space.absorbed});
+    stored.spaces.push_back(
+        {{}, {}, space.segments.ends, space.inner_segments.ends, space.absorbed, space.reported.by_begin});
   return stored;
 }
 

@@ -29,9 +29,10 @@ void fields(StoredParts& v, auto&& f) { f(1, v.space), f(2, v.of_framework), f(3
 struct StoredSpace {
   std::vector<StoredPart> system, framework;  // only in formats 1 and 2
   std::map<Address, Address> segments, inner_segments, absorbed;
+  std::map<Address, StoredSegment> reported{};
 };
 void fields(StoredSpace& v, auto&& f) {
-  f(1, v.system), f(2, v.framework), f(3, v.segments), f(4, v.inner_segments), f(5, v.absorbed);
+  f(1, v.system), f(2, v.framework), f(3, v.segments), f(4, v.inner_segments), f(5, v.absorbed), f(6, v.reported);
 }
 
 /// The block table between two settlings.
@@ -96,6 +97,9 @@ class BlockTable {
   std::vector<Change> holdings();
   /// The same one by one, for one space.
   void for_each_holding(SpaceId space, absl::FunctionRef<void(const Change&, bool is_split)> visit);
+  /// A change for each segment, and for the address of each part in one.
+  std::vector<Change> segments();
+  std::vector<Change> pooled();
 
  private:
   template <class Visit>

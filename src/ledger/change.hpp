@@ -1,7 +1,7 @@
 // What one event did, once the ledger has decided whose bytes it moved.
 #pragma once
 
-#include "journal/event.hpp"
+#include "journal/packing.hpp"
 #include "model/ids.hpp"
 #include "model/statistics.hpp"
 
@@ -18,16 +18,17 @@ using Time = std::uint64_t;
 
 /// Four words, whose meaning depends on the kind. Make and read them through the functions.
 struct Change {
-  /// Kept steps store the first eight, by these numbers. After each are the things that it has.
+  /// Kept steps store the first nine, by these numbers. After each are the things that it has.
   enum Kind : std::uint8_t {
     use = 0,      // `bytes` more are held: space, layer, role, birth, call, site
     reserve = 1,  // `bytes` more are in segments: space
-    pool = 2,     // `bytes` more of the segments are filled by blocks: space
+    pool = 2,     // `bytes` more of the segments are filled by blocks: space; and if it is one block, birth, address
     enter = 3,    // call, layer, phase, parent, opened, call_time, thread
     exit = 4,     // call, call_time
     failure = 5,  // `bytes` could not be had: space, call, payload
     thinned = 6,  // a stretch that lacks `bytes` changes begins, or with -1 it ends
     link = 7,     // call, how, and birth, which is 0 if the block is not known
+    segment = 8,  // one of `bytes` comes, or below 0 it goes: space, begin, segment_use
     charge,       // the system charges `bytes`: space, payload
     mark,         // payload
     limit,        // space, payload
@@ -57,6 +58,20 @@ struct Change {
     return {bytes, birth, layer, space, call, use, role, site};
   }
   static Change of_segments(Kind kind, SpaceId space, Bytes bytes) { return {bytes, 0, 0, space, {}, kind}; }
+  static Change of_pooled(SpaceId space, Position birth, std::uint64_t address, Bytes bytes) {
+    return {bytes,
+            birth,
+            0,
+            space,
+            {},
+            pool,
+            {},
+            static_cast<std::uint32_t>(address),
+            static_cast<ThreadId>(address >> 32U)};
+  }
+  static Change of_segment(SpaceId space, std::uint64_t begin, Bytes bytes, journal::SegmentUse use) {
+    return {bytes, begin, use.flags, space, {}, segment, {}, use.pool, static_cast<ThreadId>(use.stream)};
+  }
   static Change of_enter(CallSlot call, LayerId layer, Phase phase, CallSlot parent, Position opened = 0, Time time = 0,
                          ThreadId thread = {}) {
     return {static_cast<Bytes>(time), opened, layer, {}, call, enter, static_cast<Role>(phase), parent, thread};
@@ -86,6 +101,9 @@ struct Change {
   [[nodiscard]] LayerId layer() const { return static_cast<LayerId>(subject); }
   /// Where the block was born, which identifies it.
   [[nodiscard]] Position birth() const { return operand; }
+  [[nodiscard]] std::uint64_t address() const { return detail | std::uint64_t{thread} << 32U; }
+  [[nodiscard]] std::uint64_t begin() const { return operand; }
+  [[nodiscard]] journal::SegmentUse segment_use() const { return {thread, detail, static_cast<std::uint8_t>(subject)}; }
   [[nodiscard]] Phase phase() const { return static_cast<Phase>(role); }
   [[nodiscard]] journal::Link how() const { return static_cast<journal::Link>(role); }
   [[nodiscard]] Position opened() const { return operand; }

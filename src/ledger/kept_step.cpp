@@ -13,7 +13,8 @@ namespace {
 constexpr unsigned kind_bits = 3, most_cache_bits = 16;
 
 /// A change without its kind and birth: its role and space, layer, call, bytes or time, and site or parent and thread.
-/// For bytes, a link has the distance of its block's birth from the latest.
+/// For bytes, a link has the distance of its block's birth from the latest. A pooled block has that distance for a
+/// layer, and the distance of its address from the last for a site. A segment is packed as `thinned`, with a role of 1.
 using PackedFields = std::array<std::uint64_t, 8 - kind_bits>;
 
 bool is_of_call(Change::Kind kind) { return kind == Change::enter || kind == Change::exit; }
@@ -28,8 +29,9 @@ class PackingContext {
  public:
   explicit PackingContext(unsigned cache_bits) : gains_(std::size_t{1} << cache_bits), mask_(gains_.size() - 1) {}
 
-  Position birth = 0;  // of the latest block
-  Time tick = 0;       // of the latest edge of a call
+  Position birth = 0;         // of the latest block
+  std::uint64_t address = 0;  // of the latest pooled block
+  Time tick = 0;              // of the latest edge of a call
 
   /// A block that was gained is lost whole, and anything else is like the last.
   [[nodiscard, gnu::always_inline]] PackedFields expected(Change::Kind kind, const Change* changes) const {
@@ -71,6 +73,27 @@ std::uint64_t step_to(std::uint64_t value, std::uint64_t& last) {
   return protozero::encode_zigzag64(static_cast<std::int64_t>(value - std::exchange(last, value)));
 }
 
+/// 0 is for no block.
+std::uint64_t distance_to(Position birth, const PackingContext& context) {
+  return birth == 0 ? 0 : 1 + protozero::encode_zigzag64(static_cast<std::int64_t>(birth - context.birth));
+}
+
+Position birth_at(std::uint64_t distance, const PackingContext& context) {
+  return distance == 0 ? 0 : context.birth + protozero::decode_zigzag64(distance - 1);
+}
+
+PackedFields fields_of_segment(const Change& change) {
+  const auto [stream, pool, flags] = change.segment_use();
+  return {1U | unsigned{change.space} << 4U, flags | std::uint64_t{stream} << 8U, pool,
+          protozero::encode_zigzag64(change.bytes), change.begin()};
+}
+
+Change segment_of(const PackedFields& fields) {
+  return Change::of_segment(static_cast<SpaceId>(fields[0] >> 4U), fields[4], protozero::decode_zigzag64(fields[3]),
+                            {static_cast<std::uint32_t>(fields[1] >> 8U), static_cast<std::uint32_t>(fields[2]),
+                             static_cast<std::uint8_t>(fields[1])});
+}
+
 }  // namespace
 
 [[gnu::flatten]] std::string pack(std::span<const Change> changes) {
@@ -88,9 +111,14 @@ std::uint64_t step_to(std::uint64_t value, std::uint64_t& last) {
       fields[3] = step_to(change.call_time() >> journal::tick_bits, context.tick);
       fields[4] |= std::uint64_t{change.thread} << 16U;
     } else if (change.kind == Change::link && change.birth() != 0) {
-      fields[3] = 1 + protozero::encode_zigzag64(static_cast<std::int64_t>(change.birth() - context.birth));
+      fields[3] = distance_to(change.birth(), context);
+    } else if (change.kind == Change::pool) {
+      fields[1] = distance_to(change.birth(), context);
+      fields[4] = change.birth() == 0 ? 0 : step_to(change.address(), context.address);
+    } else if (change.kind == Change::segment) {
+      fields = fields_of_segment(change);
     }
-    unsigned head = change.kind;
+    unsigned head = change.kind == Change::segment ? Change::thinned : change.kind;
 #pragma GCC unroll 5
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if (fields[i] == expected[i]) continue;
@@ -129,9 +157,17 @@ std::vector<Change> unpack(const std::string& packed) try {
     if (is_of_call(change.kind))
       change.bytes = static_cast<Bytes>((context.tick += change.bytes) << journal::tick_bits);
     if (change.kind == Change::link && std::exchange(change.bytes, 0) != 0)
-      change.operand = context.birth + protozero::decode_zigzag64(fields[3] - 1);
+      change.operand = birth_at(fields[3], context);
     change.detail = change.kind == Change::enter ? fields[4] & UINT16_MAX : fields[4];
     if (change.kind == Change::enter) change.thread = static_cast<ThreadId>(fields[4] >> 16U);
+    if (change.kind == Change::pool && fields[1] != 0) {
+      context.address += protozero::decode_zigzag64(fields[4]);
+      change = Change::of_pooled(change.space, birth_at(fields[1], context), context.address, change.bytes);
+    }
+    if (change.kind == Change::thinned && (fields[0] & 15U) != 0) {
+      if (fields[3] > std::uint64_t{1} << 50U) throw Error("a kept step that makes no sense");
+      change = segment_of(fields);
+    }
     context.learn(change, changes.size(), fields);
   }
   return changes;

@@ -24,7 +24,7 @@ void fields(KeptStep& v, auto&& f) {
 
 /// Marks and readings are not kept.
 inline bool is_kept(const Change& change) {
-  return change.kind == Change::use ? change.bytes != 0 : change.kind <= Change::link;
+  return change.kind == Change::use ? change.bytes != 0 : change.kind <= Change::segment;
 }
 
 /// Only the fields that differ from what the changes before it suggest. Times are rounded down to 64 ns.

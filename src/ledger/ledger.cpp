@@ -252,8 +252,7 @@ bool Ledger::take(const Event& event, journal::Events later) {
       if (sound) blocks_.in(space).unmap(range);
       return sound;
     case Kind::segment_alloc:
-      if (sound) blocks_.in(space).add_segment(range);
-      return sound;
+      return take_segment(event);
     case Kind::segment_free:
       if (sound) blocks_.in(space).remove_segment(range);
       return sound;
@@ -334,6 +333,14 @@ bool Ledger::take(const Event& event, journal::Events later) {
       break;
   }
   return false;
+}
+
+bool Ledger::take_segment(const Event& event) {
+  const std::uint64_t bytes = journal::segment_bytes_of(event);
+  if (!is_sound(event.address, bytes)) return false;
+  blocks_.in(SpaceId{event.stamp.space})
+      .add_segment({event.address, event.address + bytes}, journal::segment_use_of(event));
+  return true;
 }
 
 bool Ledger::take_link(const Event& event) {

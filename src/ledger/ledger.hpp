@@ -92,6 +92,7 @@ class Ledger {
     return blocks_.calls().owner(ThreadId{event.stamp.subject}, journal::is_of_openmp_worker(event));
   }
   bool take(const journal::Event& event, journal::Events later);
+  bool take_segment(const journal::Event& event);
   bool take_link(const journal::Event& event);
   void take_charge(const journal::Event& event, Bytes bytes);
   void take_failure(const journal::Event& event, journal::Events later);

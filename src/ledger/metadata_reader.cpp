@@ -133,6 +133,11 @@ bool MetadataReader::finish(const journal::Event& event, BlockTable& blocks, Tal
       metadata.clue.made = part == nullptr ? Provenance{} : sites.at(part->site());
       return tally.add_clue(std::move(metadata));
     }
+    case journal::MetadataKind::settings: {
+      const auto settings = wire::decode<journal::SettingsMetadata>(bytes);
+      tally.figures_of(settings.space).allocator_settings = settings.text;
+      return true;
+    }
     case journal::MetadataKind::notice:
       return tally.add_notice(wire::decode<journal::NoticeMetadata>(bytes).text);
   }

@@ -88,7 +88,7 @@ void SpaceBlocks::end_part(Address address, BlockPart& part) {
   if (part.is(BlockPart::backs_segment)) release(Range::of(address, part.bytes), false);
   if (part.is(BlockPart::hidden)) return;
   owners_.end_use(space_, part);
-  if (part.is(BlockPart::pooled)) add_to_segments(Change::pool, -part.bytes);
+  if (part.is(BlockPart::pooled)) owners_.changes.add(Change::of_pooled(space_, part.birth, address, -part.bytes));
 }
 
 // Where system blocks, a pool's segments and a framework's blocks name the same memory
@@ -104,7 +104,7 @@ void SpaceBlocks::reserve(Address address, BlockPart& part) {
   part.set(BlockPart::backs_segment);
 }
 
-/// For a framework's new block. Returns whether it lies in a segment.
+/// For a framework's new block. Returns whether it lies in a segment. The next change is its birth.
 bool SpaceBlocks::make_way(Range range) {
   BlockParts& system = tables_.parts[AllocatorKind::system];
   if (!tables_.segments.covers(range)) {
@@ -124,7 +124,7 @@ bool SpaceBlocks::make_way(Range range) {
     }
     if (!tables_.segments.covers(range)) return false;
   }
-  add_to_segments(Change::pool, range.size());
+  owners_.changes.add(Change::of_pooled(space_, owners_.changes.next() + 1, range.begin, range.size()));
   return true;
 }
 
@@ -154,7 +154,7 @@ void SpaceBlocks::absorb_block_around(Range segment) {
   }
 }
 
-void SpaceBlocks::add_segment(Range range) {
+void SpaceBlocks::add_segment(Range range, journal::SegmentUse use) {
   absorb_block_around(range);
   BlockParts& system = tables_.parts[AllocatorKind::system];
   for (const Address address : system.cut_out(range)) reserve(address, system.at(address));
@@ -163,6 +163,7 @@ void SpaceBlocks::add_segment(Range range) {
   } else {
     add_to_segments(Change::reserve, tables_.segments.add(range));
   }
+  tables_.reported.add(space_, range, use, owners_.changes);
   pool_blocks_in(range);
 }
 
@@ -173,7 +174,7 @@ void SpaceBlocks::pool_blocks_in(Range range) {
     BlockPart& part = framework.at(address);
     if (part.is(BlockPart::pooled) || !tables_.segments.covers(Range::of(address, part.bytes))) continue;
     part.set(BlockPart::pooled);
-    add_to_segments(Change::pool, part.bytes);
+    owners_.changes.add(Change::of_pooled(space_, part.birth, address, part.bytes));
   }
 }
 
@@ -206,6 +207,7 @@ void SpaceBlocks::release(Range range, bool stays_reserved) {
     if (found == nullptr || !found->value.is(BlockPart::pooled)) continue;
     end_block(AllocatorKind::framework, framework.find(framework.block_around(address).begin));
   }
+  tables_.reported.remove(space_, range, stays_reserved, owners_.changes);
   tables_.inner_segments.remove(range);
   const Bytes removed = stays_reserved ? 0 : tables_.segments.remove(range);
   if (removed != 0) add_to_segments(Change::reserve, -removed);

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "ledger/attribution.hpp"
+#include "ledger/segment_table.hpp"
 
 #include <map>
 #include <optional>
@@ -16,6 +17,7 @@ struct SpaceTables {
   RangeSet segments;
   RangeSet inner_segments;  // reported in memory that is reserved anyway, and that stays so when they are freed
   std::map<Address, Address> absorbed;  // framework blocks that turned out to be segments, and what each reserves
+  SegmentTable reported;
 };
 
 /// The largest free stretch of a space's segments, and the blocks at its ends.
@@ -38,7 +40,7 @@ class SpaceBlocks {
   void unmap(Range range);
   /// Returns false unless `from` starts a system block, and there is room for it at `to`.
   bool move(Address from, Address to);
-  void add_segment(Range range);
+  void add_segment(Range range, journal::SegmentUse use = {});
   void remove_segment(Range range);
   void declare(Range range, LayerId layer, Role role);
 

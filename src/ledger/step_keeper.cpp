@@ -35,6 +35,41 @@ std::vector<Change> holdings_before(const Changes& changes, std::vector<Change> 
   return holdings;
 }
 
+/// The segments that there were before `changes`, given those after them.
+std::vector<Change> segments_before(const Changes& changes, std::vector<Change> segments) {
+  changes.for_each_span([&](std::span<const Change> span) {
+    for (const Change& change : span) {
+      if (change.kind == Change::segment) segments.emplace_back(change).bytes = -change.bytes;
+    }
+  });
+  cancel_segments(segments);
+  return segments;
+}
+
+/// Likewise for the addresses of pooled blocks. They have no bytes, because the start has the sum of those.
+std::vector<Change> addresses_before(const Changes& changes, std::vector<Change> pooled) {
+  changes.for_each_span([&](std::span<const Change> span) {
+    for (const Change& change : span) {
+      if (change.kind == Change::pool && change.birth() != 0 && change.birth() <= changes.start())
+        pooled.push_back(change);
+    }
+  });
+  std::map<std::pair<Position, SpaceId>, Address> lowest;
+  for (const Change& part : pooled) {
+    if (part.birth() > changes.start()) continue;
+    Address& address = lowest.try_emplace({part.birth(), part.space}, part.address()).first->second;
+    address = std::min(address, part.address());
+  }
+  pooled.clear();
+  for (const auto& [block, address] : lowest)
+    pooled.push_back(Change::of_pooled(block.second, block.first, address, 0));
+  return pooled;
+}
+
+bool has_pools(const Tally& tally) {
+  return std::ranges::any_of(tally.spaces(), [](const SpaceTally& space) { return space.figures().pools.has_value(); });
+}
+
 }  // namespace
 
 StepKeeper::StepKeeper(std::vector<KeptStep> steps, StoredKeeper stored)
@@ -61,6 +96,11 @@ void StepKeeper::log(BlockTable& blocks, const Tally& tally, bool is_last) {
     std::vector<Change> start =
         holdings_before(blocks.changes(), by_block ? blocks.holdings() : sums_by_layer(tally), by_block);
     start.insert(start.end(), start_.begin(), start_.end());
+    if (by_block && has_pools(tally)) {
+      for (const std::vector<Change>& some :
+           {segments_before(blocks.changes(), blocks.segments()), addresses_before(blocks.changes(), blocks.pooled())})
+        start.insert(start.end(), some.begin(), some.end());
+    }
     log_.emplace(StoredStepLog{pack(start)}, most_changes_);
   }
   log_->add(blocks.changes(), is_last);

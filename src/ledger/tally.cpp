@@ -222,6 +222,7 @@ void Tally::apply(std::span<const Change> changes, const Payloads& payloads, Qua
         break;
       case Change::thinned:
       case Change::link:
+      case Change::segment:
       case Change::use:
         break;
     }

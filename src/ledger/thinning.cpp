@@ -1,6 +1,7 @@
 #include "ledger/thinning.hpp"
 
 #include "ledger/changes.hpp"
+#include "ledger/segment_table.hpp"
 
 #include <algorithm>
 
@@ -55,6 +56,13 @@ void add_to_sums(std::vector<Change>& sums, const Change& change) {
   }
 }
 
+/// Whether a block comes or goes in a pool, and is not cancelled. Its `use` is the change beside it.
+bool is_of_kept_block(std::span<const Change> changes, std::size_t pooled) {
+  const std::size_t beside = changes[pooled].bytes > 0 ? pooled + 1 : pooled - 1;
+  return beside < changes.size() && changes[beside].kind == Change::use && changes[beside].bytes != 0 &&
+         changes[beside].birth() == changes[pooled].birth();
+}
+
 /// For the changes from one exact point to the next.
 void add_thinned(std::span<Change> changes, Thinness thinness, std::vector<Change>& kept) {
   if (thinness == Thinness::blocks) cancel_short_lived(changes);
@@ -62,12 +70,15 @@ void add_thinned(std::span<Change> changes, Thinness thinness, std::vector<Chang
     std::size_t end = 0, amounts = 0;  // in `kept`, and how many there were until then
   };
   std::vector<Entered> calls;  // by slot
-  std::vector<Change> sums;
+  std::vector<Change> sums, segments;
   std::size_t amounts = 0;
-  for (const Change& change : changes) {
-    if (change.kind <= Change::pool) {
+  for (std::size_t i = 0; i < changes.size(); ++i) {
+    const Change& change = changes[i];
+    if (change.kind == Change::segment) {
+      segments.push_back(change);
+    } else if (change.kind <= Change::pool) {
       if (change.bytes == 0) continue;
-      if (thinness == Thinness::sums || change.kind == Change::pool) {
+      if (thinness == Thinness::sums || (change.kind == Change::pool && !is_of_kept_block(changes, i))) {
         add_to_sums(sums, change);
         continue;
       }
@@ -84,6 +95,8 @@ void add_thinned(std::span<Change> changes, Thinness thinness, std::vector<Chang
       if (change.kind == Change::enter) calls[change.call] = {kept.size(), amounts};
     }
   }
+  cancel_segments(segments);
+  kept.insert(kept.end(), segments.begin(), segments.end());
   net(sums);
   for (const bool gains : {false, true}) {
     for (const Change& sum : sums) {

@@ -64,7 +64,7 @@ void fields(SpaceFigures& v, auto&& f) {
       f(7, v.pools), f(8, v.reading), f(9, v.layers), f(10, v.series), f(11, v.marks), f(12, v.allocator),
       f(13, v.limits), f(14, v.leaks), f(15, v.last_charged_bytes), f(16, v.most_charged_bytes),
       f(17, v.blocks_at_peak), f(18, v.blocks_live), f(19, v.activities), f(20, v.ended_leaks),
-      f(21, v.most_children_bytes);
+      f(21, v.most_children_bytes), f(22, v.allocator_settings);
 }
 void fields(Holding& v, auto&& f) { f(1, v.layer), f(2, v.type), f(3, v.bytes); }
 void fields(Pin& v, auto&& f) { f(1, v.layer), f(2, v.role), f(3, v.bytes); }

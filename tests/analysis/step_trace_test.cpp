@@ -74,7 +74,8 @@ TEST_F(StepTracing, AFreeFindsItsBlockByItsBirth) {
 }
 
 TEST_F(StepTracing, ABlockOutlivesTheStepWhileAPartOfItDoes) {
-  EXPECT_THAT(traced({use(1, 50)}, {use(1, -49)}).blocks, ElementsAre(FieldsAre(50, conv, Role::activation, true, 0)));
+  EXPECT_THAT(traced({use(1, 50)}, {use(1, -49)}).blocks,
+              ElementsAre(FieldsAre(50, conv, Role::activation, true, 0, 1, 0)));
 }
 
 TEST_F(StepTracing, AFreeOfAnOlderBlockComesOutOfItsLayersSum) {
@@ -91,8 +92,8 @@ TEST_F(StepTracing, ThePartsOfOneBlockComeAndGoAtOnce) {
 TEST_F(StepTracing, ABlockThatChangesHandsMakesNoDip) {
   const auto trace = traced({use(1, 100, conv)}, {use(1, -100, conv), use(1, 100, fc)});
   EXPECT_THAT(totals_of(trace), ElementsAre(100, 100));
-  EXPECT_THAT(trace.blocks, ElementsAre(FieldsAre(100, conv, Role::activation, false, 0),
-                                        FieldsAre(100, fc, Role::activation, true, 0)));
+  EXPECT_THAT(trace.blocks, ElementsAre(FieldsAre(100, conv, Role::activation, false, 0, 1, 0),
+                                        FieldsAre(100, fc, Role::activation, true, 0, 1, 0)));
 }
 
 TEST_F(StepTracing, SegmentsAndFailuresAreEventsOfTheirSpace) {

@@ -55,9 +55,13 @@ class Script {
          static_cast<std::uint64_t>(bytes),
          {layer(name), Kind::declare, space, static_cast<std::uint8_t>(role)}});
   }
+  void add_segment(Address address, Bytes bytes, journal::SegmentUse use = {}) {
+    add(journal::segment_event(space, address, bytes, use));
+  }
   void end_step() { add(Kind::end_step); }
 
   void add(Kind kind, Address address = 0, Bytes bytes = 0) {
+    if (kind == Kind::segment_alloc) return add_segment(address, bytes);
     const bool has_site = kind == Kind::alloc || kind == Kind::system_alloc || kind == Kind::failure;
     add(journal::with_site(
         {address, static_cast<std::uint64_t>(bytes), {thread, kind, space, static_cast<std::uint8_t>(openmp_worker)}},
