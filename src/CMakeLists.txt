@@ -2,6 +2,7 @@ find_package(Threads REQUIRED)
 find_package(absl REQUIRED)
 find_package(nlohmann_json 3.9 REQUIRED)
 find_package(CLI11 2 REQUIRED)
+find_package(ZLIB REQUIRED)
 find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
 find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(ELFIN_INCLUDE_DIR libelfin/elf/elf++.hh REQUIRED)
@@ -55,12 +56,13 @@ target_link_libraries(layermem_recording
   PUBLIC layermem_support absl::btree absl::cleanup absl::flat_hash_map absl::inlined_vector Threads::Threads)
 
 # The reading half. The command and the tests link it too.
-sources_in(analysis plan render)
+sources_in(import analysis plan render)
 add_library(layermem_pipeline STATIC ${sources})
 include(render/html/page/embed.cmake)
 target_include_directories(layermem_pipeline SYSTEM PRIVATE ${ELFIN_INCLUDE_DIR})
 target_include_directories(layermem_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
-target_link_libraries(layermem_pipeline PUBLIC layermem_recording PRIVATE nlohmann_json::nlohmann_json ${ELFIN_LIBRARY})
+target_link_libraries(layermem_pipeline
+  PUBLIC layermem_recording PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB ${ELFIN_LIBRARY})
 
 # Nobody links it: liblayermem loads it. Both know the headers between them by their hash.
 add_public_library(layermem_report report ${CMAKE_CURRENT_SOURCE_DIR}/report/exports.map report/library.cpp)

@@ -1,8 +1,7 @@
 #include "analysis/load.hpp"
 
 #include "analysis/summary_reader.hpp"
-#include "profile/outcome.hpp"
-#include "profile/run.hpp"
+#include "import/files.hpp"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -36,7 +35,7 @@ void reserve_for(std::size_t ranks, Merged& first) {
 }  // namespace
 
 Merged load(const std::filesystem::path& path, const ReportOptions& options, const OnProgress& on_progress) {
-  profile::RunFiles run = profile::find_run(path);
+  profile::RunFiles run = importing::find_run(path);
   if (options.rank && !run.by_rank.contains(*options.rank)) {
     throw Error(absl::StrFormat("%s: no profile of rank %d; the lowest rank is %d and the highest %d", path.string(),
                                 *options.rank, run.by_rank.begin()->first, run.by_rank.rbegin()->first));
@@ -54,8 +53,7 @@ Merged load(const std::filesystem::path& path, const ReportOptions& options, con
     if (reader.try_merge(merged, file)) continue;
     ledger::SavedState rank_so_far;
     try {
-      profile::Profile profile = profile::read_profile(file);
-      profile::decide(profile);
+      profile::Profile profile = importing::read_rank(file, rank);
       rank_so_far = std::move(profile.state);
       if (!profile.damage.empty()) run.notices.push_back(std::move(profile.damage));
     } catch (const Error& error) {

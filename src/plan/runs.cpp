@@ -1,7 +1,7 @@
 #include "plan/runs.hpp"
 
+#include "import/files.hpp"
 #include "model/space.hpp"
-#include "profile/outcome.hpp"
 
 #include <absl/strings/str_format.h>
 #include <absl/strings/str_join.h>
@@ -61,7 +61,7 @@ std::vector<Run> open_runs(const std::vector<std::filesystem::path>& paths, std:
   std::vector<Run> runs;
   for (const std::filesystem::path& path : paths) {
     if (path.empty()) throw Error("plan: the name of a run is empty");
-    Run& run = runs.emplace_back(Run{path.string(), profile::find_run(path)});
+    Run& run = runs.emplace_back(Run{path.string(), importing::find_run(path)});
     if (!only_rank && !run.files.missing_ranks.empty()) {
       throw Error(absl::StrFormat("%s: no profile of rank %d, which may be the worst; use a whole run, or --rank",
                                   run.name, run.files.missing_ranks.front()));
@@ -76,8 +76,7 @@ std::vector<Run> open_runs(const std::vector<std::filesystem::path>& paths, std:
 Rank read_rank(const Run& run, int rank) {
   const auto file = run.files.by_rank.find(rank);
   if (file == run.files.by_rank.end()) throw Error(absl::StrFormat("%s: no profile of rank %d", run.name, rank));
-  profile::Profile profile = profile::read_profile(file->second);
-  profile::decide(profile);
+  profile::Profile profile = importing::read_rank(file->second, rank);
   Rank read{&run, std::move(profile.state.figures), std::move(profile.state.steps)};
   read.figures.world_size = run.files.world_size;
   std::erase_if(read.steps, [&](const ledger::KeptStep& step) { return step.number > read.figures.steps; });

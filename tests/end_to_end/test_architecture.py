@@ -4,8 +4,8 @@ import re
 
 from running import ROOT
 
-PIPELINE = ["support", "model", "journal", "ledger", "profile", "analysis", "plan", "render"]
-RECORDING = PIPELINE[: PIPELINE.index("analysis")]
+PIPELINE = ["support", "model", "journal", "ledger", "profile", "import", "analysis", "plan", "render"]
+RECORDING = PIPELINE[: PIPELINE.index("import")]
 MAY_INCLUDE = {folder: PIPELINE[: place + 1] for place, folder in enumerate(PIPELINE)} | {
     "recorder": ["recorder", *RECORDING],
     "api": ["api", "monitors", "recorder", *RECORDING],
