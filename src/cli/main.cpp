@@ -75,7 +75,7 @@ void add_view_options(CLI::App& command, cli::ReportArguments& arguments, const 
 CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
   CLI::App& report = *app.add_subcommand("report", "Print the per-layer report of a run");
   report
-      .add_option("DIR", arguments.path, "An output directory, one run in it, or one profile (default: ./layermem-out)")
+      .add_option("DIR", arguments.path, "An output directory, one run in it, one profile, or PyTorch's snapshots (default: ./layermem-out)")
       ->type_name("");
   add_view_options(report, arguments, render::format_names());
   report.add_option("--sort", arguments.options.sort, "total, name, model, or a role such as workspace")
@@ -88,7 +88,7 @@ CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
 
 CLI::App& add_diff(CLI::App& app, cli::DiffArguments& arguments) {
   CLI::App& diff = *app.add_subcommand("diff", "Show what changed in the peak from one run to another");
-  diff.add_option("BEFORE", arguments.before, "An output directory, one run in it, or one profile")
+  diff.add_option("BEFORE", arguments.before, "An output directory, one run in it, one profile, or PyTorch's snapshots")
       ->type_name("")
       ->required();
   diff.add_option("AFTER", arguments.after, "The same")->type_name("")->required();

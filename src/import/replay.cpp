@@ -1,7 +1,7 @@
 #include "import/replay.hpp"
 
 #include "import/steps.hpp"
-#include "ledger/window_tally.hpp"
+#include "model/statistics.hpp"
 
 #include <layermem/source.h>
 #include <layermem/report.hpp>

@@ -1,5 +1,6 @@
-// A libFuzzer target for everything between a profile's bytes and a report.
+// A libFuzzer target for everything between the bytes of a profile or a snapshot and a report.
 #include "analysis/load.hpp"
+#include "import/files.hpp"
 #include "plan/growth.hpp"
 #include "plan/model.hpp"
 #include "profile/format.hpp"
@@ -52,7 +53,7 @@ void read_and_render(const std::string& bytes) try {
 
   // As the two runs of a plan.
   using namespace planning;
-  const Run run{"run", profile::find_run(path)}, other{"other"};
+  const Run run{"run", importing::find_run(path)}, other{"other"};
   const Rank one = read_rank(run, run.files.by_rank.begin()->first), two{&other, one.figures, one.steps};
   const Growth growth({1, 2});
   planning::Replay replay{.keeps_subject = true, .keeps_steps = true};
@@ -68,6 +69,7 @@ void read_and_render(const std::string& bytes) try {
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   std::string bytes(reinterpret_cast<const char*>(data), size);
   read_and_render(bytes);
+  if (!bytes.starts_with(profile::magic.front())) return 0;
   mend(bytes);
   read_and_render(bytes);
   return 0;
