@@ -161,7 +161,8 @@ std::vector<std::string> warnings_of(const Merged& merged) {
   std::ranges::move(notices_of(merged), std::back_inserter(warnings));
   if (is_of_snapshot(merged)) {
     warnings.emplace_back(
-        "A snapshot shows no names of modules, no shapes, and no memory outside PyTorch's GPU allocator. Its layers are "
+        "A snapshot shows no names of modules, no shapes, and no memory outside PyTorch's GPU allocator. Its layers "
+        "are "
         "call sites, and its roles are inferred.");
   }
   return warnings;

@@ -75,7 +75,8 @@ void add_view_options(CLI::App& command, cli::ReportArguments& arguments, const 
 CLI::App& add_report(CLI::App& app, cli::ReportArguments& arguments) {
   CLI::App& report = *app.add_subcommand("report", "Print the per-layer report of a run");
   report
-      .add_option("DIR", arguments.path, "An output directory, one run in it, one profile, or PyTorch's snapshots (default: ./layermem-out)")
+      .add_option("DIR", arguments.path,
+                  "An output directory, one run in it, one profile, or PyTorch's snapshots (default: ./layermem-out)")
       ->type_name("");
   add_view_options(report, arguments, render::format_names());
   report.add_option("--sort", arguments.options.sort, "total, name, model, or a role such as workspace")

@@ -43,8 +43,9 @@ Frame native_frame(std::string_view function) {
 
 /// `path` is in lower case, and starts with a slash.
 Frame::Code code_at(std::string_view path) {
-  if (has_any(path, {"-packages/torch/", "/pytorch/torch/", "/torch/nn/", "/torch/autograd/", "/torch/optim/",
-                     "/torch/utils/", "/torch/_", "-packages/layermem/", "/torchinductor_", "<eval_with_key>", "<frozen "}))
+  if (has_any(path,
+              {"-packages/torch/", "/pytorch/torch/", "/torch/nn/", "/torch/autograd/", "/torch/optim/",
+               "/torch/utils/", "/torch/_", "-packages/layermem/", "/torchinductor_", "<eval_with_key>", "<frozen "}))
     return Frame::internal;
   if (has_any(path, {"/site-packages/", "/dist-packages/"})) return Frame::installed;
   const std::size_t windows = path.rfind("/lib/");  // as in C:/Python310/Lib/runpy.py

@@ -185,7 +185,8 @@ class Unpickler {
       const std::size_t first = last(2);
       name = absl::StrFormat("%.100s.%.100s", std::string(objects_.text(values_[first])),
                              std::string(objects_.text(values_[first + 1])));
-    } else if (std::ranges::count(std::array{reduce, build, newobj, newobj_ex, ext1, ext2, ext4, binpersid}, code) == 0) {
+    } else if (std::ranges::count(std::array{reduce, build, newobj, newobj_ex, ext1, ext2, ext4, binpersid}, code) ==
+               0) {
       refuse_as_damaged();
     }
     throw Error("not a PyTorch memory snapshot: it holds Python objects" +

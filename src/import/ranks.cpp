@@ -62,9 +62,10 @@ RankPaths by_count(const Paths& files) {
     }
     if (ranks.size() == files.size()) return ranks;
   }
-  throw Error(absl::StrFormat("%s: the names of its %d snapshots do not tell their ranks; name one file, or call them "
-                              "rank0.pickle, rank1.pickle and so on",
-                              files.front().parent_path().string(), files.size()));
+  throw Error(
+      absl::StrFormat("%s: the names of its %d snapshots do not tell their ranks; name one file, or call them "
+                      "rank0.pickle, rank1.pickle and so on",
+                      files.front().parent_path().string(), files.size()));
 }
 
 }  // namespace

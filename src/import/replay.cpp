@@ -148,7 +148,8 @@ class Replayer {
         return add_segment(cursor, entry);
       case Entry::segment_free:
         cursor.reserved -= entry.bytes;
-        return events_.push_back({entry.address, static_cast<std::uint64_t>(entry.bytes), {0, Kind::segment_free, space}});
+        return events_.push_back(
+            {entry.address, static_cast<std::uint64_t>(entry.bytes), {0, Kind::segment_free, space}});
       case Entry::failure:
         return fail(cursor, entry);
     }
@@ -172,7 +173,8 @@ class Replayer {
   }
 
   void declare(SpaceId space, Range range, LayerId layer, Role role) {
-    events_.push_back({range.begin, range.end - range.begin, {layer, Kind::declare, space, static_cast<std::uint8_t>(role)}});
+    events_.push_back(
+        {range.begin, range.end - range.begin, {layer, Kind::declare, space, static_cast<std::uint8_t>(role)}});
   }
 
   /// Any thread may free, so a free only ends calls, and only if Python made it.
@@ -188,7 +190,8 @@ class Replayer {
     move_to(calls_of(entry));
     if (entry.address != UINT64_MAX) {
       const auto reserved = static_cast<std::uint64_t>(cursor.reserved);
-      events_.push_back({reserved, reserved + entry.address,
+      events_.push_back({reserved,
+                         reserved + entry.address,
                          {0, Kind::limit, cursor.space, static_cast<std::uint8_t>(LimitKind::device)}});
     }
     events_.push_back(request(Kind::failure, cursor.space, 0, entry));
@@ -247,7 +250,8 @@ class Replayer {
     if (has_trace && !has_died_) {
       pass_annotations(INT64_MAX);
       leave_to(0);
-      if (ledger_.tally().steps() == 0 || finder_.ends_with_trace()) events_.push_back({now_ns_, 0, {0, Kind::end_step}});
+      if (ledger_.tally().steps() == 0 || finder_.ends_with_trace())
+        events_.push_back({now_ns_, 0, {0, Kind::end_step}});
     }
     if (!has_died_) events_.push_back({now_ns_, 0, {0, Kind::stop}});
     ledger_.settle({events_.data(), 0, events_.size()}, ledger::Ledger::Cut::end);

@@ -29,7 +29,8 @@ class Record {
     if (value.type() != Type::dict) refuse_as_other(absl::StrFormat("%s is no dict", what));
     if (items.size() > 2 * most_keys) refuse_as_other(absl::StrFormat("%s has more than %d keys", what, most_keys));
     fields_.reserve(items.size() / 2);
-    for (std::size_t at = items.size(); at != 0; at -= 2) fields_.emplace_back(objects.text(items[at - 2]), items[at - 1]);
+    for (std::size_t at = items.size(); at != 0; at -= 2)
+      fields_.emplace_back(objects.text(items[at - 2]), items[at - 1]);
   }
 
   /// None if it is missing.
@@ -141,8 +142,8 @@ class SnapshotReader {
     Device& device =
         snapshot_.devices[record.has("device") ? static_cast<int>(record.number("device", 0, most_devices - 1)) : 0];
     Entry segment{record.address("address"), record.size("total_size", 1)};
-    segment.use = use_of(record, "segment_pool_id", record.integer("is_expandable") != 0,
-                         record.text("segment_type") == "small");
+    segment.use =
+        use_of(record, "segment_pool_id", record.integer("is_expandable") != 0, record.text("segment_type") == "small");
     device.segments.push_back(segment);
     count(record.list("blocks").size());
     Address next = segment.address;

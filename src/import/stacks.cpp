@@ -61,8 +61,9 @@ StackId Stacks::add(Frames frames) {
     stack.makes_weights = stack.calls.empty() && has_job(frames, Frame::weights);
   }
   const Call last = stack.calls.empty() ? Call{} : stack.calls.back();
-  const auto [known, is_new] = stack_ids_.try_emplace(
-      {last.layer, last.phase, stack.site, stack.has_python, stack.makes_weights}, static_cast<StackId>(stacks_.size()));
+  const auto [known, is_new] =
+      stack_ids_.try_emplace({last.layer, last.phase, stack.site, stack.has_python, stack.makes_weights},
+                             static_cast<StackId>(stacks_.size()));
   if (is_new) stacks_.push_back(std::move(stack));
   return known->second;
 }
