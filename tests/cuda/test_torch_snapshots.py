@@ -19,7 +19,9 @@ def test_a_recorded_run_and_its_own_snapshots_agree(machine, setting):
     machine.run(*LAYERMEM, "run", "--", sys.executable, PROGRAMS / "snapshot_scenes.py", env=env, seconds=SECONDS)
     facts = json.loads(Path("facts.json").read_text())
     live, stats = Profile(machine, ""), facts["stats"][0]
-    training, whole, wrapped = (Profile(machine, "", Path(f"{name}.pickle")) for name in ("training", "whole", "wrapped"))
+    training, whole, wrapped = (
+        Profile(machine, "", Path(f"{name}.pickle")) for name in ("training", "whole", "wrapped")
+    )
 
     assert whole.gpu["peak_bytes"] == live.gpu["peak_bytes"] == stats["requested_bytes.all.peak"]
     assert whole.gpu["reserved_peak_bytes"] == live.gpu["reserved_peak_bytes"] == stats["reserved_bytes.all.peak"]

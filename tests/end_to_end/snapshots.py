@@ -30,7 +30,11 @@ TO_DEVICE = [frame(f"{TORCH}/nn/modules/module.py", 930, "_apply"), *script(5)]
 NET = module("/home/me/net.py", 21, script(10))
 LINEAR = module(f"{TORCH}/nn/modules/linear.py", 134, module("/home/me/net.py", 20, script(10)))
 BACKWARD = [frame(f"{TORCH}/autograd/__init__.py", 357, "backward"), *script(11)]
-UPDATE = [frame(f"{TORCH}/optim/adam.py", 247, "step"), frame(f"{TORCH}/optim/optimizer.py", 526, "wrapper"), *script(12)]
+UPDATE = [
+    frame(f"{TORCH}/optim/adam.py", 247, "step"),
+    frame(f"{TORCH}/optim/optimizer.py", 526, "wrapper"),
+    *script(12),
+]
 
 
 class Gpu:
@@ -137,7 +141,10 @@ def expandable():
 def old_form():
     """As PyTorch 1.13 wrote it: blocks have no address or requested size, and there is no trace."""
     history = [{"addr": BASE, "real_size": 1000, "frames": LINEAR}]
-    blocks = [{"size": 1024, "state": "active_allocated", "history": history}, {"size": 2 * MIB - 1024, "state": "inactive"}]
+    blocks = [
+        {"size": 1024, "state": "active_allocated", "history": history},
+        {"size": 2 * MIB - 1024, "state": "inactive"},
+    ]
     return [{"device": 0, "address": BASE, "total_size": 2 * MIB, "stream": 0, "blocks": blocks}]
 
 

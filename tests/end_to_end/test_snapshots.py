@@ -6,12 +6,13 @@ import json
 import os
 import pickle
 import pickletools
+import shutil
 import struct
 from pathlib import Path
 
 import pytest
 import snapshots
-from running import MIB, report, run, without_sanitizers
+from running import MIB, ROOT, report, run, without_sanitizers
 from snapshots import BACKWARD, LINEAR, NET, TORCH, Gpu, dump, frame, module, native, script, snapshot, training
 
 PEAK = 21 * MIB
@@ -42,7 +43,8 @@ def refusal(path):
 def test_frames_give_steps_phases_roles_and_call_sites():
     rank = rank_of(snapshot(training()))
     gpu = rank["spaces"]["cuda:0"]
-    assert (rank["program"], rank["steps"], rank["state"]) == ("train.py", 3, "finished")
+    assert (rank["steps"], rank["state"]) == (3, "finished")
+    assert run("layermem", "report", "snapshot.pickle").stdout.startswith("train.py · 1 rank · 3 steps · cuda:0")
     assert not any(rank["quality"].values())
     assert (gpu["peak_bytes"], gpu["reserved_peak_bytes"], gpu["live_bytes"]) == (PEAK, 24 * MIB, 6 * MIB)
     assert gpu["peak_at"] == {"step": 2, "layer": "(backward)", "phase": "backward", "activity": "training"}
@@ -171,7 +173,7 @@ def test_devices_are_spaces_and_share_their_steps():
 
 def test_expandable_segments_grow_and_shrink():
     gpu = gpu_of(snapshots.expandable())
-    assert (gpu["peak_bytes"], gpu["reserved_peak_bytes"], gpu["reserved_bytes"]) == (30 * MIB, 60 * MIB, 40 * MIB)
+    assert (gpu["peak_bytes"], gpu["reserved_peak_bytes"], gpu["cached_bytes"]) == (30 * MIB, 60 * MIB, 10 * MIB)
 
 
 def test_a_last_failure_is_a_death_and_one_that_the_job_survived_is_not():
@@ -208,8 +210,8 @@ def test_diff_compares_snapshots():
     run("layermem", "diff", *names, "--fail-above", "9MiB")
 
 
-def test_plan_replays_a_snapshot():
-    result = run("layermem", "plan", dump(snapshot(training())), "--fit", "1GiB", "--format", "json")
+def test_advise_replays_a_snapshot():
+    result = run("layermem", "advise", dump(snapshot(training())), "--format", "json")
     assert json.loads(result.stdout)["ranks"][0]["spaces"]["cuda:0"]["peak_bytes"] == PEAK
 
 
@@ -265,7 +267,8 @@ def test_a_bad_rank_is_left_out():
 
 
 def test_a_folder_with_profiles_is_read_as_profiles():
-    run("layermem", "run", "-o", "out", "--", "true")
+    Path("out").mkdir()
+    shutil.copy(ROOT / "tests/fixtures/format-4-finished.lmem", "out")
     before = report("out")
     dump(snapshot(training()), "out/rank0.pickle")
     assert report("out") == before
