@@ -71,7 +71,8 @@ std::vector<Frame> frames_of(const StepTrace& trace, const std::string& space, s
     while (gap != trace.thinned.end() && gap->end <= i) ++gap;
     const bool is_in_gap = gap != trace.thinned.end() && gap->first <= i;
     if (has_changed || has_failed)
-      all.push_back({all.size(), trace.instants[i], used, reserved, has_failed, is_in_gap});
+      all.push_back(
+          {all.size(), trace.instants[i], used, reserved, has_failed, is_in_gap, has_failed ? failure->bytes : 0});
   }
   for (std::size_t width = all.size() <= most_frames ? 1 : 2 * all.size() / most_frames + 1;; width *= 2) {
     std::vector<Frame> frames = thinned(all, width);

@@ -19,7 +19,8 @@ struct Frame {
   StepTrace::Instant instant;
   Bytes used = 0, reserved = 0;
   bool is_last_failure = false;
-  bool is_thinned = false;      // the profile lacks some of the blocks around it
+  bool is_thinned = false;  // the profile lacks some of the blocks around it
+  Bytes failed_bytes = 0;
   std::vector<Shift> shifts{};  // since the frame before
 };
 

@@ -1,6 +1,7 @@
 /* Does what its arguments say, in order: start, stop, step, kill, quit, quick, hide, reopen=FILE, wait, enter=LAYER,
  * exit, alloc=BYTES, status=N, gpu=N, release, fail=BYTES, begin=WINDOW, end=WINDOW, level=N, samples=N,
- * sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE, line=N:FILE, op=OPERATOR, floats=COUNT. */
+ * sleep=MILLISECONDS, put=NUMBER:FILE, read=FILE, line=N:FILE, op=OPERATOR, floats=COUNT, segment=ADDRESS:BYTES,
+ * block=ADDRESS:BYTES, free=ADDRESS. */
 #include <layermem/monitor.h>
 
 #include <signal.h>
@@ -55,6 +56,14 @@ static void set_site(const char* word) {
   layermem_set_site(layermem_define_site(&site));
 }
 
+static void use_pool(layermem_space space, const char* word) {
+  char* rest = NULL;
+  const void* address = (const void*)strtoull(strchr(word, '=') + 1, &rest, 10);  // NOLINT(performance-no-int-to-ptr)
+  if (after(word, "segment=")) layermem_on_segment_alloc(space, address, strtoull(rest + 1, NULL, 10));
+  if (after(word, "block=")) layermem_on_alloc(space, address, strtoull(rest + 1, NULL, 10));
+  if (after(word, "free=")) layermem_on_free(space, address);
+}
+
 int main(int argc, char** argv) {
   layermem_call call = 0;
   layermem_space space = LAYERMEM_HOST;
@@ -84,7 +93,7 @@ int main(int argc, char** argv) {
       fflush(stdout);
       pause();
     }
-    if (strchr(word, '=') != NULL) monitor(word);
+    if (strchr(word, '=') != NULL) monitor(word), use_pool(space, word);
     if (do_more != NULL) do_more(word);
   }
   return 0;

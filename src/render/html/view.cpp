@@ -1,5 +1,6 @@
 #include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
+#include "analysis/layout.hpp"
 #include "analysis/symbols.hpp"
 #include "analysis/timeline.hpp"
 #include "model/limits.hpp"
@@ -7,6 +8,8 @@
 #include "render/html/html.hpp"
 #include "render/text/document.hpp"
 #include "support/text.hpp"
+
+#include <layermem/source.h>
 
 #include <absl/container/flat_hash_map.h>
 
@@ -125,6 +128,34 @@ Json data_of_frames(const analysis::StepTrace& trace, const std::vector<analysis
   });
 }
 
+/// A piece is its offset, span, bytes, count of blocks, layer, role and site. Only the `most` largest segments are
+/// listed.
+Json data_of_layout(const analysis::Layout& layout, const analysis::StepTrace& trace, const analysis::Detail& detail,
+                    Layers& layers, const absl::flat_hash_map<SiteId, std::size_t>& sites, std::size_t most) {
+  const auto data_of_piece = [&](const analysis::Layout::Piece& piece) {
+    const analysis::StepTrace::Block& block = trace.blocks[piece.block];
+    return Json::array({piece.offset, piece.span, piece.bytes, piece.count, layers.place_of(detail.layers[block.layer]),
+                        static_cast<int>(block.role), sites.at(block.site)});
+  };
+  const auto data_of_segment = [&](const analysis::Layout::Segment& segment) {
+    return Json::array({segment.range.size(), segment.free_bytes, segment.use.stream, segment.use.pool != 0,
+                        (segment.use.flags & LAYERMEM_SEGMENT_EXPANDABLE) != 0,
+                        list_of(segment.pieces, data_of_piece)});
+  };
+  const auto data_of_hole = [&](const analysis::Layout::Hole& hole) {
+    return Json::array({hole.segment, hole.offset, hole.bytes, list_of(hole.pins, data_of_piece)});
+  };
+  std::vector<analysis::Layout::Hole> holes = layout.holes;
+  std::erase_if(holes, [&](const analysis::Layout::Hole& hole) { return hole.segment >= most; });
+  const std::span segments = std::span(layout.segments).first(std::min(most, layout.segments.size()));
+  return {{"count", layout.segments.size()},
+          {"reserved", layout.reserved_bytes},
+          {"free", layout.free_bytes},
+          {"empty", layout.empty_bytes},
+          {"segments", list_of(segments, data_of_segment)},
+          {"holes", list_of(holes, data_of_hole)}};
+}
+
 /// The places of the first and the last frame of each thinned stretch.
 Json data_of_thinned(const std::vector<analysis::Frame>& frames) {
   Json list = Json::array();
@@ -183,12 +214,22 @@ Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, s
     const auto failure = std::ranges::find_if(frames, &analysis::Frame::is_last_failure);
     std::uint64_t left_out = 0;
     for (const analysis::StepTrace::Thinned& stretch : trace.thinned) left_out += stretch.left_out;
+    const auto places = sites.places_of(trace, step.sites, most_shifts / 40);
+    Json layouts = Json::object();
+    const auto add_layout = [&](const char* name, const analysis::Frame& frame) {
+      if (const auto layout = analysis::layout_at(trace, own_name, frame.instant.end, 1 + most_shifts / 10))
+        layouts[name] = data_of_layout(*layout, trace, detail, layers, places, most_shifts / 20);
+    };
+    const auto peak = std::ranges::find(frames, space.peak_bytes, &analysis::Frame::used);
+    if (peak != frames.end() && step.number == space.peak_at.value_or(Moment{}).step) add_layout("at_peak", *peak);
+    if (failure != frames.end()) add_layout("failure", *failure);
     return {{"number", step.number},
+            {"layouts", layouts},
+            {"request", failure == frames.end() ? 0 : failure->failed_bytes},
             {"thinned", data_of_thinned(frames)},
             {"left_out", left_out},
             {"failure", failure == frames.end() ? -1 : failure - frames.begin()},
-            {"frames",
-             data_of_frames(trace, frames, detail, layers, sites.places_of(trace, step.sites, most_shifts / 40))}};
+            {"frames", data_of_frames(trace, frames, detail, layers, places)}};
   };
   const auto data_of_moment = [](const Moment& moment) {
     return json_of_moment({moment.step, printable(moment.layer), moment.phase, moment.activity});

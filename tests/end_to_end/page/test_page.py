@@ -281,6 +281,35 @@ def test_the_holders_at_a_failure_are_those_before_the_program_unwound(show):
     assert page.inner_text("#holders h2").strip() == "5 B held at the end"
 
 
+def test_the_segments_show_each_block_and_what_pins_the_holes(show):
+    def at(kind, offset, size=None):
+        return f"{kind}={(100 + offset) * MIB}" + (f":{size * MIB}" if size else "")
+
+    def holes():
+        return [row.locator("td").all_inner_texts()[1:] for row in page.locator("#segments tbody tr").all()]
+
+    first = ["enter=a", at("segment", 0, 20), at("block", 0, 1), at("block", 1, 12), "exit"]
+    second = ["enter=<b>", "line=7:train.py", at("block", 13, 2), at("segment", 40, 4), at("block", 40, 4), "exit"]
+    failing = [at("free", 1), at("free", 40), "enter=c", f"fail={14 * MIB}", "exit", "status=1"]
+    scripted("gpu=0", *first, *second, "step", *failing, status=1)
+    page, pin = show(), "2.0 MiB activations, <b>, train.py:7"
+    assert page.inner_text("#segments h2") == (
+        "24.0 MiB in 2 segments as a request for 14.0 MiB failed 21.0 MiB free, 4.0 MiB of that in empty segments"
+    )
+    assert holes() == [
+        ["12.0 MiB", "20.0 MiB", f"1.0 MiB activations, a\n{pin}"],
+        ["5.0 MiB", "20.0 MiB", pin],
+        ["4.0 MiB", "4.0 MiB", "nothing: the segment is empty"],
+    ]
+    page.locator("#segments").get_by_role("button", name="At the peak").click()
+    assert holes() == [["5.0 MiB", "20.0 MiB", pin]]
+    for said in ("1.0 MiB activations, a", "12.0 MiB activations, a", pin, "5.0 MiB free"):
+        page.press("#segments canvas", "ArrowRight")
+        assert page.inner_text("#segments .hint") == f"{said}; in a segment of 20.0 MiB"
+    page.hover("#segments canvas", position={"x": 900, "y": 6 * 24 + 12})  # twelve rows of 2 MiB
+    assert page.inner_text("#tip b") == pin
+
+
 def test_each_gpu_of_one_rank_has_its_own_step(show):
     scripted("alloc=1", "step", rank=0, ranks=2)
     scripted("gpu=0", *holding(a=2), "gpu=1", *holding(b=100), "step", rank=1, ranks=2)

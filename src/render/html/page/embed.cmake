@@ -14,5 +14,5 @@ literals_of(page page.html)
 literals_of(style page.css)
 literals_of(scripts
   common.js chart.js model.js summary.js timeline_plot.js timeline.js icicle.js table.js
-  blocks.js heat.js grid.js trend.js main.js)
+  blocks.js segments.js heat.js grid.js trend.js main.js)
 configure_file(${CMAKE_CURRENT_LIST_DIR}/files.hpp.in ${CMAKE_CURRENT_BINARY_DIR}/generated/html_files.hpp @ONLY)

@@ -20,6 +20,7 @@ function drawHolders() {
   drawIcicle();
   drawTable();
   drawBlocks();
+  drawSegments();
 }
 
 /** A search is among single layers. */
@@ -101,7 +102,7 @@ function pickView(space, view) {
   const warnings =
       [...data.warnings, view.step_count === 0 && `No step has ended on rank ${view.rank}, so there is no trend.`];
   fill($('#warnings'), warnings.map((text) => text && element('p', {class: 'warning'}, text)));
-  $('#timeline').hidden = $('#holders').hidden = !view.peak_at;
+  $('#timeline').hidden = $('#holders').hidden = $('#segments').hidden = !view.peak_at;
   drawSummary();
   drawAll();
 }
