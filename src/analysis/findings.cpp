@@ -6,8 +6,8 @@
 namespace layermem::analysis {
 
 using RuleForRun = std::vector<Finding>(const Merged&);
-RuleForRun find_leaks, find_pressure, find_clues;
-constexpr std::array rules_for_run{find_leaks, find_pressure, find_clues};
+RuleForRun find_leaks, find_pressure, find_clues, find_one_offs;
+constexpr std::array rules_for_run{find_leaks, find_pressure, find_clues, find_one_offs};
 
 using RuleForSpace = std::optional<Finding>(const SpaceAcross&);
 RuleForSpace find_loss, find_graph_in_evaluation, find_gathering, find_free_heap, find_imbalance,
@@ -20,7 +20,8 @@ namespace {
 /// Whether `finding` is only another view of the bytes that `cause` explains.
 bool is_explained_by(const Finding& finding, const Finding& cause) {
   if (finding.space != cause.space) return false;
-  if (finding.kind == "workspace") return cause.kind == "loss" && cause.layer == finding.layer;
+  if (finding.kind == "workspace")
+    return cause.kind == "loss" ? cause.layer == finding.layer : cause.kind == "one_off" && cause.bytes != 0;
   if (finding.kind == "holder") return cause.leak && cause.kept_by == finding.kept_by;
   if (finding.kind == "graph_in_evaluation")
     return cause.cause == "graph" || (cause.leak && cause.bytes * 2 >= finding.bytes);

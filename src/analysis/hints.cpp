@@ -83,6 +83,9 @@ std::vector<Hint> hints_on(const SpaceFigures& space, std::span<const Finding> f
     return {{{}, "leak", "Mend that first: look for a list, a log or a graph that keeps something of each step."}};
   }
   if (!advice.entries.empty()) return {};
+  // What is held at a tuner's peak says little about the job.
+  if (std::ranges::any_of(findings, [](const Finding& each) { return each.kind == "one_off" && each.bytes != 0; }))
+    return {{{}, "one_off", "Judge the job by its steady peak. To see what holds that, start recording after step 1."}};
   ByRole held;
   for (const LayerFigures& layer : space.layers) {
     for (const Role role : roles) held[role] += layer.at_peak[role];

@@ -3,6 +3,7 @@
 #include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
 #include "analysis/layers.hpp"
+#include "analysis/one_offs.hpp"
 #include "analysis/symbols.hpp"
 #include "model/alarms.hpp"
 #include "model/layer_names.hpp"
@@ -231,7 +232,8 @@ Merged merged_from(RankFigures rank, const ReportOptions& options, std::vector<l
   for (Failure& failure : rank.failures) {
     failure.holders = listed_holders(std::move(failure.holders), options.depth);
     roll_up(failure.blocks, options.depth);
-    if (failure.blocks && is_picked(failure.space, options.space)) merged.failure = {rank.rank, failure};
+    if (failure.blocks && is_picked(failure.space, options.space) && !is_failed_trial(failure, rank))
+      merged.failure = {rank.rank, failure};
   }
   if (is_known_dead(rank) || exited_with_error(rank) || (options.now && rank.state == State::running))
     merged.focus = rank;

@@ -2,6 +2,7 @@
 
 #include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
+#include "analysis/one_offs.hpp"
 #include "model/layer_names.hpp"
 #include "model/limits.hpp"
 #include "model/space.hpp"
@@ -72,6 +73,11 @@ std::string activity_peaks(const SpaceFigures& space) {
     parts.push_back(StrFormat("%s %s in step %d", word_for(*at.activity), format_size(bytes), at.step));
   }
   return "Peaks by activity: " + absl::StrJoin(parts, " · ");
+}
+
+std::string steady_peak_line(const SpaceFigures& space) {
+  if (!has_high_first_step(space)) return "";
+  return "Steady peak " + format_size(steady_peak(space).value_or(0)) + ", after step 1";
 }
 
 std::string request_words(const Failure& failure) {

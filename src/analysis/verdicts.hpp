@@ -11,6 +11,8 @@ std::string describe(const Moment& moment);
 std::string describe_with_activity(const Moment& moment);
 /// Each activity's peak. Empty unless the run had evaluation beside something else.
 std::string activity_peaks(const SpaceFigures& space);
+/// Empty unless the peak is in step 1 on a GPU, and later steps stay clearly below it.
+std::string steady_peak_line(const SpaceFigures& space);
 /// The call that a rank is in, or died in.
 std::string where(const RankFigures& rank);
 /// The words before `where`, for a rank that has not finished.

@@ -7,6 +7,7 @@ namespace layermem {
 
 inline constexpr const char* outside_layer = "(outside)";
 inline constexpr const char* shared_memory_layer = "(shared memory)";
+inline constexpr const char* cublas_layer = "(cuBLAS)";
 inline constexpr const char* workers_layer = "(workers)";
 
 /// The name up to its last dot. Empty for a root, and for layermem's own parenthesised rows.

@@ -1,5 +1,6 @@
 #include "plan/blocks.hpp"
 
+#include "analysis/one_offs.hpp"
 #include "analysis/step_trace.hpp"
 #include "model/space.hpp"
 
@@ -75,8 +76,9 @@ class BlockReader {
 
   Blocks take() { return std::move(read_); }
 
-  void read(const ledger::KeptStep& step, bool as_later) {
+  void read(const ledger::KeptStep& step, const ledger::KeptStep& last, bool as_later) {
     StepTrace trace = analysis::trace_of(step, space_.layers.size());
+    const std::vector<analysis::OneOff> one_offs = drop_trials(trace, step, last);
     if (as_later && trace.thinned.empty()) make_state_older(trace);
     let_go();
     const double seconds = static_cast<double>(step.ended_ns - std::min(step.began_ns, step.ended_ns)) / 1e9;
@@ -108,6 +110,9 @@ class BlockReader {
       }
       if (i < trace.instants.front().end) facts.first_event = read_.events.size();
     }
+    for (std::size_t i = 0; i < one_offs.size(); ++i) {
+      if (one_offs[i] == analysis::OneOff::needed && ours[i] != no_block) read_.blocks[ours[i]].is_one_off = true;
+    }
     read_.events.push_back({{.kind = Change::stop}});
     facts.has_torn_passes = torn_bytes(trace, id_) > read_.peaks.back() / 100;
     read_.steps.push_back(std::move(facts));
@@ -119,6 +124,24 @@ class BlockReader {
     Role role;
     Bytes bytes;
   };
+
+  /// Their events stay in place, with no bytes. Returns what each block is, if it is step 1 on a GPU.
+  std::vector<analysis::OneOff> drop_trials(StepTrace& trace, const ledger::KeptStep& first,
+                                            const ledger::KeptStep& last) {
+    if (first.number != 1 || !id_ || !model::is_device(space_.name)) return {};
+    const StepTrace later = &last == &first ? StepTrace{} : analysis::trace_of(last, space_.layers.size());
+    std::vector<analysis::OneOff> kinds = analysis::one_offs_in(
+        {trace, first.sites}, &last == &first ? std::nullopt : std::optional(analysis::SitedTrace{later, last.sites}),
+        *id_);
+    for (StepTrace::Event& event : trace.events) {
+      if (event.kind != Change::use || kinds[event.block] != analysis::OneOff::trial) continue;
+      const LayerId layer = trace.blocks[event.block].layer;
+      read_.layer_highs[layer] = space_.layers[layer].max_bytes;  // so it is not taken for another step's
+      read_.lacks_trials = true;
+      event.bytes = 0;
+    }
+    return kinds;
+  }
 
   std::size_t gain(const StepTrace::Block& born, const StepTrace::Call& call, bool is_older) {
     const std::size_t block = read_.blocks.size(), event = read_.events.size();
@@ -181,8 +204,13 @@ class BlockReader {
 
 Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps, bool as_later) {
   BlockReader reader(space);
-  for (const ledger::KeptStep* step : steps) reader.read(*step, as_later);
+  for (const ledger::KeptStep* step : steps) reader.read(*step, *steps.back(), as_later);
   return reader.take();
+}
+
+Bytes peak_to_replay(const SpaceFigures& space, const Blocks& blocks) {
+  const bool may_be_trial = blocks.lacks_trials && space.peak_at && space.peak_at->step == 1;
+  return may_be_trial ? analysis::steady_peak(space).value_or(0) : space.peak_bytes;
 }
 
 }  // namespace layermem::planning

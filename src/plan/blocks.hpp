@@ -32,6 +32,7 @@ struct Block {
   LayerId layer{};
   std::size_t born = 0, freed = SIZE_MAX;  // events; it may be freed in parts, and this is the last
   bool outlives_step = true;
+  bool is_one_off = false;  // scratch that only step 1 takes
 };
 
 inline constexpr std::size_t no_block = SIZE_MAX;
@@ -57,11 +58,15 @@ struct Blocks {
   std::vector<double> thinned_edges;                 // of each step, as shares of all its changes
   std::vector<Bytes> peaks, most_activations;        // of each step
   std::vector<StepFacts> steps;
+  bool lacks_trials = false;  // of a tuner in step 1. They take only what is free, so no replay has them.
 };
 
 /// The steps follow each other: what is left of one is let go, and the next builds its own start.
 /// `as_later` has step 1 stand for the next, which starts with the optimizer's state. Throws Error if a step makes no
 /// sense.
 Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps, bool as_later = false);
+
+/// The peak that `blocks` should reach, if their steps stand for the run.
+Bytes peak_to_replay(const SpaceFigures& space, const Blocks& blocks);
 
 }  // namespace layermem::planning

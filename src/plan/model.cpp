@@ -1,6 +1,7 @@
 #include "plan/model.hpp"
 
 #include "analysis/deaths.hpp"
+#include "model/layer_names.hpp"
 #include "model/space.hpp"
 #include "plan/growth.hpp"
 #include "support/sizes.hpp"
@@ -42,9 +43,12 @@ std::string sources_of(const SpaceFigures* space) {
 
 void add_warnings(const Rank& rank, const SpaceFigures& space, const Blocks& blocks, std::vector<std::string>& into) {
   const auto warn = [&](const std::string& text) { into.push_back(rank.run->name + ": " + text); };
-  if (std::ranges::max(blocks.peaks) < space.peak_bytes - space.peak_bytes / 100) {
-    warn(absl::StrFormat("its peak came in step %d, which is not among the steps compared. The peak may be higher.",
-                         space.peak_at.value_or(Moment{}).step));
+  const Bytes peak = peak_to_replay(space, blocks);
+  if (std::ranges::max(blocks.peaks) < peak - peak / 100) {
+    warn(absl::StrFormat("its %s, which is not among the steps compared. The peak may be higher.",
+                         peak == space.peak_bytes
+                             ? absl::StrFormat("peak came in step %d", space.peak_at.value_or(Moment{}).step)
+                             : "steady peak came in another step"));
   }
   // An evaluation pass or a longer sequence, say, which is small now and may hold the peak of a larger job.
   Bytes activations = 0, replayed_activations = 0;
@@ -53,7 +57,7 @@ void add_warnings(const Rank& rank, const SpaceFigures& space, const Blocks& blo
     activations += space.layers[id].max[Role::activation];
     replayed_activations += blocks.activation_highs[id];
     const Bytes most = space.layers[id].max_bytes, replayed = blocks.layer_highs[id];
-    if (!held_more.empty() || most - replayed <= std::max(space.peak_bytes / 100, replayed / 10)) continue;
+    if (!held_more.empty() || most - replayed <= std::max(peak / 100, replayed / 10)) continue;
     held_more = absl::StrFormat("%s held more outside the steps compared, %s against %s", space.layers[id].name,
                                 format_size(most), format_size(replayed));
   }
@@ -140,6 +144,10 @@ class RuleFinder {
     const std::size_t layer = model_.base.blocks[group.blocks.front()].layer;
     const auto block = [&](std::size_t i) -> const Block& { return model_.base.blocks[group.blocks[i]]; };
     const auto rule = [&](std::size_t i) -> Rule& { return model_.rules[group.blocks[i]]; };
+    if (key.layer == cublas_layer) {
+      for (std::size_t i = 0; i < group.blocks.size(); ++i) rule(i) = Rule::fixed(block(i).bytes);
+      return;
+    }
     if (const auto high = sizer_.rule_of_group(layer, key.role, sizes.back());
         high && is_in_another_run(sizes.back())) {
       for (std::size_t i = 0; i < group.blocks.size(); ++i)
@@ -153,6 +161,8 @@ class RuleFinder {
         rule(i) = sizer_.rule(layer, key.role, sizes[i]);
         if (!std::ranges::all_of(sizes[i], &std::optional<Bytes>::has_value)) rule(i).doubt = not_in_every_run;
         paired_by_size[block(i).bytes] = i;
+      } else if (block(i).is_one_off) {  // the other runs have found a tuner's results in its cache
+        rule(i) = Rule::fixed(block(i).bytes, not_in_every_run);
       } else {
         unpaired.push_back(i);
       }

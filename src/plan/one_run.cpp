@@ -49,7 +49,7 @@ const SpaceFigures* fullest_space(const Merged& merged, int& rank) {
 Bytes unreplayed_peak(const Model& model, const std::string& name) {
   const SpaceModel& space =
       *std::ranges::find(model.spaces, name, [](const SpaceModel& each) { return each.figures->name; });
-  Bytes most = space.figures->peak_bytes;
+  Bytes most = peak_to_replay(*space.figures, space.base);
   if (const Failure* fatal = last_failure(model.base->figures); fatal != nullptr && fatal->space == name)
     most = std::max(most, std::min(fatal->live_bytes, most_predicted) + std::min(fatal->bytes, most_predicted));
   return most - most / 100 > std::ranges::max(space.base.peaks) ? most : 0;
@@ -120,7 +120,8 @@ analysis::AdviceList advice_in(const Merged& merged) try {
   };
   const Bytes peak = std::ranges::max(blocks.peaks);
   // Changes to other steps would not lower the peak. A job that died has nothing better to go by.
-  const bool has_peak = peak >= space->peak_bytes - space->peak_bytes / 100 || ended_badly(*rank);
+  const Bytes measured = peak_to_replay(*space, blocks);
+  const bool has_peak = peak >= measured - measured / 100 || ended_badly(*rank);
   if (!has_peak || peak > most_predicted || std::ranges::none_of(blocks.events, is_output)) return {};
   const std::array subjects{Subject{schedule_of(blocks, blocks.events, by_id, *rank), peak}};
   analysis::AdviceList advice = listed_changes(subjects, choose_changes(subjects, std::nullopt, kinds_named({})));

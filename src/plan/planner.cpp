@@ -186,6 +186,11 @@ void Planner::add(Forecast rank, const Model& model) {
   for (const std::string& warning : model.warnings) {
     if (std::ranges::count(merged.notices, warning) == 0) merged.notices.push_back(warning);
   }
+  constexpr const char* no_trials =
+      "The trials of a tuner in step 1, such as cudnn.benchmark's, are left out. They take only what is free.";
+  if (std::ranges::any_of(model.spaces, [](const SpaceModel& space) { return space.base.lacks_trials; }) &&
+      std::ranges::count(prediction.assumptions, no_trials) == 0)
+    prediction.assumptions.emplace_back(no_trials);
   Merged one = analysis::merged_from(std::move(rank.figures), merged.options, std::move(rank.steps));
   for (analysis::Detail& detail : one.details) {
     if (detail.steps.size() < 2) continue;

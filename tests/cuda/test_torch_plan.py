@@ -37,9 +37,7 @@ def test_a_transformers_need_is_right_within_the_default_margin(machine, request
     assert answer["plan"]["need_bytes"] == pytest.approx(real.facts["capacity"] - real.facts["free"], rel=0.05)
 
 
-def test_the_trials_of_cudnn_benchmark_are_not_extended(machine, request):
+def test_the_trials_of_cudnn_benchmark_are_not_extended(machine):
     pytest.importorskip("torchvision", reason="there is no torchvision")
-    if machine.is_real:  # the stand-ins have no cuDNN
-        expect_failure(request, machine, "plan extends the workspaces that cudnn.benchmark tries once, in step 1")
     answer, real = planned(machine, "resnet")
     assert answer["plan"]["peak_bytes"] == pytest.approx(max(real.step_peaks()[1][1:]), rel=0.1)

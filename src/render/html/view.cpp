@@ -257,6 +257,7 @@ Json data_of_view(const Summary& summary, int rank, const SpaceFigures& space, s
       {"where", printable(where(figures))},
       {"step_count", figures.steps},
       {"no_sites", analysis::why_no_sites(figures)},
+      {"steady", analysis::steady_peak_line(space)},
       {"activities", analysis::activity_peaks(space)},
       {"lists",
        {{"at_peak", data_of_lists(space.blocks_at_peak, layers, sites)},

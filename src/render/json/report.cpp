@@ -1,5 +1,6 @@
 // Schema 1; docs/reference/json.md describes it. Keys may be added, but never changed or removed.
 #include "analysis/layers.hpp"
+#include "analysis/one_offs.hpp"
 #include "analysis/summary.hpp"
 #include "render/formats.hpp"
 #include "render/json/json.hpp"
@@ -146,6 +147,7 @@ Json json_of_space(const SpaceFigures& space) {
       {"most_children_bytes", or_null(space.most_children_bytes)},
       {"allocator", space.allocator},
       {"peak_bytes", measured(space.peak_bytes)},
+      {"steady_peak_bytes", or_null(analysis::steady_peak(space))},
       {"live_bytes", measured(space.live_bytes)},
       {"peak_at", or_null(space.peak_at, json_of_moment)},
       {"layers", list_of(space.layers, json_of_layer)},

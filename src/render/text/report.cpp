@@ -106,6 +106,8 @@ std::vector<Line> heading_lines(const Summary& summary, const SpaceAcross& space
   if (peak_at) {
     const std::string line = peak_line(space, *peak_at);
     head.push_back({Line::strong, merged.prediction ? predicted(line) : line});
+    if (std::string steady = analysis::steady_peak_line(space.worst); !steady.empty())
+      head.push_back({Line::strong, merged.prediction ? predicted(steady) : std::move(steady)});
     if (std::string peaks = analysis::activity_peaks(space.worst); !peaks.empty() && !merged.prediction)
       head.push_back({Line::plain, std::move(peaks)});
     if (space.peaks.size() > 1)

@@ -61,6 +61,28 @@ def resnet():
     train(build(resnet18), [images] * STEPS, lambda logits: nn.functional.cross_entropy(logits, labels), half=False)
 
 
+class Tuned(nn.Module):
+    """Its first call does what cudnn.benchmark does: it tries the largest workspace that it can get."""
+
+    def __init__(self):
+        super().__init__()
+        self.weight, self.is_tuned = nn.Parameter(torch.ones(MIB // 4)), False
+
+    def forward(self, x):
+        if not self.is_tuned:
+            self.is_tuned = True
+            for size in (1 << 39, len(x) * 48 * MIB):
+                with contextlib.suppress(torch.OutOfMemoryError):
+                    torch.empty(size, dtype=torch.uint8, device="cuda")
+            torch.cuda.empty_cache()
+        return (x * self.weight).tanh()
+
+
+def tuned():
+    batches = [torch.ones(BATCH, MIB // 4, device="cuda")] * STEPS
+    train(build(lambda: nn.Sequential(Tuned(), Tuned())), batches, torch.sum, half=False)
+
+
 def train_compiled(**options):
     model = build(Transformer)
     model.compile(fullgraph=True, **options)
@@ -79,6 +101,22 @@ def reduce_overhead():
     facts["private_pool"] = sum(
         segment["total_size"] for segment in torch.cuda.memory_snapshot() if any(segment["segment_pool_id"])
     )
+
+
+def dense():
+    """With the workspaces that PyTorch used to keep by default, for two threads and two streams."""
+    os.environ.update(
+        TORCH_CUBLAS_WORKSPACE_CACHE="1", CUBLAS_WORKSPACE_CONFIG=":4096:2", CUBLASLT_WORKSPACE_SIZE="1024"
+    )
+    os.environ.update(TORCH_CUBLASLT_UNIFIED_WORKSPACE="0")
+    model = build(lambda: nn.Sequential(nn.Linear(1024, 1024), nn.ReLU(), nn.Linear(1024, 1024)))
+    batch = torch.ones(BATCH, 1024, device="cuda")
+    with torch.cuda.stream(torch.cuda.Stream()):
+        batch @ batch.T
+    train(model, [batch] * STEPS, torch.mean, half=False)
+    facts["before_clearing"] = torch.cuda.memory_stats()["requested_bytes.all.current"]
+    torch._C._cuda_clearCublasWorkspaces()
+    facts["workspaces"] = facts["before_clearing"] - torch.cuda.memory_stats()["requested_bytes.all.current"]
 
 
 def loader():

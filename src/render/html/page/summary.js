@@ -28,7 +28,8 @@ function drawSummary() {
             element('div', {class: 'legend'}, bySize.map(entry)),
           ] :
           element('div', {class: 'where'}, space.verdict),
-      [view.activities, ...at ? spread : [], ...view.readings].map((text) => element('p', {class: 'readings'}, text)));
+      [view.steady, view.activities, ...at ? spread : [], ...view.readings].map(
+          (text) => element('p', {class: 'readings'}, text)));
 
   const findings = data.findings.map(
       ([kind, text]) => element('li', {class: 'finding'}, element('b', {}, kind), element('span', {}, text)));
