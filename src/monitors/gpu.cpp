@@ -63,8 +63,13 @@ Reading read_process_memory(const Gpu& gpu) {
 Meter meter_of(const Gpu& gpu) {
   Meter::Device device{"gpu", gpu.name, gpu.uuid, "counter", update_seconds};
   if (const Reading first = read_joules(gpu); first.problem.empty()) {
-    const auto count = [gpu, last = first.value](double& joules) mutable {
+    const auto count = [gpu, last = first.value, back_off = BackOff(), began = 0.0](double& joules) mutable {
+      // Any longer, and a window's joules would go to a later one.
+      if (const double at = layermem_seconds(); !back_off.is_due(at) && at < began + update_seconds)
+        return std::string();
+      began = layermem_seconds();
       const Reading now = read_joules(gpu);
+      back_off.took(began, layermem_seconds());
       if (now.problem.empty()) joules += std::max(0.0, now.value - std::exchange(last, now.value));
       return now.problem;
     };
@@ -185,8 +190,10 @@ void Gpus::sample() {
   for (Watched& each : watched_) {
     if (each.meter) each.meter->sample();
     for (Level& level : each.levels) {
-      if (is_due) {
+      if (is_due && level.back_off.is_due(now)) {
+        const double began = layermem_seconds();
         const Reading before = std::exchange(level.last, level.read(each.gpu));
+        level.back_off.took(began, layermem_seconds());
         const std::string& problem = level.last.problem;
         if (!problem.empty() && problem != before.problem) layermem_unavailable(level.metric, problem.c_str());
       }

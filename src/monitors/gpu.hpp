@@ -3,6 +3,7 @@
 
 #include "monitors/meter.hpp"
 #include "monitors/nvml.hpp"
+#include "support/back_off.hpp"
 
 #include <map>
 #include <optional>
@@ -33,6 +34,7 @@ class Gpus {
     Reading (*read)(const Gpu&);
     std::uint32_t metric = 0;
     Reading last{};
+    BackOff back_off{};
   };
   struct Watched {
     Gpu gpu;

@@ -1,7 +1,7 @@
 """Each of the driver's calls, seen through CUPTI."""
 
 import pytest
-from machines import CONTEXT, MIB, real_devices
+from machines import CONTEXT, CUPTI, MIB, real_devices
 
 SIZE = 8 * MIB
 SPACES = {
@@ -16,12 +16,15 @@ SPACES = {
     "stream_ordered_plain_free": "cuda:0",
     "pool": "cuda:0",
     "default_pool": "cuda:0",
+    "current_pool": "cuda:0",
     "virtual": "cuda:0",
     "virtual_host": "pinned",
     "array": "cuda:0",
     "array_3d": "cuda:0",
     "mipmap": "cuda:0",
 }
+if not CUPTI.endswith("12"):
+    SPACES |= {"default_host_pool": "pinned", "current_managed_pool": "managed", "current_device_pool": "cuda:0"}
 SCENES = [
     "reuse",
     "threads",

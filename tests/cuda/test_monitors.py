@@ -5,7 +5,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from machines import MIB, ROOT, Machine
+from machines import CONTEXT, MIB, ROOT, Machine
 
 UUID = "5717d100-0000-0000-0000-0000000000"
 
@@ -109,6 +109,21 @@ def test_a_window_shorter_than_the_counters_update_is_marked(nvml):
     profile = play(nvml, "use=0", "begin=long", "sleep=150", has_used(9), "begin=brief", "end=brief")
     assert [profile.energy[name]["short_windows"] for name in ("long", "brief")] == [0, 1]
     assert (profile.energy["long"]["joules"], profile.energy["brief"]["joules"]) == (9, None)
+
+
+def test_slow_readings_back_off_and_the_last_is_still_taken(nvml):
+    """Two readings of 0.3 s are paid for by half a minute."""
+    steps = ["step", "sleep=100"] * 8
+    profile = play(nvml, "use=0", *steps, "take=64", "stop", energy=False, env={"STAND_IN_READING_MS": "300"})
+    assert [nvml.log().count(f"read {name}") for name in ("memory", "processes")] == [2 + 1, 2]
+    assert (profile.gpu["last_charged_bytes"], profile.rank["steps"]) == (CONTEXT + 64 * MIB, 8)
+    assert profile.metrics["memory.process"]["windows"]["step"]["series"] == [7 * MIB] * 8
+
+
+def test_a_slow_energy_counter_still_gives_each_window_its_joules(nvml):
+    windows = [word for joules in (1, 3, 6, 10) for word in (has_used(joules), "step")]
+    profile = play(nvml, "start", "use=0", *windows, env={"STAND_IN_READING_MS": "110", "CUDA_VISIBLE_DEVICES": "0"})
+    assert profile.metrics["energy.gpu"]["windows"]["step"]["series"] == [1, 2, 3, 4]
 
 
 def test_a_gpu_that_is_lost_keeps_what_was_read(nvml):

@@ -127,6 +127,18 @@ void default_pool(const Site& at, const auto& call) {
   if (at.succeeded()) at.seen.pools[*call.pool_out] = LAYERMEM_CUDA(call.dev);
 }
 
+void pool_at(const Site& at, const CUmemoryPool* pool, const auto& call) {
+  if (at.succeeded()) at.seen.pools[*pool] = space_at(*call.location, call.type);
+}
+
+void default_pool_at(const Site& at, const auto& call) { pool_at(at, call.pool_out, call); }
+void current_pool_at(const Site& at, const auto& call) { pool_at(at, call.pool, call); }
+
+/// It may be another device's than the stream's that then allocates from it.
+void current_pool(const Site& at, const auto& call) {
+  if (at.succeeded()) at.seen.pools.try_emplace(*call.pool, LAYERMEM_CUDA(call.dev));
+}
+
 void destroy_pool(const Site& at, const auto& call) {
   at.frees([&]() -> Allocations::Undo {
     const auto node = at.seen.pools.extract(call.pool);
@@ -257,6 +269,11 @@ const std::array calls{
     CALL(cuMemFreeAsync_ptsz, free_in_stream_order),
     CALL(cuMemPoolCreate, create_pool),
     CALL(cuDeviceGetDefaultMemPool, default_pool),
+    CALL(cuDeviceGetMemPool, current_pool),
+#if CUDA_VERSION >= 13000
+    CALL(cuMemGetDefaultMemPool, default_pool_at),
+    CALL(cuMemGetMemPool, current_pool_at),
+#endif
     CALL(cuMemPoolDestroy, destroy_pool),
     CALL(cuMemCreate, create),
     CALL(cuMemRetainAllocationHandle, retain),

@@ -5,6 +5,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
 #include <cupti_activity.h>
 #include <cupti_runtime_cbid.h>
 
@@ -21,7 +22,12 @@ bool driver_suits_cuda_13() { return driver_version() >= 13000; }
 /// One that matches the program's cudart comes first. Toolkits keep CUPTI off the loader's path.
 std::vector<std::string> places_of_cupti() {
   if (std::string named = environment("LAYERMEM_CUPTI_LIBRARY"); !named.empty()) return {named};
-  std::vector<std::string> directories{""}, places;
+  std::vector<std::string> directories, places;
+  // The command that pip installs sets it for `doctor`. A job on PyTorch has loaded one of these.
+  const std::string of_pip = environment("LAYERMEM_CUPTI_PLACES");
+  for (const auto place : absl::StrSplit(of_pip, ':', absl::SkipEmpty()))
+    directories.push_back(absl::StrCat(place, "/"));
+  directories.emplace_back();
   if (const void* runtime = loaded_runtime().find("cudaMalloc")) {
     const std::string beside_runtime = beside(runtime, "");
     directories.insert(directories.end(), {beside_runtime, beside_runtime + "../../cuda_cupti/lib/"});

@@ -4,6 +4,8 @@
 #include "sources/cuda/library.hpp"
 #include "support/launcher.hpp"
 
+#include <layermem/monitor.h>
+
 #include <pthread.h>
 
 #include <atomic>
@@ -17,7 +19,7 @@ std::string& problem = *new std::string;
 /// Else the problem is said only once a GPU is in use, so that a job without one hears nothing.
 bool problem_is_urgent = false;
 
-std::atomic<bool> problem_was_said = false;
+std::atomic<bool> problem_was_said = false, has_left_out = false;
 
 void say_problem() {
   if (!problem.empty() && !problem_was_said.exchange(true)) layermem_notice(problem.c_str());
@@ -27,11 +29,15 @@ void on_start() try {
   const Pause pause;
   problem_was_said = false;
   if (problem_is_urgent) say_problem();
-  if (const LockedSeen seen; seen) seen->allocations.report_all();
+  if (const LockedSeen seen; seen) {
+    seen->readings.clear();
+    seen->allocations.report_all();
+  }
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): their frees are counted as unknown
 }
 
-void on_boundary() try {
+/// The last reading of a recording is never left out.
+void read_devices(bool is_last) try {
   const Pause pause;
   for (const CUdevice device : devices_in_use()) {
     say_problem();
@@ -41,10 +47,23 @@ void on_boundary() try {
       if (!seen) return;
       if (has_cupti) seen->allocations.watch(LAYERMEM_CUDA(device));
       if (seen->graphs.any_capture()) return;
+      if (!is_last && !seen->readings[device].is_due(layermem_seconds())) {
+        has_left_out = true;
+        continue;
+      }
     }
+    const double began = layermem_seconds();
     if (!read_device(device)) layermem_notice("some readings of a GPU's own figure failed");
+    const double ended = layermem_seconds();
+    if (const LockedSeen seen; seen) seen->readings[device].took(began, ended);
   }
 } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): there will be another
+}
+
+void on_boundary() { read_devices(false); }
+
+void on_edge(layermem_edge edge) {
+  if (edge == LAYERMEM_STOP && has_left_out.exchange(false)) read_devices(true);
 }
 
 void choose_parts(bool inside_driver) {
@@ -88,7 +107,8 @@ void attach(bool inside_driver) {
   }
   if (!has_driver && !problem_is_urgent) return;
   pthread_atfork(nullptr, nullptr, LockedSeen::forget);
-  const layermem_observer observer{sizeof observer, on_start, has_driver ? on_boundary : nullptr};
+  const layermem_observer observer{sizeof observer, on_start, has_driver ? on_boundary : nullptr,
+                                   nullptr,         nullptr,  on_edge};
   layermem_add_observer(&observer);
 }
 

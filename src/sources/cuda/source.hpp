@@ -3,6 +3,7 @@
 
 #include "sources/cuda/allocations.hpp"
 #include "sources/cuda/graphs.hpp"
+#include "support/back_off.hpp"
 
 #include <layermem/layermem.hpp>
 
@@ -21,6 +22,7 @@ struct Seen {
   std::map<CUmemoryPool, layermem_space> pools;
   std::map<CUstream, layermem_space> streams;
   std::set<layermem_space> spaces_with_stream_order;
+  std::map<CUdevice, BackOff> readings;
 };
 
 /// The only way to it. It is false if a thread has stalled with the lock.

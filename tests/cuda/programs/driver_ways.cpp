@@ -45,11 +45,23 @@ CUresult from_new_pool() {
   return cuMemAllocFromPoolAsync(&address, bytes, pool, nullptr);
 }
 
-CUresult from_default_pool() {
+CUresult from_devices_pool(decltype(&cuDeviceGetMemPool) get) {
   CUmemoryPool own = nullptr;
-  CHECK(cuDeviceGetDefaultMemPool(&own, 0));
+  CHECK(get(&own, 0));
   return cuMemAllocFromPoolAsync(&address, bytes, own, nullptr);
 }
+
+#if CUDA_VERSION >= 13000
+Way from_pool_at(decltype(&cuMemGetMemPool) get, CUmemLocationType where, CUmemAllocationType type) {
+  const auto allocate = [=] {
+    CUmemLocation location{where, 0};
+    CUmemoryPool own = nullptr;
+    const CUresult result = get(&own, &location, type);
+    return result != CUDA_SUCCESS ? result : cuMemAllocFromPoolAsync(&address, bytes, own, nullptr);
+  };
+  return {allocate, free_in_order};
+}
+#endif
 
 /// The mapping alone keeps it.
 CUresult mapped(CUmemLocationType type) {
@@ -90,7 +102,16 @@ int main(int count, char** arguments) {
       {"stream_ordered", {in_order, free_in_order}},
       {"stream_ordered_plain_free", {in_order, free_plain}},
       {"pool", {from_new_pool, free_in_order}},
-      {"default_pool", {from_default_pool, free_in_order}},
+      {"default_pool", {[] { return from_devices_pool(cuDeviceGetDefaultMemPool); }, free_in_order}},
+      {"current_pool", {[] { return from_devices_pool(cuDeviceGetMemPool); }, free_in_order}},
+#if CUDA_VERSION >= 13000
+      {"default_host_pool",
+       from_pool_at(cuMemGetDefaultMemPool, CU_MEM_LOCATION_TYPE_HOST, CU_MEM_ALLOCATION_TYPE_PINNED)},
+      {"current_managed_pool",
+       from_pool_at(cuMemGetMemPool, CU_MEM_LOCATION_TYPE_DEVICE, CU_MEM_ALLOCATION_TYPE_MANAGED)},
+      {"current_device_pool",
+       from_pool_at(cuMemGetMemPool, CU_MEM_LOCATION_TYPE_DEVICE, CU_MEM_ALLOCATION_TYPE_PINNED)},
+#endif
       {"virtual", {[] { return mapped(CU_MEM_LOCATION_TYPE_DEVICE); }, unmap}},
       {"virtual_host", {[] { return mapped(CU_MEM_LOCATION_TYPE_HOST_NUMA); }, unmap}},
       {"array", {flat_array, destroy_array}},

@@ -165,6 +165,7 @@ CUresult cuMemGetInfo_v2(std::size_t* free, std::size_t* total) {
     if (!machine.capturing.empty() && capture_mode != CU_STREAM_CAPTURE_MODE_RELAXED) {
       stand_in::fail("cuMemGetInfo was called during a capture");
     }
+    stand_in::take_reading("memory");
     *total = stand_in::capacity;
     return give(free, stand_in::capacity - stand_in::context_bytes - machine.charged[contexts[depth]->device]);
   };

@@ -1,5 +1,6 @@
 #include "machine.hpp"
 
+#include <dlfcn.h>
 #include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -32,6 +33,17 @@ void fail(const std::string& reason) {
 
 void log(const std::string& line) {
   if (const char* path = std::getenv("STAND_IN_LOG")) std::ofstream(path, std::ios::app) << line + "\n";
+}
+
+void take_reading(const std::string& name) {
+  const char* milliseconds = std::getenv("STAND_IN_READING_MS");
+  if (milliseconds == nullptr) return;
+  const auto ask_python = [](const char* question) {
+    const auto function = reinterpret_cast<int (*)()>(dlsym(RTLD_DEFAULT, question));
+    return function != nullptr && function() != 0;
+  };
+  log("read " + name + (ask_python("Py_IsInitialized") && ask_python("PyGILState_Check") ? " with the GIL" : ""));
+  usleep(1000 * std::stoi(milliseconds));
 }
 
 bool Machine::charge(CUdevice device, std::size_t bytes) {

@@ -46,6 +46,7 @@ struct Machine {
   bool initialised = false;
   CUctx_st primary[devices] = {{0}, {1}};
   CUmemPoolHandle_st default_pools[devices] = {{0}, {1}};
+  std::map<CUmemAllocationType, CUmemPoolHandle_st> pools_off_devices;
   std::size_t charged[devices] = {};
   std::map<CUdeviceptr, Allocation> allocations;
   std::set<CUstream> capturing;
@@ -64,6 +65,9 @@ CUstream stream_named(CUstream handle, bool per_thread);
 [[noreturn]] void fail(const std::string& reason);
 /// Appends a line to the file that STAND_IN_LOG names.
 void log(const std::string& line);
+
+/// With STAND_IN_READING_MS, it takes that long, and is logged with whether its thread holds Python's lock.
+void take_reading(const std::string& name);
 
 /// The stand-in CUPTI sets it.
 extern std::function<void(CUpti_CallbackDomain, CUpti_CallbackId, const void*)>& tracer;

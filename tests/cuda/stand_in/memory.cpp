@@ -133,6 +133,27 @@ CUresult cuDeviceGetDefaultMemPool(CUmemoryPool* pool, CUdevice device) {
   };
 }
 
+CUresult cuDeviceGetMemPool(CUmemoryPool* pool, CUdevice device) {
+  return TRACED(cuDeviceGetMemPool, pool, device) {
+    *pool = &machine.default_pools[device];
+    return CUDA_SUCCESS;
+  };
+}
+
+#if CUDA_VERSION >= 13000
+#define POOL_AT(name)                                                                                        \
+  CUresult name(CUmemoryPool* pool, CUmemLocation* location, CUmemAllocationType type) {                     \
+    return TRACED(name, pool, location, type) {                                                              \
+      *pool = type == CU_MEM_ALLOCATION_TYPE_PINNED && device_at(*location) != on_host                       \
+                  ? &machine.default_pools[location->id]                                                     \
+                  : &machine.pools_off_devices.try_emplace(type, CUmemPoolHandle_st{on_host}).first->second; \
+      return CUDA_SUCCESS;                                                                                   \
+    };                                                                                                       \
+  }
+POOL_AT(cuMemGetDefaultMemPool)
+POOL_AT(cuMemGetMemPool)
+#endif
+
 CUresult cuMemPoolDestroy(CUmemoryPool pool) {
   return TRACED(cuMemPoolDestroy, pool) {
     if (pool->device != on_host) machine.charged[pool->device] -= pool->reserved;

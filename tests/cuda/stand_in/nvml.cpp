@@ -143,6 +143,7 @@ nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* power) {
 }
 
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* energy) {
+  stand_in::take_reading("energy");
   return read(device->directory, "millijoules", energy);
 }
 
@@ -150,6 +151,7 @@ nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned l
 nvmlReturn_t nvmlDeviceGetComputeRunningProcesses_v3(nvmlDevice_t device, unsigned* infoCount,
                                                      nvmlProcessInfo_t* infos) {
   if (std::exchange(*infoCount, 2) < 2) return NVML_ERROR_INSUFFICIENT_SIZE;
+  stand_in::take_reading("processes");
   infos[0] = {.pid = 0, .usedGpuMemory = 12345};
   infos[1] = {.pid = static_cast<unsigned>(getpid())};
   read(device->directory, "pid", &infos[1].pid);
