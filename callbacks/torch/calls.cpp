@@ -98,6 +98,7 @@ void begin_span(LayerId layer) try {
 layermem_call push(LayerId layer, Phase phase, Frame::Kind kind, int task = -1) {
   if (stack.depth == deepest) return 0;
   begin_span(layer);
+  if (phase != Phase::recompute) is_in_forward.store(phase == Phase::forward, std::memory_order_relaxed);
   const layermem_call call = layermem_enter(layer, static_cast<layermem_phase>(phase));
   const RunningNode around = stack.depth == 0 ? RunningNode{} : stack.top()->running;
   stack.frames[stack.depth++] = {call, layer, task, phase, kind, false, around};

@@ -19,6 +19,12 @@ using LayerId = std::uint32_t;
 using LinesId = std::uint32_t;
 
 inline std::atomic<bool> attached = false, finds_sites = false;
+/// A build for AMD's GPUs calls them CUDA devices too.
+#ifdef USE_ROCM
+inline std::atomic<bool> ignores_cuda_tensors = true;
+#else
+inline std::atomic<bool> ignores_cuda_tensors = false;
+#endif
 
 /// For the adapter's tables, whose memory is not the job's. Nothing that takes Python's lock may run under it. It is
 /// false if a thread has stalled with the lock.
@@ -70,6 +76,9 @@ struct RunningNode {
   const void* frame;      // Python's innermost when it began; null without `lines`
   const char* name;       // null once it has ended
 };
+
+/// Whether the latest call that any thread has entered, other than a recomputation, is a forward.
+inline std::atomic<bool> is_in_forward = false;
 
 /// Returns 0 if no call was opened.
 layermem_call enter(LayerId layer, Phase phase);

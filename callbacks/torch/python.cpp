@@ -13,6 +13,7 @@ LAYERMEM_EXPORT const char* layermem_torch_attach(const python::FrameReader* rea
   return libtorch::attach(reader);
 }
 LAYERMEM_EXPORT void layermem_torch_detach() { libtorch::detach(); }
+LAYERMEM_EXPORT void layermem_torch_ignore_cuda_tensors() { libtorch::ignores_cuda_tensors = true; }
 
 LAYERMEM_EXPORT void layermem_torch_report(Space space, const void* address, std::size_t bytes) {
   libtorch::report(space, address, bytes);
@@ -22,6 +23,7 @@ LAYERMEM_EXPORT layermem_call layermem_torch_enter(LayerId layer, layermem_phase
   return libtorch::enter(layer, static_cast<Phase>(phase));
 }
 LAYERMEM_EXPORT void layermem_torch_exit(layermem_call call) { libtorch::exit(call); }
+LAYERMEM_EXPORT bool layermem_torch_is_in_forward() { return libtorch::is_in_forward.load(std::memory_order_relaxed); }
 
 /// `use` is 0 for an input, 1 for an output, and 2 for neither. Returns how often the tensor was changed in place.
 LAYERMEM_EXPORT std::uint32_t layermem_torch_link(const c10::TensorImpl* tensor, int use) {

@@ -43,10 +43,12 @@ c10::StorageImpl* storage_of(const c10::TensorImpl& tensor) {
   c10::StorageImpl* storage = tensor.unsafe_storage().unsafeGetStorageImpl();
   if (storage == nullptr || !has_plain_sizes(tensor)) return nullptr;
   const c10::Device device = storage->_mutable_data_ptr_no_checks().device();
-  return device.is_cpu() || device.is_cuda() ? storage : nullptr;
+  return device.is_cpu() || (device.is_cuda() && !ignores_cuda_tensors) ? storage : nullptr;
 }
 
-Space space_of(const c10::TensorImpl& tensor) { return tensor.is_cuda() ? cuda(tensor.device().index()) : host; }
+Space space_of(const c10::TensorImpl& tensor) {
+  return tensor.is_cuda() && !ignores_cuda_tensors ? cuda(tensor.device().index()) : host;
+}
 
 const void* address_of(const c10::TensorImpl& tensor) {
   c10::StorageImpl* storage = storage_of(tensor);

@@ -22,6 +22,7 @@ struct Interception {
   PyObject* layers = nullptr;
   layermem_call (*enter)(std::uint32_t, layermem_phase) = nullptr;
   void (*exit)(layermem_call) = nullptr;
+  bool (*is_in_forward)() = nullptr;
 };
 
 // Python's lock guards these. Entries stay, because another thread may be in the middle of a call.
@@ -72,6 +73,14 @@ PyObject* call_handler(PyObject* handler, PyObject* function, bool outermost, Py
   });
 }
 
+/// A change of phase brings a reading of the GPU, which may be slow, so other threads run meanwhile.
+layermem_call enter_forward(const Interception& entry, std::uint32_t layer) {
+  PyThreadState* const waiting = entry.is_in_forward() ? nullptr : PyEval_SaveThread();
+  const layermem_call call = entry.enter(layer, LAYERMEM_FORWARD);
+  if (waiting != nullptr) PyEval_RestoreThread(waiting);
+  return call;
+}
+
 PyObject* intercepted(PyObject* function, PyObject* const* values, std::size_t count_and_flag, PyObject* names) {
   const Interception entry = interceptions.find(function)->second;
   const auto count = static_cast<Py_ssize_t>(count_and_flag << 1U >> 1U);
@@ -84,7 +93,7 @@ PyObject* intercepted(PyObject* function, PyObject* const* values, std::size_t c
   const Owned key(outermost ? nullptr : PyLong_FromVoidPtr(values[0]));
   PyObject* result = nullptr;
   if (PyObject* layer = key ? PyDict_GetItem(entry.layers, key.get()) : nullptr) {
-    const layermem_call call = entry.enter(static_cast<std::uint32_t>(PyLong_AsLong(layer)), LAYERMEM_FORWARD);
+    const layermem_call call = enter_forward(entry, static_cast<std::uint32_t>(PyLong_AsLong(layer)));
     const std::span arguments(values + 1, count - 1 + (names == nullptr ? 0 : PyTuple_Size(names)));
     const std::uint64_t versions = link_arguments(arguments);
     result = entry.original(function, values, count_and_flag, names);
@@ -101,16 +110,20 @@ PyObject* intercepted(PyObject* function, PyObject* const* values, std::size_t c
 
 PyObject* intercept(PyObject* /*module*/, PyObject* arguments) {
   PyObject *function = nullptr, *handler = nullptr, *setter = nullptr, *layers = Py_None;
-  unsigned long long enter = 0, exit = 0;
-  if (PyArg_ParseTuple(arguments, "OOO|O!KK", &function, &handler, &setter, &PyDict_Type, &layers, &enter, &exit) ==
-      0) {
+  unsigned long long enter = 0, exit = 0, is_in_forward = 0;
+  if (PyArg_ParseTuple(arguments, "OOO|O!KKK", &function, &handler, &setter, &PyDict_Type, &layers, &enter, &exit,
+                       &is_in_forward) == 0) {
     return nullptr;
   }
   if (set_eval_frame == nullptr) set_eval_frame = Py_NewRef(setter);
   Interception& entry = interceptions[function];
   if (entry.handler == nullptr) {
-    entry = {vectorcall_of(function), Py_NewRef(handler), Py_NewRef(layers),
-             reinterpret_cast<decltype(entry.enter)>(enter), reinterpret_cast<decltype(entry.exit)>(exit)};
+    entry = {vectorcall_of(function),
+             Py_NewRef(handler),
+             Py_NewRef(layers),
+             reinterpret_cast<decltype(entry.enter)>(enter),
+             reinterpret_cast<decltype(entry.exit)>(exit),
+             reinterpret_cast<decltype(entry.is_in_forward)>(is_in_forward)};
     set_vectorcall(Py_NewRef(function), intercepted);
   }
   Py_RETURN_NONE;

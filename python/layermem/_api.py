@@ -62,11 +62,17 @@ class Clue(ctypes.Structure):
 
 
 class Functions:
-    """The functions of a library that start with `prefix`. A signature is the result's type, then the arguments'."""
+    """The functions of a library that start with `prefix`. A signature is the result's type, then the arguments'.
 
-    def __init__(self, library: ctypes.CDLL, prefix: str, signatures: Mapping[str, Sequence[Any]]) -> None:
+    Those in `unlocked` let go of Python's lock, because they may wait for a GPU's driver.
+    """
+
+    def __init__(
+        self, library: ctypes.CDLL, prefix: str, signatures: Mapping[str, Sequence[Any]], unlocked: Collection[str] = ()
+    ) -> None:
+        without_lock = ctypes.CDLL(library._name, handle=library._handle)
         for name, (result, *arguments) in signatures.items():
-            function = library[prefix + name]
+            function = (without_lock if name in unlocked else library)[prefix + name]
             function.restype = result
             if arguments:
                 function.argtypes = arguments
@@ -114,7 +120,8 @@ def core() -> Functions:
         "flush_logger": (None, c_uint32),
         "log_json": (c_uint32, c_char_p, c_uint64),
     }
-    return Functions(ctypes.PyDLL(str(LIBRARY)), "layermem_", signatures)
+    reading = ("start", "stop", "enter", "end_step", "begin_window", "end_window", "measure_energy")
+    return Functions(ctypes.PyDLL(str(LIBRARY)), "layermem_", signatures, reading)
 
 
 def encode(text: str) -> bytes:

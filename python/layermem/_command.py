@@ -10,11 +10,19 @@ from layermem._api import PACKAGE
 from layermem._error import warn
 
 
+def _places_of_pips_cupti() -> str:
+    """A job on pip's CUDA finds CUPTI beside the cudart that it has loaded, and `doctor` loads none."""
+    found = (str(each.parent) for site in sys.path if site for each in Path(site).glob("nvidia/*/lib/libcupti.so.*"))
+    return os.pathsep.join(dict.fromkeys(found))
+
+
 def main() -> NoReturn:
     # As it was before Python started, which may set LC_CTYPE.
     entries = os.fsdecode(Path("/proc/self/environ").read_bytes()).split("\0")
     environment = {name: value for name, _, value in (entry.partition("=") for entry in entries) if name}
     ignored = environment.pop("LAYERMEM_IGNORED_SIGNALS", "").split()  # from launcher.c
+    if sys.argv[1:2] == ["doctor"]:
+        environment["LAYERMEM_CUPTI_PLACES"] = _places_of_pips_cupti()
     if sys.argv[1:2] != ["run"]:
         environment["LAYERMEM_PYTHON"] = sys.executable
     elif os.pathsep in str(PACKAGE):

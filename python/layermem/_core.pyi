@@ -70,12 +70,13 @@ def intercept(
     layers: dict[int, int] = ...,
     enter: int = ...,
     exit: int = ...,
+    is_in_forward: int = ...,
     /,
 ) -> None:
     """Sends calls of `function` to `handler`, with Dynamo off. It gets the arguments of `proceed`, and `outermost`.
 
     With `layers`, a call that is not the outermost, and whose first argument's id is a key, skips the handler. It runs
-    between the C functions at `enter` and `exit`.
+    between the C functions at `enter` and `exit`. Unless `is_in_forward`, `enter` runs without the GIL.
     """
 
 def proceed(function: FunctionType, frame_callback: object, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:

@@ -1,11 +1,12 @@
 """A CUDA build of PyTorch, against its own memory_stats(). On the stand-ins too, the allocator is the real one."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
 import pytest
-from machines import MIB, Profile, real_devices
+from machines import CUPTI, MIB, STAND_INS, Profile, real_devices
 from torch_runs import LAYERMEM, PROGRAMS, SECONDS, check_device, under_pytorch
 
 SCENES = [sys.executable, PROGRAMS / "torch_scenes.py"]
@@ -55,6 +56,43 @@ def test_with_cupti_nothing_counts_twice(machine, setting):
     check_peaks(profile.gpu, stats)
     assert profile.gpu["reading"]["outside_framework_bytes"] == 0  # the scene calls no library that allocates
     check_device(machine, profile, facts)
+
+
+def test_no_reading_holds_the_gil(stand_in):
+    stand_in.env["STAND_IN_READING_MS"] = "0"
+    play(stand_in, "phases", "--energy")
+    readings = [line for line in stand_in.log() if line.startswith("read ")]
+    assert set(readings) == {"read memory", "read processes", "read energy"}
+    assert readings.count("read memory") >= 3 * 5
+
+
+def test_doctor_finds_pips_cupti_and_follows_a_tensor(machine):
+    env = under_pytorch(machine)
+    if not machine.is_real:
+        pips = Path("site/nvidia/stand_in/lib").absolute()  # under its real name, PyTorch would load it too
+        pips.mkdir(parents=True)
+        (pips / CUPTI).symlink_to(env.pop("LAYERMEM_CUPTI_LIBRARY"))
+        env["PYTHONPATH"] = os.pathsep.join(filter(None, [str(pips.parents[2]), os.environ.get("PYTHONPATH")]))
+        env |= {"LD_LIBRARY_PATH": f"{STAND_INS}/driver:{os.environ.get('LD_LIBRARY_PATH', '')}".rstrip(":")}
+    output = machine.run(*LAYERMEM, "doctor", env=env, seconds=SECONDS).stdout
+    assert output.count("works: saw") >= 8
+    assert f"works on GPUs: saw a tensor of {8 * MIB + 1} bytes" in output
+
+
+@pytest.mark.parametrize(("build", "vendor", "module"), [("hip", "AMD", "cuda"), ("xpu", "Intel", "xpu")])
+def test_a_build_for_another_makers_gpus_gets_the_hosts_figures_and_one_notice(stand_in, build, vendor, module):
+    """By imitation. Under ROCm, as here, tensors are on `cuda` devices, but there is no driver of NVIDIA's to read."""
+    env = {**under_pytorch(stand_in), "LAYERMEM_CUDA": "0"}
+    result = stand_in.run(sys.executable, PROGRAMS / "other_gpus.py", build, env=env, seconds=SECONDS)
+    profile = Profile(stand_in, result.stdout)
+    (notice,) = profile.notices
+    assert f"{vendor}'s GPUs" in notice
+    assert f"torch.{module}.memory._record_memory_history()" in notice
+    assert result.stderr.splitlines() == [f"layermem: {notice}"]
+    assert (list(profile.spaces), profile.faults, profile.rank["steps"]) == (["host"], {}, 2)
+    held = {layer["name"]: layer["max"].get("weight") for layer in profile.spaces["host"]["layers"]}
+    assert (held["Model.on_host"], held.get("Model.on_gpu")) == (WEIGHT, None)
+    assert f"is built for another maker's GPUs: {notice}" in result.stdout
 
 
 def test_convolutions_under_autocast(machine):

@@ -48,14 +48,20 @@ def test_the_job_allocates_and_computes_the_same_without_layermem(machine):
     assert run.facts["free"] == pytest.approx(bare.facts["free"], abs=machine.slack)
 
 
-def test_no_activation_outlives_training(machine, request):
+def test_no_activation_outlives_training(machine):
     run = Training(machine, "transformer")
-    state = 4 * 4 * sum(run.facts["parameters"].values())
-    if run.steps[-1]["requested_bytes.all.current"] - state > MIB:  # as in PyTorch 2.11; 2.16 keeps no workspace
-        request.applymarker(awaits_fix("cuBLAS's kept workspace counts as an activation of the first dense layer"))
     layers = run.profile.gpu["layers"]
     roles = {"activation", "activation_gradient"}
     assert {layer["name"]: layer["live"] for layer in layers if roles & set(layer["live"])} == {}
+
+
+def test_what_pytorch_keeps_for_cublas_is_workspace_from_its_birth(machine):
+    run = Training(machine, "dense")
+    run.check_peaks()
+    assert run.facts["workspaces"] > 2 * 8 * MIB  # the other stream's, backward's, and cuBLASLt's
+    assert run.profile.layer("(cuBLAS)")["max"] == {"workspace": run.facts["workspaces"]}
+    for layer in run.profile.gpu["layers"]:
+        assert all(layer["max"].get(role, 0) < MIB for role in ("activation", "activation_gradient", "other"))
 
 
 def test_a_resnets_peaks_include_the_trials_of_cudnn_benchmark(machine):

@@ -37,7 +37,8 @@ class Part:
 
 
 _DDP = ("python_ddp.cpp",) if torch.distributed.is_available() else ()
-MAIN = Part("the part for PyTorch", ("all.cpp", "python.cpp", "python_keepers.cpp", *_DDP), ("c10", "torch_cpu"))
+_PYTHON = ("python.cpp", "python_cublas.cpp", "python_keepers.cpp", *_DDP)
+MAIN = Part("the part for PyTorch", ("all.cpp", *_PYTHON), ("c10", "torch_cpu"))
 PACKED = Part("the part for packed weights", ("python_packed.cpp",), ("c10", "torch_cpu"))
 CUDA = Part("the CUDA part for PyTorch", ("cuda.cpp",), ("c10", "c10_cuda"))
 

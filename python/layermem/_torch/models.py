@@ -239,7 +239,7 @@ class Models:
         native.call_with_all(self._native.declare_weights, pointers)
         if not torch.nn.parameter.is_lazy(tensor):
             tensors.describe(layer, name, vars(tensor).get("ds_tensor", tensor), Role.WEIGHT)
-            if not (tensor.is_cpu or tensor.is_meta or (tensor.is_cuda and torch.version.cuda)):
+            if not (tensor.is_cpu or tensor.is_meta or tensor.is_cuda or tensor.is_xpu):  # other_gpus.py has those
                 _api.notice(
                     f"tensors on {tensor.device.type} are not recorded, only those on the host and on NVIDIA's GPUs"
                 )

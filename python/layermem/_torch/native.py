@@ -16,6 +16,8 @@ from layermem._torch import build
 SIGNATURES: dict[str, tuple[Any, ...]] = {
     "attach": (c_char_p, c_void_p),
     "detach": (None,),
+    "ignore_cuda_tensors": (None,),
+    "is_in_forward": (c_bool,),
     "report": (None, c_uint32, c_void_p, c_size_t),
     "enter": (c_uint64, c_uint32, c_int),
     "exit": (None, c_uint64),
@@ -53,6 +55,7 @@ SIGNATURES: dict[str, tuple[Any, ...]] = {
     "note_uses": (None, c_void_p, c_size_t),
     "count_unused": (c_size_t, c_void_p, c_size_t),
     "declare_state": (None, c_void_p, c_size_t),
+    "list_workspaces": (c_size_t, c_void_p, c_void_p, c_size_t),
 }
 if torch.distributed.is_available():
     SIGNATURES["declare_buckets"] = (c_bool, c_void_p, c_int)
@@ -74,7 +77,7 @@ def _load(part: build.Part) -> ctypes.PyDLL:
 
 @functools.cache
 def functions() -> _api.Functions:
-    return _api.Functions(_load(build.MAIN), "layermem_torch_", SIGNATURES)
+    return _api.Functions(_load(build.MAIN), "layermem_torch_", SIGNATURES, unlocked=("enter",))
 
 
 @functools.cache

@@ -18,9 +18,10 @@ from torch.optim import Optimizer
 from layermem import _api, _core, _frames, _logs, loggers
 from layermem._api import Phase, Role
 from layermem._error import Error, raise_if_the_jobs
-from layermem._torch import hidden, native, replicas, sharding, tensors, workers
+from layermem._torch import hidden, native, other_gpus, replicas, sharding, tensors, workers
 from layermem._torch.clues import Clues
 from layermem._torch.compiled import Compiled
+from layermem._torch.cublas import Cublas
 from layermem._torch.cuda import Cuda
 from layermem._torch.deepspeed import Zero
 from layermem._torch.distconv import DistConv
@@ -63,7 +64,7 @@ class Tracker:
         self.guarded = self._patches.guarded
         self._seen_in_forward: dict[int, Known] = {}
         self._stepping: set[int] = set()  # the threads that are inside an optimizer
-        self._clues = Clues(self._models, self._patches)
+        self._clues, self._cublas = Clues(self._models, self._patches), Cublas()
         self.steps = Steps(
             self._models, self._optimizers, self._before_end_of_step, self._clues.after_step, self.guarded
         )
@@ -74,6 +75,7 @@ class Tracker:
             raise Error(error.decode())
         self.attached = True
         self._cuda = Cuda()
+        self.guarded(other_gpus.announce)
         self._distconv = DistConv(self._patches)
         self._compiled = Compiled(self._models, self._patches, self._before_forward, self._after_forward)
         sharding.Fsdp(self._models, self._patches)
@@ -92,7 +94,8 @@ class Tracker:
             self._patches.after(Module, name, self._note_new_module)
         self._patches.wrap(os, "_exit", _exit_at_once)
         self._patches.replace(posix, "_exit", os._exit)  # where pickle looks for it
-        calls = (ctypes.cast(call, ctypes.c_void_p).value or 0 for call in (self.native.enter, self.native.exit))
+        functions = (self.native.enter, self.native.exit, self.native.is_in_forward)
+        calls = (ctypes.cast(call, ctypes.c_void_p).value or 0 for call in functions)
         _core.intercept(_function(Module._call_impl), self._on_module, set_eval_frame, self._models.described, *calls)
 
     def add(self, models: list[Module], optimizers: list[Optimizer]) -> None:
@@ -163,6 +166,7 @@ class Tracker:
             sharding.declare_buckets(ddp)
         for optimizer in self._optimizers.wrappers.values():
             self._optimizers.declare_state(optimizer)
+        self._cublas.declare()
         self.native.look_for_frees()
         self._find_rank()
 

@@ -126,6 +126,20 @@ def full():
     facts["refused"] = free * 2
 
 
+def phases():
+    """Each way in which Python comes to a change of phase, or to the edge of a window."""
+
+    class Penalised(nn.Sequential):
+        def forward(self, x):
+            torch.autograd.grad(self[0](x).sum(), self[0].weight)
+            return self[1](x)
+
+    with layermem.window("epoch"):
+        train(*net("cuda", "cuda", kind=Penalised))
+    with layermem.region("after", "backward"):
+        pass
+
+
 def sited():
     model = Scale("cuda")
     batch = torch.ones(BATCH, WIDTH, device="cuda", requires_grad=True)
