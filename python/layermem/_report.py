@@ -125,5 +125,5 @@ def default_output() -> str:
 
 
 def load(path: str | os.PathLike[str] | None = None, **options: Unpack[Options]) -> Report:
-    """Reads an output directory's newest run, one run in it, or one profile."""
+    """Reads an output directory's newest run, one run in it, one profile, or PyTorch's memory snapshots."""
     return read(os.fsencode(os.path.expanduser(path or default_output())), **options)

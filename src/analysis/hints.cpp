@@ -2,6 +2,7 @@
 #include "analysis/holders.hpp"
 #include "analysis/layers.hpp"
 #include "analysis/summary.hpp"
+#include "import/replay.hpp"
 #include "model/layer_names.hpp"
 #include "support/sizes.hpp"
 
@@ -52,10 +53,15 @@ std::vector<Subtree> main_holders(const SpaceFigures& space, Role role, Bytes wh
 
 /// Checkpoints help neither in evaluation, nor with what is made between layers, such as a loss's tensors.
 const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole, bool was_replayed) {
+  const auto is_older = [&](const LayerFigures& layer) {
+    return layer.name == importing::before_trace_layer && layer.at_peak[role] * 2 >= whole;
+  };
+  if (std::ranges::any_of(space.layers, is_older)) return "To see what it is, start the history earlier.";
   if (space.peak_at && space.peak_at->activity == Activity::evaluation &&
       (role == Role::activation || role == Role::other)) {
     return "No backward follows there. Lower that batch, or keep less of each batch's results.";
   }
+  if (role == Role::other && importing::is_of_snapshot(space)) return "No module made it. The largest blocks have its lines.";
   const bool is_of_a_pass = role == Role::activation || role == Role::activation_gradient || role == Role::workspace;
   const auto holds_most_itself = [&](const LayerFigures& layer) {
     const bool is_model = parent_of(layer.name).empty() && layer.subtree_max_bytes != 0;

@@ -128,12 +128,6 @@ void add_unavailable(Grouped& lines, const RankFigures& rank) {
   for (const auto& [reason, its] : names) lines.add(absl::StrJoin(its, ", ") + ": " + reason, rank.rank);
 }
 
-bool is_of_snapshot(const Merged& merged) {
-  return std::ranges::any_of(merged.spaces, [](const auto& space) {
-    return std::ranges::count(space.second.worst.sources, importing::snapshot_source) != 0;
-  });
-}
-
 }  // namespace
 
 std::vector<std::string> warnings_of(const Merged& merged) {
@@ -159,7 +153,7 @@ std::vector<std::string> warnings_of(const Merged& merged) {
     warnings.push_back("No readable profile of " + ranks_named(merged.missing_ranks) + ".");
   }
   std::ranges::move(notices_of(merged), std::back_inserter(warnings));
-  if (is_of_snapshot(merged)) {
+  if (std::ranges::any_of(merged.spaces, [](const auto& each) { return importing::is_of_snapshot(each.second.worst); })) {
     warnings.emplace_back(
         "A snapshot shows no names of modules, no shapes, and no memory outside PyTorch's GPU allocator. Its layers "
         "are "

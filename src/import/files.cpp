@@ -11,6 +11,7 @@
 
 #include <algorithm>
 #include <fstream>
+#include <functional>
 
 namespace layermem::importing {
 namespace {
@@ -67,8 +68,9 @@ profile::Profile profile_of_snapshot(const fs::path& file, int rank, Steps steps
 
   profile::Profile profile{.state = replay(snapshot, std::move(about), steps)};
   profile::decide(profile.state.figures);
+  std::erase_if(profile.state.figures.spaces, std::not_fn(is_of_snapshot));  // the host
   if (std::ranges::all_of(snapshot.devices, [](const auto& each) { return each.second.trace.empty(); }))
-    profile.damage = file.string() + ": the snapshot has no trace, so its peak is only what was live at the dump";
+    profile.damage = file.string() + ": the snapshot has no trace, so its peak is only what was live at the dump.";
   return profile;
 } catch (const Error& error) {
   throw Error(file.string() + ": " + error.what());

@@ -4,7 +4,6 @@
 #include "model/statistics.hpp"
 
 #include <layermem/source.h>
-#include <layermem/report.hpp>
 
 #include <absl/container/btree_map.h>
 
@@ -22,6 +21,7 @@ struct Cursor {
   std::span<const Entry> rest;
   Bytes reserved = 0;
   const Entry* fatal = nullptr;  // a failure that the job did not get over
+  const Entry* peak = nullptr;
 
   /// For a queue, whose top is the earliest.
   bool operator<(const Cursor& other) const {
@@ -34,6 +34,19 @@ const Entry* fatal_failure_in(std::span<const Entry> trace) {
     return entry.action == Entry::alloc || entry.action == Entry::failure;
   });
   return last != trace.rend() && last->action == Entry::failure ? &*last : nullptr;
+}
+
+/// The entry that first reaches it; none if the trace starts there. A private pool counts in full.
+const Entry* peak_in(std::span<const Entry> trace) {
+  const Entry* peak = nullptr;
+  Bytes used = 0, most = 0;
+  for (const Entry& entry : trace) {
+    const bool is_of_block = entry.action == Entry::alloc || entry.action == Entry::free;
+    if (entry.action == Entry::failure || is_of_block == (entry.use.pool != 0)) continue;
+    used += entry.action == Entry::alloc || entry.action == Entry::segment_alloc ? entry.bytes : -entry.bytes;
+    if (used > most) std::tie(most, peak) = std::pair(used, &entry);
+  }
+  return peak;
 }
 
 std::uint64_t most_changes_for(const Snapshot& snapshot, Steps steps) {
@@ -68,6 +81,7 @@ class Replayer {
       cursors.pop();
       pass_annotations(cursor.rest.front().time_us);
       take(cursor, cursor.rest.front());
+      has_peak_ |= cursor.rest.data() == cursor.peak;
       cursor.rest = cursor.rest.subspan(1);
       if (!cursor.rest.empty()) cursors.push(cursor);
     }
@@ -85,7 +99,7 @@ class Replayer {
   }
 
   Cursor start(SpaceId space, const Device& device) {
-    Cursor cursor{space, device.trace, 0, fatal_failure_in(device.trace)};
+    Cursor cursor{space, device.trace, 0, fatal_failure_in(device.trace), peak_in(device.trace)};
     add(journal::SourceMetadata{space, snapshot_source, 0, true});
     add(journal::SettingsMetadata{space, snapshot_.settings});
     auto block = device.blocks.begin();
@@ -157,9 +171,8 @@ class Replayer {
 
   void add_segment(Cursor& cursor, const Entry& entry) {
     cursor.reserved += entry.bytes;
-    if (cursor.reserved > static_cast<Bytes>(ledger::largest_block))
-      throw Error("it contradicts itself: a device has more than 256 TiB");
     events_.push_back(journal::segment_event(cursor.space, entry.address, entry.bytes, entry.use));
+    if (entry.use.pool != 0) declare(cursor.space, entry.range(), Stacks::private_pools, Role::other);
   }
 
   [[nodiscard]] Event request(Kind kind, SpaceId space, Address address, const Entry& entry) const {
@@ -238,10 +251,11 @@ class Replayer {
     }
   }
 
-  /// Only whole steps are settled, so no role is decided late.
+  /// Only whole steps are settled, so no role is decided late. In a leak, keeping each highest step so far would be slow.
   void end_step() {
     if (has_one_step_ || ledger_.tally().steps() == most_steps) return;
-    events_.push_back({now_ns_, 0, {0, Kind::end_step}});
+    const bool is_kept = std::exchange(has_peak_, false) || ledger_.tally().steps() == 0;
+    events_.push_back({now_ns_, 0, {0, Kind::end_step, 0, static_cast<std::uint8_t>(is_kept ? 0 : 1)}});
     ledger_.settle({events_.data(), 0, events_.size()}, ledger::Ledger::Cut::journal_full);
     events_.clear();
   }
@@ -260,12 +274,12 @@ class Replayer {
     if (has_died_) state.figures.state = State::died;
     if (died_ns_ != 0) state.figures.ending = Ending{.time_ns = static_cast<std::int64_t>(died_ns_)};
     if (state.figures.steps >= most_steps)
-      state.figures.adapter_notices.emplace_back("all that follows step 10,000 is taken as one step");
+      state.figures.adapter_notices.emplace_back("all that follows step 100,000 is taken as one step");
     return state;
   }
 
   static constexpr std::uint32_t thread = 1;
-  static constexpr std::uint64_t most_steps = 10'000;
+  static constexpr std::uint64_t most_steps = 100'000;
   static constexpr std::array in_backward{Call{Stacks::backward, Phase::backward}};
   static constexpr std::array updating{Call{Stacks::optimizer, Phase::optimizer}};
 
@@ -278,6 +292,7 @@ class Replayer {
   absl::btree_map<std::pair<SpaceId, Address>, Bytes> of_backward_;  // the live blocks that the open one has made
   std::uint64_t now_ns_ = 0, died_ns_ = 0;
   bool has_one_step_, is_updating_ = false, has_died_ = false;
+  bool has_peak_ = false;  // in this step
 };
 
 }  // namespace

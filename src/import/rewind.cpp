@@ -1,5 +1,6 @@
 // Most traces start late, or have lost their start, so what was there before them is found from the end.
 #include "import/snapshot.hpp"
+#include "ledger/block_parts.hpp"
 
 #include <layermem/source.h>
 #include <layermem/report.hpp>
@@ -10,13 +11,15 @@
 namespace layermem::importing {
 namespace {
 
-using ByAddress = absl::btree_map<Address, Entry>;
+using Segments = absl::btree_map<Address, Entry>;
 
 /// A block of no bytes still has its address to itself.
 Range room_of(const Entry& entry) { return Range::of(entry.address, std::max<Bytes>(entry.bytes, 1)); }
 
+Range room_of(const Entry* entry) { return room_of(*entry); }
+
 /// The last that has a part of `range`.
-ByAddress::iterator last_within(ByAddress& entries, Range range) {
+auto last_within(auto& entries, Range range) {
   auto found = entries.lower_bound(range.end);
   return found != entries.begin() && room_of((--found)->second).end > range.begin ? found : entries.end();
 }
@@ -31,21 +34,23 @@ class Rewinder {
 
   void rewind(Device& device) {
     for (const Entry& segment : device.segments) add_segment(segment, "overlaps another");
-    for (const Entry& block : device.blocks) blocks_[block.address] = block;
+    for (Entry& block : device.blocks) blocks_[block.address] = &block;
     for (auto entry = device.trace.rbegin(); entry != device.trace.rend(); ++entry) undo(*entry);
 
     // With context="alloc", a free repeats its block's stack.
     const bool repeats = has_repeated_stack_ && !has_other_stack_;
+    std::vector<Entry> blocks;
+    blocks.reserve(blocks_.size());
+    for (const auto& [address, block] : blocks_) {
+      blocks.push_back(*block);
+      if (block->action == Entry::free && !repeats) blocks.back().stack = {};
+    }
+    device.blocks = std::move(blocks);
     for (Entry& entry : device.trace) {
       if (entry.action == Entry::free && !has_other_stack_) entry.stack = {};
     }
     device.segments.clear();
-    device.blocks.clear();
     for (const auto& [address, segment] : segments_) device.segments.push_back(segment);
-    for (auto& [address, block] : blocks_) {
-      if (block.action == Entry::free && !repeats) block.stack = {};
-      device.blocks.push_back(block);
-    }
   }
 
  private:
@@ -69,33 +74,37 @@ class Rewinder {
     }
   }
 
-  void add_block(const Entry& block) {
+  void add_block(Entry& block) {
     const Range room = room_of(block);
     if (last_within(blocks_, room) != blocks_.end()) refuse("block", block, "is freed twice, or overlaps another");
-    if (segment_around(room) == segments_.end()) refuse("block", block, "lies in no segment");
-    blocks_[block.address] = block;
+    const auto segment = segment_around(room);
+    if (segment == segments_.end()) refuse("block", block, "lies in no segment");
+    block.use = segment->second.use;
+    blocks_[block.address] = &block;
   }
 
-  void remove_block(const Entry& made) {
+  void remove_block(Entry& made) {
     const auto found = blocks_.find(made.address);
     if (found == blocks_.end()) refuse("block", made, "is allocated, but is neither freed nor there afterwards");
-    const Entry later = found->second;
+    Entry& later = *found->second;
     if (later.action == Entry::free && later.stack != 0)
       (later.stack == made.stack ? has_repeated_stack_ : has_other_stack_) = true;
     blocks_.erase(found);
-    // Old releases free a block by its rounded size.
-    if (made.bytes <= later.bytes) return;
     add_block(made);
     blocks_.erase(made.address);
+    // A free may have the rounded size.
+    later.bytes = made.bytes;
   }
 
-  ByAddress::iterator segment_around(Range range) {
+  Segments::iterator segment_around(Range range) {
     const auto found = last_within(segments_, range);
     return found != segments_.end() && range.within(found->second.range()) == range ? found : segments_.end();
   }
 
   void add_segment(Entry segment, const char* if_taken) {
     if (last_within(segments_, segment.range()) != segments_.end()) refuse("segment", segment, if_taken);
+    reserved_ += segment.bytes;
+    if (reserved_ > static_cast<Bytes>(ledger::largest_block)) refuse("segment", segment, "makes more than 256 TiB");
     if (const auto next = segments_.find(segment.range().end);
         next != segments_.end() && are_one_segment(segment, next->second)) {
       segment.bytes += next->second.bytes;
@@ -116,6 +125,7 @@ class Rewinder {
     const auto found = segment_around(range);
     if (found == segments_.end()) refuse("segment", made, "is allocated, but is neither freed nor there afterwards");
     if (last_within(blocks_, range) != blocks_.end()) refuse("segment", made, "has a block that is older than it");
+    reserved_ -= made.bytes;
     Entry rest = found->second;
     segments_.erase(found);
     if (rest.action != Entry::segment_free) made.use = rest.use;
@@ -127,7 +137,9 @@ class Rewinder {
   }
 
   int device_;
-  ByAddress segments_, blocks_;
+  Segments segments_;
+  absl::btree_map<Address, Entry*> blocks_;  // each is its free, or else the block at the dump
+  Bytes reserved_ = 0;
   bool has_repeated_stack_ = false, has_other_stack_ = false;  // among the frees
 };
 

@@ -19,7 +19,7 @@ struct Entry {
   std::int64_t time_us = 0;  // since 1970, or 0; it never falls
   StackId stack{};
   Action action{};
-  journal::SegmentUse use{};
+  journal::SegmentUse use{};  // after `rewind`, a block of the trace has its segment's
 
   [[nodiscard]] Range range() const { return Range::of(address, bytes); }
 };

@@ -41,7 +41,7 @@ std::string stem_of(const Frame& frame) {
 }  // namespace
 
 Stacks::Stacks() : stacks_(1), layers_{{outside, outside, outside_layer}} {
-  for (const char* name : {"(before the trace)", "(weights)", "(backward)", "(optimizer)"}) layer_in(outside, name, "");
+  for (const char* name : {before_trace_layer, "(weights)", "(backward)", "(optimizer)", "(private pools)"}) layer_in(outside, name);
 }
 
 StackId Stacks::add(Frames frames) {
@@ -68,16 +68,16 @@ StackId Stacks::add(Frames frames) {
   return known->second;
 }
 
-/// A root is named after its file. Any other is named after the line that called it, and if it is one of PyTorch's own,
-/// after its file too: `gpt.gpt:80.linear@gpt:31`. Each has a type of its own, so that none is folded with another.
+/// A root is named after its file. Any other is named after the line that called it, and after its file if that is not its
+/// caller's: `gpt.line80.linear@31`. Its type is the first line of it that was seen, so that only like ones are folded.
 void Stacks::add_forwards(Stack& stack, Frames frames, Phase phase) {
   LayerId layer = outside;
   const Frame* caller = nullptr;
   for (const Frame* frame : forwards_in(frames)) {
-    std::string label = stem_of(*frame), type;
+    std::string label = stem_of(*frame);
+    const std::string type = frame->code == Frame::internal ? "" : absl::StrCat(label, ":", frame->site.line);
     if (caller != nullptr) {
-      label = absl::StrCat(frame->code == Frame::internal ? label + "@" : "", stem_of(*caller), ":", caller->site.line);
-      type = absl::StrCat("called at ", stem_of(*caller), ":", caller->site.line);
+      label = absl::StrCat(frame->site.file == caller->site.file ? "line" : label + "@", caller->site.line);
     } else if (phase == Phase::recompute) {
       label += " recomputed";
     }

@@ -10,6 +10,8 @@
 
 namespace layermem::importing {
 
+inline constexpr const char* before_trace_layer = "(before the trace)";
+
 struct Call {
   LayerId layer{};
   Phase phase{};
@@ -29,7 +31,7 @@ struct Stack {
 
 class Stacks {
  public:
-  static constexpr LayerId before_trace{1}, weights{2}, backward{3}, optimizer{4};
+  static constexpr LayerId before_trace{1}, weights{2}, backward{3}, optimizer{4}, private_pools{5};
 
   Stacks();
 
@@ -48,7 +50,7 @@ class Stacks {
 
  private:
   void add_forwards(Stack& stack, std::span<const Frame* const> frames, Phase phase);
-  LayerId layer_in(LayerId parent, std::string label, const std::string& type);
+  LayerId layer_in(LayerId parent, std::string label, const std::string& type = "");
   SiteId site_of(std::span<const Frame* const> frames);
 
   std::vector<Stack> stacks_;

@@ -438,7 +438,8 @@ void Ledger::end_step(const Event& event) {
   births_.steps.push_back({blocks_.changes().next(), tally_.step()});
   latest_ended_ns_ = blocks_.now();
   latest_is_unpacked_ = !std::exchange(split_, false) || keeper_.has_log();
-  if (keeper_.has_log() || StepKeeper::stays(tally_.steps(), tally_)) keep_latest_step();
+  const bool is_outdone = event.stamp.detail == 1;  // only the reader of a whole trace can know that
+  if (keeper_.has_log() || (!is_outdone && StepKeeper::stays(tally_.steps(), tally_))) keep_latest_step();
 }
 
 void Ledger::keep_latest_step() {

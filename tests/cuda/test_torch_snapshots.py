@@ -38,8 +38,8 @@ def test_a_recorded_run_and_its_own_snapshots_agree(machine, setting):
     assert roles(training, "live") == roles(live, "live") == [WEIGHTS, WEIGHTS, 2 * WEIGHTS]
     assert [layer["name"] for layer in training.gpu["layers"] if layer["name"].startswith("snapshot_scenes")] == [
         "snapshot_scenes",
-        "snapshot_scenes.snapshot_scenes:28",
-        "snapshot_scenes.snapshot_scenes:29",
+        "snapshot_scenes.line28",
+        "snapshot_scenes.line29",
     ]
 
     (failure,) = wrapped.rank["failures"]

@@ -53,7 +53,7 @@ def test_frames_give_steps_phases_roles_and_call_sites():
         ("(backward)", "gradient"): 4,
         ("(backward)", "activation_gradient"): 3,
         ("(optimizer)", "optimizer_state"): 2,
-        ("net.linear@net:20", "activation"): 8,
+        ("net.linear@20", "activation"): 8,
     }
     assert held(gpu, "max")["net", "workspace"] == held(gpu, "max")["(optimizer)", "workspace"] == 1
 
@@ -130,7 +130,7 @@ def test_what_is_older_than_the_trace_and_has_no_frames_is_named():
     gpu.alloc(7, 1, NET)
     assert held(gpu_of(snapshot(gpu))) == {
         ("(before the trace)", "other"): 5,
-        ("net.linear@net:20", "activation"): 2,
+        ("net.linear@20", "activation"): 2,
         ("net", "activation"): 1,
     }
     assert "5.0 MiB is older than the trace" in run("layermem", "report", "snapshot.pickle").stdout
@@ -206,7 +206,7 @@ def test_every_format_says_what_a_snapshot_cannot_show(name):
 def test_diff_compares_snapshots():
     names = [dump(snapshot(training(activation=size)), f"{size}.pickle") for size in (8, 16)]
     result = run("layermem", "diff", *names, "--fail-above", "7MiB", status=1)
-    assert "linear@net:20" in result.stdout
+    assert "linear@20" in result.stdout
     run("layermem", "diff", *names, "--fail-above", "9MiB")
 
 

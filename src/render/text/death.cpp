@@ -98,7 +98,7 @@ Document death_of(const Summary& summary) {
   if (rank.state == State::finished && dead.empty() && rank.failures.empty()) return document;
   const std::string how = how_it_ended(rank);
   std::vector<Line> lines{
-      {Line::strong, StrFormat("Rank %d on %s %s%s %s%s%s.", rank.rank, rank.host,
+      {Line::strong, StrFormat("Rank %d%s %s%s %s%s%s.", rank.rank, rank.host.empty() ? "" : " on " + rank.host,
                                rank.state == State::running ? "is " : "", verb_of(rank.state),
                                rank.notices.empty() ? where(rank) : StrFormat("step %d or later", rank.steps + 1),
                                how.empty() ? "" : ": ", how)}};

@@ -57,7 +57,7 @@ class Process {
       if (const std::optional<SpaceId> id = model::Space::of(space.name).id()) spaces_.emplace(*id, &space);
     }
     add("process_name", 'M', 0, 0, R"(,"args":{"name":%s})",
-        quoted(absl::StrFormat("rank %d on %s", rank.rank, rank.host)));
+        quoted(absl::StrFormat("rank %d%s", rank.rank, rank.host.empty() ? "" : " on " + rank.host)));
     add("process_sort_index", 'M', 0, 0, R"(,"args":{"sort_index":%d})", rank.rank);
     add("thread_name", 'M', 0, 0, R"(,"args":{"name":"steps"})");
   }
