@@ -61,7 +61,8 @@ const char* remedy_for(const SpaceFigures& space, Role role, Bytes whole, bool w
       (role == Role::activation || role == Role::other)) {
     return "No backward follows there. Lower that batch, or keep less of each batch's results.";
   }
-  if (role == Role::other && importing::is_of_snapshot(space)) return "No module made it. The largest blocks have its lines.";
+  if (role == Role::other && importing::is_of_snapshot(space))
+    return "No module made it. The largest blocks have its lines.";
   const bool is_of_a_pass = role == Role::activation || role == Role::activation_gradient || role == Role::workspace;
   const auto holds_most_itself = [&](const LayerFigures& layer) {
     const bool is_model = parent_of(layer.name).empty() && layer.subtree_max_bytes != 0;

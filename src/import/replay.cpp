@@ -251,7 +251,8 @@ class Replayer {
     }
   }
 
-  /// Only whole steps are settled, so no role is decided late. In a leak, keeping each highest step so far would be slow.
+  /// Only whole steps are settled, so no role is decided late. In a leak, keeping each highest step so far would be
+  /// slow.
   void end_step() {
     if (has_one_step_ || ledger_.tally().steps() == most_steps) return;
     const bool is_kept = std::exchange(has_peak_, false) || ledger_.tally().steps() == 0;

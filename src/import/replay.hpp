@@ -11,7 +11,9 @@ namespace layermem::importing {
 /// What the figures list as their source.
 inline constexpr const char* snapshot_source = "torch snapshot";
 
-inline bool is_of_snapshot(const SpaceFigures& space) { return std::ranges::count(space.sources, snapshot_source) != 0; }
+inline bool is_of_snapshot(const SpaceFigures& space) {
+  return std::ranges::count(space.sources, snapshot_source) != 0;
+}
 
 enum class Steps : std::uint8_t {
   /// Steps end where frames and annotations say. As in a profile, the first, each peak's and the latest are kept.

@@ -41,7 +41,8 @@ std::string stem_of(const Frame& frame) {
 }  // namespace
 
 Stacks::Stacks() : stacks_(1), layers_{{outside, outside, outside_layer}} {
-  for (const char* name : {before_trace_layer, "(weights)", "(backward)", "(optimizer)", "(private pools)"}) layer_in(outside, name);
+  for (const char* name : {before_trace_layer, "(weights)", "(backward)", "(optimizer)", "(private pools)"})
+    layer_in(outside, name);
 }
 
 StackId Stacks::add(Frames frames) {
@@ -68,8 +69,9 @@ StackId Stacks::add(Frames frames) {
   return known->second;
 }
 
-/// A root is named after its file. Any other is named after the line that called it, and after its file if that is not its
-/// caller's: `gpt.line80.linear@31`. Its type is the first line of it that was seen, so that only like ones are folded.
+/// A root is named after its file. Any other is named after the line that called it, and after its file if that is not
+/// its caller's: `gpt.line80.linear@31`. Its type is the first line of it that was seen, so that only like ones are
+/// folded.
 void Stacks::add_forwards(Stack& stack, Frames frames, Phase phase) {
   LayerId layer = outside;
   const Frame* caller = nullptr;
