@@ -2,6 +2,7 @@
 
 #include "analysis/blocks.hpp"
 #include "analysis/deaths.hpp"
+#include "import/replay.hpp"
 #include "model/space.hpp"
 #include "support/sizes.hpp"
 #include "support/text.hpp"
@@ -107,6 +108,8 @@ std::string sources_of(const SpaceFigures& space) {
 
 void compare_spaces(std::vector<std::string>& warnings, const std::string& name, const Sides& sides) {
   const auto [before, after] = sides;
+  if (importing::is_of_snapshot(after->worst) && std::ranges::count(warnings, importing::snapshot_warning) == 0)
+    warnings.emplace_back(importing::snapshot_warning);
   if (before == nullptr) return warnings.push_back(StrFormat("Only the run after has %s memory.", name));
   compare_settings(warnings, "sources of " + name + " memory", sources_of(before->worst), sources_of(after->worst));
   if (before->worst_rank != after->worst_rank &&

@@ -153,13 +153,8 @@ std::vector<std::string> warnings_of(const Merged& merged) {
     warnings.push_back("No readable profile of " + ranks_named(merged.missing_ranks) + ".");
   }
   std::ranges::move(notices_of(merged), std::back_inserter(warnings));
-  if (std::ranges::any_of(merged.spaces,
-                          [](const auto& each) { return importing::is_of_snapshot(each.second.worst); })) {
-    warnings.emplace_back(
-        "A snapshot shows no names of modules, no shapes, and no memory outside PyTorch's GPU allocator. Its layers "
-        "are "
-        "call sites, and its roles are inferred.");
-  }
+  const auto is_of_snapshot = [](const auto& space) { return importing::is_of_snapshot(space.second.worst); };
+  if (std::ranges::any_of(merged.spaces, is_of_snapshot)) warnings.emplace_back(importing::snapshot_warning);
   return warnings;
 }
 

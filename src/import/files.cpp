@@ -1,6 +1,7 @@
 #include "import/files.hpp"
 
 #include "import/ranks.hpp"
+#include "model/statistics.hpp"
 #include "profile/outcome.hpp"
 #include "support/launcher.hpp"
 #include "support/sizes.hpp"
@@ -58,6 +59,22 @@ std::vector<std::string> gaps_in(const Snapshot& snapshot) {
   return gaps;
 }
 
+/// The ledger counts none, since a trace has none.
+void forget_retries(RankFigures& rank) {
+  for (std::size_t place = 0; place < rank.metrics.size(); ++place) {
+    if (memory_metric(rank.metrics[place]) != MemoryMetric::retries) continue;
+    rank.metrics[place].unavailable = "a snapshot does not have them";
+    for (WindowFigures& window : rank.windows) {
+      for (Windows* some : {&window.all, &window.latest}) {
+        if (place < some->statistics.size()) some->statistics[place] = {};
+      }
+      for (WindowValues& some : window.series) {
+        if (place < some.values.size()) some.values[place] = std::numeric_limits<double>::quiet_NaN();
+      }
+    }
+  }
+}
+
 profile::Profile profile_of_snapshot(const fs::path& file, int rank, Steps steps) try {
   Snapshot snapshot = read_snapshot(file);
   for (auto& [index, device] : snapshot.devices) rewind(device, index);
@@ -69,6 +86,7 @@ profile::Profile profile_of_snapshot(const fs::path& file, int rank, Steps steps
   profile::Profile profile{.state = replay(snapshot, std::move(about), steps)};
   profile::decide(profile.state.figures);
   std::erase_if(profile.state.figures.spaces, std::not_fn(is_of_snapshot));  // the host
+  forget_retries(profile.state.figures);
   if (std::ranges::all_of(snapshot.devices, [](const auto& each) { return each.second.trace.empty(); }))
     profile.damage = file.string() + ": the snapshot has no trace, so its peak is only what was live at the dump.";
   return profile;

@@ -10,6 +10,9 @@ namespace layermem::importing {
 
 /// What the figures list as their source.
 inline constexpr const char* snapshot_source = "torch snapshot";
+inline constexpr const char* snapshot_warning =
+    "A snapshot shows no names of modules, no shapes, and no memory outside PyTorch's GPU allocator. Its layers are "
+    "call sites, and its roles are inferred.";
 
 inline bool is_of_snapshot(const SpaceFigures& space) {
   return std::ranges::count(space.sources, snapshot_source) != 0;

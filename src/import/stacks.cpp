@@ -70,16 +70,15 @@ StackId Stacks::add(Frames frames) {
 }
 
 /// A root is named after its file. Any other is named after the line that called it, and after its file if that is not
-/// its caller's: `gpt.line80.linear@31`. Its type is the first line of it that was seen, so that only like ones are
-/// folded.
+/// its caller's: `gpt.line80.linear@31`. Its type is that line too, so that it is folded with no other.
 void Stacks::add_forwards(Stack& stack, Frames frames, Phase phase) {
   LayerId layer = outside;
   const Frame* caller = nullptr;
   for (const Frame* frame : forwards_in(frames)) {
-    std::string label = stem_of(*frame);
-    const std::string type = frame->code == Frame::internal ? "" : absl::StrCat(label, ":", frame->site.line);
+    std::string label = stem_of(*frame), type;
     if (caller != nullptr) {
       label = absl::StrCat(frame->site.file == caller->site.file ? "line" : label + "@", caller->site.line);
+      type = absl::StrCat(stem_of(*caller), ".py:", caller->site.line);
     } else if (phase == Phase::recompute) {
       label += " recomputed";
     }

@@ -203,10 +203,25 @@ def test_every_format_says_what_a_snapshot_cannot_show(name):
     assert "A snapshot shows no names of modules" in result.stdout + result.stderr
 
 
+def test_retries_are_not_known():
+    metrics = {(each["name"], each["device"]): each for each in rank_of(snapshot(training()))["metrics"]}
+    assert "snapshot" in metrics["num_alloc_retries", "cuda:0"]["unavailable"]
+
+
+def test_the_timeline_has_the_first_step_the_peaks_and_the_latest():
+    gpu = Gpu().reserve(0, 8)
+    for size in (1, 2, 3, 5, 4, 5, 1):
+        gpu.alloc(0, size, NET)
+        gpu.free(0, script(12))
+    events = json.loads(run("layermem", "report", "--format", "trace", dump(snapshot(gpu))).stdout)["traceEvents"]
+    assert {each["name"] for each in events if each["name"].startswith("step ")} == {"step 1", "step 4", "step 7"}
+
+
 def test_diff_compares_snapshots():
     names = [dump(snapshot(training(activation=size)), f"{size}.pickle") for size in (8, 16)]
     result = run("layermem", "diff", *names, "--fail-above", "7MiB", status=1)
     assert "linear@20" in result.stdout
+    assert "A snapshot shows no names of modules" in result.stdout
     run("layermem", "diff", *names, "--fail-above", "9MiB")
 
 
