@@ -156,5 +156,6 @@ add_library(layermem_torch_cuda INTERFACE)
 add_library(layermem::torch_cuda ALIAS layermem_torch_cuda)
 set_target_properties(layermem_torch_cuda PROPERTIES EXPORT_NAME torch_cuda)
 target_sources(layermem_torch_cuda INTERFACE
-  $<BUILD_INTERFACE:${built}/cuda.cpp> $<INSTALL_INTERFACE:${installed}/cuda.cpp>)
+  $<BUILD_INTERFACE:${built}/cuda.cpp> $<INSTALL_INTERFACE:${installed}/cuda.cpp>
+  $<BUILD_INTERFACE:${built}/pinned.cpp> $<INSTALL_INTERFACE:${installed}/pinned.cpp>)
 target_link_libraries(layermem_torch_cuda INTERFACE layermem_torch)

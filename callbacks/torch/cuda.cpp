@@ -15,9 +15,16 @@
 
 #include <array>
 #include <atomic>
+#include <cmath>
 #include <cstdlib>
 #include <mutex>
+#include <optional>
 #include <utility>
+
+namespace at::cuda {
+/// Its header needs those of cuBLAS and cuSPARSE.
+cudaDeviceProp* getDeviceProperties(c10::DeviceIndex device);  // NOLINT(readability-identifier-naming)
+}  // namespace at::cuda
 
 namespace layermem::libtorch {
 namespace {
@@ -42,10 +49,12 @@ layermem_mutex counts_mutex{};
 
 struct Device {
   std::atomic<bool> in_use;
+  std::atomic<std::size_t> cap;
   Count retries LAYERMEM_GUARDED_BY(counts_mutex), failures LAYERMEM_GUARDED_BY(counts_mutex);
   std::size_t settings_hash LAYERMEM_GUARDED_BY(counts_mutex) = 0;
 };
 std::array<Device, 128> devices;  // DeviceIndex has 8 bits
+std::optional<PinnedCache> pinned_cache LAYERMEM_GUARDED_BY(counts_mutex);
 
 #pragma GCC diagnostic push
 #pragma GCC diagnostic ignored "-Wdeprecated-declarations"  // its successor is not in every release
@@ -97,12 +106,41 @@ std::uint32_t pool_of(const Entry& /*entry*/, long /*otherwise*/) {
   return 0;
 }
 
+/// The ledger counts all of a private pool as used. This gives a row to the part that no block has had.
+void report_segment(Space space, const void* address, std::size_t bytes, const void* stream, std::uint32_t pool,
+                    unsigned flags) {
+  layermem_on_segment_alloc_for(space, address, bytes, number_of_stream(stream), pool, flags);
+  if (pool != 0) layermem_declare(space, address, bytes, layermem_layer("(private pools)", nullptr), LAYERMEM_OTHER);
+}
+
 /// The small pool grows by 2 MiB at a time, and the large one by more.
 void report_segment(const caching::TraceEntry& entry) {
   const unsigned flags = (entry.action_ == caching::TraceEntry::SEGMENT_MAP ? LAYERMEM_SEGMENT_EXPANDABLE : 0) |
                          (entry.size_ == std::size_t{2} << 20U ? LAYERMEM_SEGMENT_SMALL : 0);
-  layermem_on_segment_alloc_for(use(entry.device_), reinterpret_cast<const void*>(entry.addr_), entry.size_,
-                                number_of_stream(entry.stream_), pool_of(entry, 0), flags);
+  report_segment(use(entry.device_), reinterpret_cast<const void*>(entry.addr_), entry.size_, entry.stream_,
+                 pool_of(entry, 0), flags);
+}
+
+std::size_t capacity_of(c10::DeviceIndex device) {
+  const Pause pause;
+  return at::cuda::getDeviceProperties(device)->totalGlobalMem;
+}
+
+/// That of set_per_process_memory_fraction.
+void read_cap(c10::DeviceIndex device) {
+  const double fraction = caching::getMemoryFraction(device);
+  const std::size_t cap =
+      fraction < 1 ? std::max(1LL, std::llround(fraction * static_cast<double>(capacity_of(device)))) : 0;
+  if (devices.at(device).cap.exchange(cap) != cap) layermem_on_allocator_cap(cuda(device), cap);
+}
+
+/// The last reading may be from long before a failure, whose entry has the free bytes of that instant.
+void read_limits_at_failure(c10::DeviceIndex device, std::size_t free_bytes) try {
+  read_cap(device);
+  const std::size_t capacity = capacity_of(device);
+  layermem_on_capacity(cuda(device), capacity);
+  layermem_on_charge(cuda(device), capacity - std::min(free_bytes, capacity));
+} catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the last reading serves
 }
 
 /// It runs under the allocator's lock. A block that other streams still use is not free until its free completes.
@@ -122,6 +160,7 @@ void on_entry(const caching::TraceEntry& entry) {
     case caching::TraceEntry::SEGMENT_UNMAP:
       return layermem_on_segment_free(use(entry.device_), address, entry.size_);
     case caching::TraceEntry::OOM:
+      read_limits_at_failure(entry.device_, entry.addr_);
       return report(use(entry.device_), nullptr, entry.size_);
     default:
       return;
@@ -131,12 +170,14 @@ void on_entry(const caching::TraceEntry& entry) {
 /// The trace has only the sizes that were asked for, and no retries.
 void read_counters() try {
   if (report_block == nullptr) return;
-  const Pause pause;
   const Lock lock(counts_mutex);
   if (!lock) return;
+  if (pinned_cache) pinned_cache->read();
+  const Pause pause;
   for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
     Device& device = devices.at(index);
     if (!device.in_use) continue;
+    read_cap(index);
     const auto stats = caching::getDeviceStats(index);
     const std::size_t hash = std::hash<std::string>()(settings());
     if (std::exchange(device.settings_hash, hash) != hash) report_settings(index);
@@ -153,11 +194,13 @@ void read_counters() try {
 bool reset_devices() {
   const Lock lock(counts_mutex);
   if (!lock) throw std::runtime_error("a thread has stalled inside layermem");
+  pinned_cache.emplace();
   bool has_memory = false;
   for (c10::DeviceIndex index = 0; index < c10::cuda::device_count(); ++index) {
     const auto stats = caching::getDeviceStats(index);
     Device& device = devices.at(index);
     device.in_use = false;
+    device.cap = 0;
     device.settings_hash = 0;
     device.retries = {stats.num_alloc_retries};
     device.failures = {stats.num_ooms};
@@ -171,8 +214,8 @@ void adopt_segments() {
     const auto* address = reinterpret_cast<const char*>(segment.address);
     const unsigned flags = LAYERMEM_SEGMENT_ADOPTED | (segment.is_expandable ? LAYERMEM_SEGMENT_EXPANDABLE : 0) |
                            (segment.is_large ? 0 : LAYERMEM_SEGMENT_SMALL);
-    layermem_on_segment_alloc_for(use(segment.device), address, segment.total_size, number_of_stream(segment.stream),
-                                  number_of_pool(segment.owner_private_pool_id), flags);
+    report_segment(use(segment.device), address, segment.total_size, segment.stream,
+                   number_of_pool(segment.owner_private_pool_id), flags);
     for (const auto& block : segment.blocks) {
       if (block.active) layermem_on_alloc(cuda(segment.device), address, block.requested_size);
       address += block.size;

@@ -39,7 +39,7 @@ enum class Role : std::uint8_t {
 };
 
 enum class State : std::uint8_t { running, finished, died, out_of_memory };
-enum class LimitKind : std::uint8_t { machine, cgroup, address_space, data, device };
+enum class LimitKind : std::uint8_t { machine, cgroup, address_space, data, device, allocator };
 enum class Activity : std::uint8_t { setup, training, evaluation };
 /// Of a failed allocation.
 enum class Cause : std::uint8_t { unknown, full, fragmented };
@@ -66,7 +66,7 @@ constexpr const char* name_of(State state) {
 }
 
 constexpr const char* name_of(LimitKind kind) {
-  constexpr std::array names{"machine", "cgroup", "address_space", "data", "device"};
+  constexpr std::array names{"machine", "cgroup", "address_space", "data", "device", "allocator"};
   return names.at(static_cast<std::size_t>(kind));
 }
 
@@ -298,7 +298,8 @@ struct Failure {
   std::optional<Limit> limit;  ///< The one that was nearest.
   Provenance made{};           ///< Of the request.
   std::optional<BlockLists>
-      blocks{};  ///< Those that were live. Of failures in quick succession, only the last have them.
+      blocks{};                  ///< Those that were live. Of failures in quick succession, only the last have them.
+  Bytes private_pool_bytes = 0;  ///< Part of `live_bytes`.
 };
 
 /// How a process ended, as far as that is known.

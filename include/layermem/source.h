@@ -15,6 +15,8 @@ LAYERMEM_API size_t layermem_min_block(void);
 LAYERMEM_API void layermem_add_source(layermem_space space, const char* name, size_t min_block);
 /* The same for the allocator that calls layermem_on_alloc in this space, which is otherwise listed as "api". */
 LAYERMEM_API void layermem_add_framework_source(layermem_space space, const char* name);
+/* Returns 1 if a source of that name is listed for the space, else 0. */
+LAYERMEM_API int layermem_has_source(layermem_space space, const char* name);
 
 LAYERMEM_API void layermem_on_system_alloc(layermem_space space, const void* address, size_t bytes);
 LAYERMEM_API void layermem_on_system_free(layermem_space space, const void* address);
@@ -34,6 +36,8 @@ LAYERMEM_API void layermem_on_system_unmap(layermem_space space, const void* add
 /* Takes back the latest free or unmap of `address`, because the call that it announced failed. If that has been
  * settled already, the block is recorded anew with `bytes`. */
 LAYERMEM_API void layermem_undo_system_free(layermem_space space, const void* address, size_t bytes);
+/* Frees a block that was part of a request that has failed. It is left out of this step's figures. */
+LAYERMEM_API void layermem_undo_system_alloc(layermem_space space, const void* address);
 /* The same bytes are now at another address, and keep their owner and role. */
 LAYERMEM_API void layermem_on_system_move(layermem_space space, const void* from, const void* to);
 
@@ -43,6 +47,8 @@ LAYERMEM_API void layermem_on_charge(layermem_space space, size_t bytes);
 LAYERMEM_API void layermem_on_pooled_charge(layermem_space space, size_t bytes, size_t cached);
 /* The most that a device can be charged. The host's limits are read by layermem. */
 LAYERMEM_API void layermem_on_capacity(layermem_space space, size_t bytes);
+/* The most that the space's allocator allows itself in segments. With 0, it has no such cap. */
+LAYERMEM_API void layermem_on_allocator_cap(layermem_space space, size_t bytes);
 
 enum {
   LAYERMEM_SEGMENT_EXPANDABLE = 1, /* pages of a range that grows, so it joins its neighbours */

@@ -95,6 +95,8 @@ def core() -> Functions:
         "enter": (c_uint64, c_uint32, c_int),
         "exit": (None, c_uint64),
         "end_step": (None,),
+        "pause": (None,),
+        "resume": (None,),
         "on_alloc": (None, c_uint32, c_void_p, c_size_t),
         "on_free": (None, c_uint32, c_void_p),
         "declare": (None, c_uint32, c_void_p, c_size_t, c_uint32, c_int),

@@ -1,4 +1,5 @@
 #include "analysis/verdicts.hpp"
+#include "model/layer_names.hpp"
 #include "model/limits.hpp"
 #include "model/space.hpp"
 #include "support/sizes.hpp"
@@ -79,6 +80,12 @@ void add_limits(std::vector<std::string>& lines, std::vector<Limit> limits, bool
   const std::optional<Limit> nearest_shared = nearest(shared);
   for (const Limit& limit : limits) {
     if (is_shared(limit) && nearest_shared && !is_same(limit, *nearest_shared)) continue;
+    if (limit.kind == LimitKind::allocator) {
+      lines.push_back(absl::StrFormat("Of %s, %s (%s) was reserved%s", describe(limit), format_size(limit.used_bytes),
+                                      format_share(limit.used_bytes, limit.bytes),
+                                      at_last_reading ? "" : " at the most"));
+      continue;
+    }
     const bool is_device = limit.kind == LimitKind::device;
     lines.push_back(absl::StrFormat("Of %s, %s%s (%s) was in use%s%s", describe(limit),
                                     at_last_reading && is_device ? "about " : "", format_size(limit.used_bytes),
@@ -112,6 +119,9 @@ std::vector<std::string> readings_of(const SpaceFigures& space) {
                                     format_size(pools->reserved_peak_bytes)));
   }
   if (!space.allocator.empty()) lines.push_back(allocator_figures(space));
+  if (space.allocator.contains(private_pool_figure))
+    lines.emplace_back(
+        "All of a private pool, such as a CUDA graph's, is used: each byte by the layer that last had it.");
   if (model::is_host(space.name)) {
     lines.push_back(space.reading ? host_reading(space, *space.reading)
                                   : "Untracked: n/a (the process's own figure is read when a step ends)");

@@ -111,6 +111,10 @@ std::string verdict_on(const Failure& failure) {
     verdict = StrFormat("%s was full, with %s in use.", had_room ? "Its allocator" : "Memory",
                         format_size(failure.live_bytes));
   }
+  if (failure.private_pool_bytes != 0) {
+    verdict += StrFormat(" Private pools, of CUDA graphs or a MemPool, held %s of what was in use.",
+                         format_size(failure.private_pool_bytes));
+  }
   if (!limit || (had_room && failure.cached_bytes)) return verdict;
   verdict += StrFormat(" There was %s of room under %s", format_size(limit->room_bytes()), describe(*limit));
   const Bytes untracked = limit->used_bytes - failure.live_bytes - failure.cached_bytes.value_or(0);

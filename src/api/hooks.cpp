@@ -254,6 +254,10 @@ void layermem_undo_system_free(layermem_space space, const void* address, size_t
   if (!cancelled) layermem_on_system_alloc(space, address, bytes);
 }
 
+void layermem_undo_system_alloc(layermem_space space, const void* address) {
+  if (follows_memory()) record_range(Kind::system_undo, space, address, 0);
+}
+
 void layermem_on_system_move(layermem_space space, const void* from, const void* to) {
   if (follows_memory()) record_range(Kind::system_move, space, from, reinterpret_cast<std::uintptr_t>(to));
 }
@@ -267,6 +271,11 @@ void layermem_on_pooled_charge(layermem_space space, size_t bytes, size_t cached
 void layermem_on_capacity(layermem_space space, size_t bytes) {
   if (is_recording())
     record_range(Kind::limit, space, nullptr, bytes, 0, static_cast<std::uint8_t>(layermem::LimitKind::device));
+}
+
+void layermem_on_allocator_cap(layermem_space space, size_t bytes) {
+  if (is_recording())
+    record_range(Kind::limit, space, nullptr, bytes, 0, static_cast<std::uint8_t>(layermem::LimitKind::allocator));
 }
 
 void layermem_on_charge(layermem_space space, size_t bytes) {

@@ -125,6 +125,14 @@ void layermem_add_framework_source(layermem_space space, const char* name) {
   });
 }
 
+int layermem_has_source(layermem_space space, const char* name) {
+  bool is_listed = false;
+  with_metadata([&](Registry& registry, const Registry::Append& /*append*/) {
+    is_listed = space <= UINT8_MAX && registry.has_source(static_cast<SpaceId>(space), bounded(name));
+  });
+  return is_listed ? 1 : 0;
+}
+
 void layermem_notice(const char* text) {
   if (!recorder::gate.ring.is_open()) return;
   with_metadata([&](Registry& /*registry*/, const Registry::Append& append) {

@@ -43,6 +43,7 @@ enum class Kind : std::uint8_t {
   code_site,  // defines a site in a library
   host_part,
   link,
+  system_undo,
 };
 
 /// What plans need to know of a call. The first two tie it to a block.

@@ -165,6 +165,7 @@ BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredPar
     space.reported.by_begin = from.reported;
     for (const auto& [begin, segment] : from.reported) {
       if (!is_sound(begin, segment.end - begin)) throw Error("a broken segment");
+      if (segment.pool != 0) space.reported.private_bytes += Range{begin, segment.end}.size();
     }
   }
   // They come in the order of their slots, which would crowd one end of a table that is still growing.

@@ -1,5 +1,7 @@
 #include "ledger/ledger.hpp"
 
+#include "model/layer_names.hpp"
+
 #include <algorithm>
 #include <cmath>
 #include <utility>
@@ -251,6 +253,9 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::system_unmap:
       if (sound) blocks_.in(space).unmap(range);
       return sound;
+    case Kind::system_undo:
+      blocks_.in(space).undo(event.address);
+      return true;
     case Kind::segment_alloc:
       return take_segment(event);
     case Kind::segment_free:
@@ -338,8 +343,10 @@ bool Ledger::take(const Event& event, journal::Events later) {
 bool Ledger::take_segment(const Event& event) {
   const std::uint64_t bytes = journal::segment_bytes_of(event);
   if (!is_sound(event.address, bytes)) return false;
-  blocks_.in(SpaceId{event.stamp.space})
-      .add_segment({event.address, event.address + bytes}, journal::segment_use_of(event));
+  const SpaceId space{event.stamp.space};
+  const journal::SegmentUse use = journal::segment_use_of(event);
+  blocks_.in(space).add_segment({event.address, event.address + bytes}, use);
+  if (use.pool != 0) tally_.raise({space, private_pool_figure, blocks_.in(space).private_bytes()});
   return true;
 }
 
@@ -384,6 +391,7 @@ void Ledger::take_failure(const Event& event, journal::Events later) {
   const Hole hole = blocks_.in(space).largest_hole();
   Failure& failure = payloads_.failures.emplace_back();
   failure.largest_hole_bytes = hole.bytes;
+  failure.private_pool_bytes = blocks_.in(space).private_bytes();
   failure.made = sites_.at(request.site);
   for (const BlockPart& pin : hole.pins) failure.pins.push_back({tally_.layer_name(pin.layer), pin.role, pin.bytes});
 }

@@ -17,6 +17,7 @@ void SegmentTable::add(SpaceId space, Range range, journal::SegmentUse use, Chan
   if (range.size() == 0 || around(range.begin) != nullptr || (next != by_begin.end() && next->first < range.end))
     return;
   changes.add(making_of(space, range.begin, by_begin[range.begin] = {range.end, use.stream, use.pool, use.flags}));
+  if (use.pool != 0) private_bytes += range.size();
 }
 
 void SegmentTable::remove(SpaceId space, Range range, bool is_inner, Changes& changes) {
@@ -30,6 +31,7 @@ void SegmentTable::remove(SpaceId space, Range range, bool is_inner, Changes& ch
     loss.bytes = -loss.bytes;
     changes.add(loss);
     by_begin.erase(begin);
+    if (segment.pool != 0) private_bytes += loss.bytes;
     if (begin < range.begin) add(space, {begin, range.begin}, loss.segment_use(), changes);
     if (range.end < segment.end) add(space, {range.end, segment.end}, loss.segment_use(), changes);
   }

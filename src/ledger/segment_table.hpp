@@ -1,4 +1,4 @@
-// The segments that a space's pools have reported, one by one. Only kept steps need them.
+// The segments that a space's pools have reported, one by one. Kept steps and private pools need them.
 #pragma once
 
 #include "ledger/changes.hpp"
@@ -19,6 +19,7 @@ void fields(StoredSegment& v, auto&& f) { f(1, v.end), f(2, v.stream), f(3, v.po
 /// A segment always goes whole. What is left of one comes anew.
 struct SegmentTable {
   std::map<Address, StoredSegment> by_begin;  // disjoint
+  Bytes private_bytes = 0;                    // of those that have a pool
 
   /// A segment within another is left out.
   void add(SpaceId space, Range range, journal::SegmentUse use, Changes& changes);

@@ -54,7 +54,9 @@ bool SpaceBlocks::end_stale(AllocatorKind allocator, BlockParts::Entry* stale, R
 
 void SpaceBlocks::free_rare(AllocatorKind allocator, Address address, BlockParts::Entry* first) {
   std::map<Address, Address>& absorbed = tables_.absorbed;
-  if (first != nullptr && !first->value.is(BlockPart::interior)) {
+  if (allocator == AllocatorKind::framework && is_private(address)) {
+    if (first != nullptr) keep_private(address);
+  } else if (first != nullptr && !first->value.is(BlockPart::interior)) {
     end_block(allocator, first);
   } else if (allocator == AllocatorKind::framework && absorbed.contains(address)) {
     release({address, absorbed.extract(address).mapped()}, false);
@@ -63,8 +65,15 @@ void SpaceBlocks::free_rare(AllocatorKind allocator, Address address, BlockParts
   }
 }
 
-void SpaceBlocks::unmap(Range range) {
-  BlockParts& parts = tables_.parts[AllocatorKind::system];
+void SpaceBlocks::undo(Address address) {
+  if (BlockParts::Entry* entry = parts(AllocatorKind::system).find(address)) owners_.hide(space_, entry->value);
+  free_rare(AllocatorKind::system, address, parts(AllocatorKind::system).find(address));
+}
+
+void SpaceBlocks::unmap(Range range) { cut_away(AllocatorKind::system, range); }
+
+void SpaceBlocks::cut_away(AllocatorKind allocator, Range range) {
+  BlockParts& parts = tables_.parts[allocator];
   for (const Address address : parts.cut_out(range)) {
     end_part(address, parts.at(address));
     parts.erase(parts.find(address));
@@ -165,6 +174,7 @@ void SpaceBlocks::add_segment(Range range, journal::SegmentUse use) {
   }
   tables_.reported.add(space_, range, use, owners_.changes);
   pool_blocks_in(range);
+  if (use.pool != 0 && is_private(range.begin)) fill_private(range);
 }
 
 /// For the blocks that were there before their segment was known.
@@ -201,6 +211,7 @@ bool SpaceBlocks::move(Address from, Address to) {
 
 /// Ends the blocks in `range`. Unless it stays reserved, by an outer pool or as a live system block, it is gone.
 void SpaceBlocks::release(Range range, bool stays_reserved) {
+  if (is_private(range.begin)) cut_away(AllocatorKind::framework, range);
   BlockParts& framework = tables_.parts[AllocatorKind::framework];
   for (const Address address : framework.overlapping(range)) {
     const BlockParts::Entry* found = framework.find(address);
@@ -211,6 +222,54 @@ void SpaceBlocks::release(Range range, bool stays_reserved) {
   tables_.inner_segments.remove(range);
   const Bytes removed = stays_reserved ? 0 : tables_.segments.remove(range);
   if (removed != 0) add_to_segments(Change::reserve, -removed);
+}
+
+// Private pools. Nobody else may use their segments, so parts fill those at all times.
+
+bool SpaceBlocks::is_private(Address address) const {
+  const StoredSegment* segment = private_bytes() == 0 ? nullptr : tables_.reported.around(address);
+  return segment != nullptr && segment->pool != 0;
+}
+
+void SpaceBlocks::fill_private(Range segment) {
+  BlockParts& framework = tables_.parts[AllocatorKind::framework];
+  Address from = segment.begin;
+  const auto fill_to = [&](Address to) {
+    if (to <= from || from == 0 || framework.find(from) != nullptr) return;
+    const Bytes bytes = Range{from, to}.size();
+    owners_.changes.add(Change::of_pooled(space_, owners_.changes.next() + 1, from, bytes));
+    owners_.begin_use(space_, framework.insert(from).first->value, bytes, no_call, {}, BlockPart::pooled);
+  };
+  for (const Address address : framework.overlapping(segment)) {
+    fill_to(address);
+    from = std::max(from, Range::of(address, framework.at(address).bytes).end);
+  }
+  fill_to(segment.end);
+}
+
+/// For a new block. If its segment was made for it, the rise is the block's, and so is a peak.
+void SpaceBlocks::take_private(Range range) {
+  BlockParts& framework = tables_.parts[AllocatorKind::framework];
+  const Position latest = owners_.changes.next() - 1;
+  for (const Address address : framework.cut_out(range)) {
+    BlockPart& part = framework.at(address);
+    if (part.birth != latest || !part.is(BlockPart::pooled)) continue;
+    owners_.hide(space_, part);
+    owners_.changes.add(Change::of_pooled(space_, part.birth, address, -part.bytes));
+  }
+  cut_away(AllocatorKind::framework, range);
+}
+
+/// For a freed block. Its role is final now, and one that only a declaration gives has ended.
+void SpaceBlocks::keep_private(Address address) {
+  BlockParts& framework = tables_.parts[AllocatorKind::framework];
+  for (const Address start : framework.overlapping(framework.block_around(address))) {
+    BlockPart& part = framework.at(start);
+    if (owners_.may_be_workspace(part)) owners_.relabel(space_, part, part.layer, Role::workspace);
+    part.set(BlockPart::declared);
+    if (part.role != Role::activation && part.role != Role::activation_gradient && part.role != Role::other)
+      declare(Range::of(start, part.bytes), part.layer, Role::workspace);
+  }
 }
 
 // Questions

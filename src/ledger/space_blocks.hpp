@@ -42,6 +42,8 @@ class SpaceBlocks {
   bool move(Address from, Address to);
   void add_segment(Range range, journal::SegmentUse use = {});
   void remove_segment(Range range);
+  /// Frees a system block, which never counted.
+  void undo(Address address);
   void declare(Range range, LayerId layer, Role role);
 
   /// The owner of the first byte of `range`, if every byte of it is counted.
@@ -51,6 +53,7 @@ class SpaceBlocks {
   /// The sum of the system blocks that are counted as themselves.
   Bytes outside_framework();
   Hole largest_hole();
+  [[nodiscard]] Bytes private_bytes() const { return tables_.reported.private_bytes; }
 
  private:
   /// For the rare cases of `allocate` and `free`. With no pointer to the original, that stays in registers.
@@ -68,6 +71,11 @@ class SpaceBlocks {
   void free_rare(AllocatorKind allocator, Address address, BlockParts::Entry* first);
   void end_block(AllocatorKind allocator, BlockParts::Entry* first);
   void end_part(Address address, BlockPart& part);
+  void cut_away(AllocatorKind allocator, Range range);
+  [[nodiscard]] bool is_private(Address address) const;
+  void fill_private(Range segment);
+  void take_private(Range range);
+  void keep_private(Address address);
 
   SpaceId space_;
   SpaceTables& tables_;
@@ -78,6 +86,10 @@ class SpaceBlocks {
 
 [[gnu::always_inline]] inline void SpaceBlocks::allocate(AllocatorKind allocator, Range range, CallSlot call,
                                                          SiteId site) {
+  if (allocator == AllocatorKind::framework && private_bytes() != 0 && copy().is_private(range.begin)) [[unlikely]] {
+    if (range.size() == 0) return;
+    copy().take_private(range);
+  }
   auto [entry, is_new] = parts(allocator).insert(range.begin);
   if (!is_new) [[unlikely]] {
     if (!copy().end_stale(allocator, entry, range)) return;

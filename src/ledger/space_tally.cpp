@@ -130,6 +130,10 @@ void SpaceTally::pool(Bytes bytes) {
 
 void SpaceTally::estimate_device_use(std::vector<Limit>& limits) const {
   for (Limit& limit : limits) {
+    if (limit.kind == LimitKind::allocator && figures_.pools) {
+      limit.used_bytes = figures_.pools->reserved_bytes;
+      limit.most_used_bytes = figures_.pools->reserved_peak_bytes;
+    }
     if (limit.kind != LimitKind::device) continue;
     limit.used_bytes = std::clamp<Bytes>(progress_.device_overhead + figures_.live_bytes + cached(), 0, limit.bytes);
     limit.most_used_bytes =

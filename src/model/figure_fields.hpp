@@ -11,7 +11,7 @@ constexpr bool is_known(Phase phase) { return phase <= phases.back(); }
 constexpr bool is_known(Role role) { return role <= roles.back(); }
 constexpr bool can_be_declared(Role role) { return is_known(role) && role != Role::undecided; }
 constexpr bool is_known(State state) { return state <= State::out_of_memory; }
-constexpr bool is_known(LimitKind kind) { return kind <= LimitKind::device; }
+constexpr bool is_known(LimitKind kind) { return kind <= LimitKind::allocator; }
 constexpr bool is_known(Cause cause) { return cause <= Cause::fragmented; }
 constexpr bool is_known(Activity activity) { return activity <= Activity::evaluation; }
 constexpr bool is_known(MetricKind kind) { return kind <= MetricKind::timer; }
@@ -71,7 +71,7 @@ void fields(Pin& v, auto&& f) { f(1, v.layer), f(2, v.role), f(3, v.bytes); }
 void fields(Failure& v, auto&& f) {
   f(1, v.space), f(2, v.bytes), f(3, v.live_bytes), f(4, v.at), f(5, v.recovered), f(6, v.cause), f(7, v.holders),
       f(8, v.other_holders), f(9, v.held_by_others), f(10, v.cached_bytes), f(11, v.largest_hole_bytes), f(12, v.pins),
-      f(13, v.limit), f(14, v.made), f(15, v.blocks);
+      f(13, v.limit), f(14, v.made), f(15, v.blocks), f(16, v.private_pool_bytes);
 }
 void fields(Ending& v, auto&& f) {
   f(1, v.time_ns), f(2, v.witnessed), f(3, v.signal), f(4, v.exit_status), f(5, v.killed_for_memory);

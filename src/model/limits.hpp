@@ -17,8 +17,8 @@ inline std::optional<Limit> nearest(const std::vector<Limit>& limits) {
 
 /// `the cgroup's limit of 2.0 GiB`.
 inline std::string describe(const Limit& limit) {
-  constexpr std::array names{"the machine's ", "the cgroup's limit of ", "the address space limit of ",
-                             "the data size limit of ", "the device's "};
+  constexpr std::array names{"the machine's ",          "the cgroup's limit of ", "the address space limit of ",
+                             "the data size limit of ", "the device's ",          "the allocator's cap of "};
   return names.at(static_cast<std::size_t>(limit.kind)) + format_size(limit.bytes);
 }
 

@@ -110,7 +110,7 @@ analysis::AdviceList advice_in(const Merged& merged) try {
       rank == merged.ranks.end())
     return {};
   const std::vector<const ledger::KeptStep*> steps = whole_steps(*detail, *rank, *space);
-  if (steps.empty()) return {};
+  if (steps.empty() || rests_on_private_pools(*space)) return {};
 
   SpaceFigures by_id{.name = space->name};
   for (const auto& [name, type] : detail->names_and_types) by_id.layers.push_back({.name = name, .type = type});

@@ -183,7 +183,12 @@ void Planner::add(Forecast rank, const Model& model) {
     prediction.need = std::move(rank.need);
     prediction.doubts = std::move(rank.doubts);
   }
-  for (const std::string& warning : model.warnings) {
+  std::vector<std::string> warnings = model.warnings;
+  if (std::ranges::any_of(model.base->figures.spaces, rests_on_private_pools)) {
+    warnings.emplace_back(
+        "Private pools, such as CUDA graphs', are not modelled, so this may be far off. Plan from runs without them.");
+  }
+  for (const std::string& warning : warnings) {
     if (std::ranges::count(merged.notices, warning) == 0) merged.notices.push_back(warning);
   }
   constexpr const char* no_trials =

@@ -36,6 +36,9 @@ class Registry {
 
   /// Empty if there is no such layer.
   [[nodiscard]] std::string_view name_of(LayerId layer) const;
+  [[nodiscard]] bool has_source(SpaceId space, const std::string& name) const {
+    return sources_.contains({space, name});
+  }
   void replay(const Append& append) const;
 
  private:

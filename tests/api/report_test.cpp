@@ -89,7 +89,7 @@ TEST_F(Reports, ItsStructsHaveTheSizesOfTheirVersion) {
                           sizeof(Leak),          sizeof(Failure),       sizeof(layermem::Holding),
                           sizeof(Pin),           sizeof(MetricFigures), sizeof(WindowFigures),
                           sizeof(Statistic),     sizeof(WindowValues)}),
-              ElementsAre(96, 224, 608, 152, 64, 640, 728, 624, 256, 32, 56, 48, 136, 648, 144, 48, 248, 184, 40, 48));
+              ElementsAre(96, 224, 608, 152, 64, 640, 728, 624, 256, 32, 56, 48, 136, 656, 144, 48, 248, 184, 40, 48));
   EXPECT_THAT((std::array{sizeof(WhatIfs), sizeof(AdviseOptions), sizeof(Advice)}), ElementsAre(128, 256, 184));
   EXPECT_THAT((std::array{sizeof(released::ReportOptions), sizeof(released::Finding), sizeof(released::RankFigures),
                           sizeof(released::SpaceFigures), sizeof(released::Leak), sizeof(released::Failure)}),

@@ -4,7 +4,7 @@ import importlib.util
 
 import pytest
 from machines import real_devices
-from torch_runs import Training, awaits_fix
+from torch_runs import Training, peak_with_private_pools
 
 
 def compiled(machine, scene):
@@ -34,16 +34,16 @@ def test_under_cuda_graphs_the_steps_the_state_and_the_runs_peaks_are_right(mach
     assert (run.facts["graphs"], run.facts["skipped_cuda_graphs"]) == (1, 0)
     assert run.facts["private_pool"] > 0
     assert run.profile.rank["steps"] == len(run.steps)
-    assert run.profile.gpu["peak_bytes"] == run.most("requested_bytes")
+    assert run.profile.gpu["peak_bytes"] == peak_with_private_pools(run.folder / "snapshot.pickle")
     assert run.profile.gpu["reserved_peak_bytes"] == run.most("reserved_bytes")
-    run.check_state("Transformer", roles=("weight", "optimizer_state"))
+    run.check_state("Transformer")
+    assert run.profile.faults == {}
 
 
-@awaits_fix("a CUDA graph's replay allocates nothing, so the peak of its step lacks all that is in the graph's pool")
 def test_a_replayed_step_holds_what_its_recording_did(machine):
     run = compiled(machine, "reduce_overhead")
     ours, theirs = run.step_peaks()
-    assert ours[-1] >= 0.9 * theirs[1]  # the second step records the graphs
+    assert ours[-1] >= theirs[1]  # the second step records the graphs
 
 
 def needs(package):

@@ -131,13 +131,7 @@ def test_a_data_loader_with_pinned_memory_changes_no_peak(machine):
     run.check_state("Sequential")
 
 
-@pytest.mark.parametrize(
-    "options",
-    [
-        pytest.param(("--cupti",), id="cupti"),
-        pytest.param((), id="default", marks=awaits_fix("without --cupti, PyTorch's pinned memory is in no space")),
-    ],
-)
+@pytest.mark.parametrize("options", [(), ("--cupti",)], ids=["default", "cupti"])
 def test_a_data_loaders_pinned_memory_is_what_pytorch_took(machine, options):
     run = Training(machine, "loader", *options)
     pinned = run.profile.spaces.get("pinned", {})

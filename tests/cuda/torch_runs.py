@@ -3,6 +3,7 @@
 import fcntl
 import json
 import os
+import pickle
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -85,6 +86,22 @@ class Training:
                 sizes[role] += 8 * count + 4 if role == "optimizer_state" else 4 * count
         live = {layer["name"]: layer["live"] for layer in self.profile.gpu["layers"]}
         assert {name: {role: live.get(name, {}).get(role) for role in roles} for name in expected} == expected
+
+
+def peak_with_private_pools(path):
+    """From PyTorch's snapshot, of a job that releases no private pool: those in full, and the requests outside them."""
+    snapshot = pickle.loads(path.read_bytes())
+    trace = snapshot["device_traces"][0]
+    private = {each["address"]: each["total_size"] for each in snapshot["segments"] if any(each["segment_pool_id"])}
+    made = {entry["addr"]: index for index, entry in enumerate(trace) if entry["action"] == "segment_alloc"}
+    total = peak = 0
+    for index, entry in enumerate(trace):
+        address = entry.get("addr", 0)
+        is_private = any(made[start] <= index and 0 <= address - start < size for start, size in private.items())
+        signs = {"segment_alloc": 1} if is_private else {"alloc": 1, "free_completed": -1}
+        total += signs.get(entry["action"], 0) * entry["size"]
+        peak = max(peak, total)
+    return peak
 
 
 def check_device(machine, profile, facts):

@@ -57,6 +57,13 @@ TEST_F(Sources, AMovedBlockKeepsItsOwnerAndIsKnownByItsNewAddress) {
   EXPECT_THAT(levels(), ElementsAre(4 * MiB, 0, -1, -1));
 }
 
+TEST_F(Sources, AnAllocationThatIsTakenBackNeverCounted) {
+  add(Kind::system_alloc, a, 4 * MiB);
+  add(Kind::system_alloc, b, MiB);
+  add(Kind::system_undo, a);
+  EXPECT_THAT(levels(), ElementsAre(MiB, MiB, -1, -1));
+}
+
 TEST_F(Sources, VirtualMemoryThatBecomesASegmentWasNeverUsed) {
   add(Kind::system_alloc, b, 20 * MiB);
   add(Kind::system_move, b, a);

@@ -40,7 +40,7 @@ _DDP = ("python_ddp.cpp",) if torch.distributed.is_available() else ()
 _PYTHON = ("python.cpp", "python_cublas.cpp", "python_keepers.cpp", *_DDP)
 MAIN = Part("the part for PyTorch", ("all.cpp", *_PYTHON), ("c10", "torch_cpu"))
 PACKED = Part("the part for packed weights", ("python_packed.cpp",), ("c10", "torch_cpu"))
-CUDA = Part("the CUDA part for PyTorch", ("cuda.cpp",), ("c10", "c10_cuda"))
+CUDA = Part("the CUDA part for PyTorch", ("cuda.cpp", "pinned.cpp"), ("c10", "c10_cuda", "torch_cpu", "torch_cuda"))
 
 
 def _cuda_headers() -> list[Path]:

@@ -15,6 +15,9 @@ from layermem._torch.optimizers import Optimizers
 # A warm-up's optimizer may stay alive beside the one that follows it.
 MOST_ROUNDS_WITHOUT_LEADER = 16
 
+# For each step that ends in a CUDA graph: the module whose forward ends it, or None for an optimizer.
+Ends = list[Known | None]
+
 
 class Steps:
     def __init__(
@@ -36,11 +39,18 @@ class Steps:
         self._has_forward = False  # whether a model with weights has run in this step
         self._updates_in_backward = False
         self._updating_task: int | None = None  # the backward in which optimizers have stepped, until the step ends
+        self.captured: Ends | None = None  # while a CUDA graph is being captured
+        self._first_replay: int | None = None  # of a graph that does not say where steps end
 
-    def end(self) -> None:
+    def end(self, forward: Known | None = None) -> None:
+        """A capture computes nothing, so its step goes on until the graph is replayed."""
         self._before_end()
-        self.number, self._rounds_without_leader, self._round = self.number + 1, 0, set()
-        self._first_part, self._has_forward, self._updating_task = None, False, None
+        self._rounds_without_leader, self._round = 0, set()
+        self._first_part, self._has_forward, self._updating_task, self._first_replay = None, False, None, None
+        if self.captured is not None:
+            self.captured.append(forward)
+            return
+        self.number += 1
         _api.core().end_step()
         self._guarded(self._after_end)
         _logs.deliver()
@@ -87,7 +97,7 @@ class Steps:
         """This and the next are for outermost calls."""
         was_updated = self._updating_task is not None and not self.by_hand
         if was_updated or (known is self._first_part and self._is_inference(known)):
-            self.end()
+            self.end(None if was_updated else known)
         self._round = set()
         self._has_forward |= known.root.has_weights()
 
@@ -95,14 +105,30 @@ class Steps:
         if not self._is_inference(known):
             return
         if known.name == known.root.name:
-            self.end()
+            self.end(known)
         elif self._first_part is None:
             self._first_part = known
+
+    def after_replay(self, graph: int, ends: Ends | None, outermost: bool) -> None:
+        """`ends` is None for a graph that is older than the recording."""
+        if self.by_hand:
+            return
+        # A forward that was captured as inference may since have got an optimizer, or a module around it.
+        for forward in ends or ():
+            if forward is None or (outermost and self._is_inference(forward)):
+                self.end()
+        has_updates = self._leader() is not None or self._updates_in_backward
+        if ends or not outermost or has_updates or self._has_forward or (ends is not None and self._optimizers.alive):
+            return
+        if graph == self._first_replay:
+            self.end()
+        self._first_replay = self._first_replay or graph
 
     def finish(self) -> None:
         # A step that an error cut short has not ended; if it had, a failed allocation would count as recovered from.
         failed = sys.exc_info()[0] is not None or (hasattr(sys, "last_value") and not hasattr(sys, "ps1"))
-        if (self._first_part is not None or self._updating_task is not None) and not self.by_hand and not failed:
+        is_open = any(each is not None for each in (self._first_part, self._updating_task, self._first_replay))
+        if is_open and not self.by_hand and not failed:
             self.end()
 
     def _is_inference(self, known: Known) -> bool:

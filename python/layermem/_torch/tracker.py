@@ -25,6 +25,7 @@ from layermem._torch.cublas import Cublas
 from layermem._torch.cuda import Cuda
 from layermem._torch.deepspeed import Zero
 from layermem._torch.distconv import DistConv
+from layermem._torch.graphs import Graphs
 from layermem._torch.kv_cache import KvCaches
 from layermem._torch.models import Known, Models, class_name, has_weights, unwrapped
 from layermem._torch.optimizers import OptimizerCall, Optimizers
@@ -76,6 +77,7 @@ class Tracker:
         self.attached = True
         self._cuda = Cuda()
         self.guarded(other_gpus.announce)
+        self.guarded(Graphs, self.steps, self._patches)
         self._distconv = DistConv(self._patches)
         self._compiled = Compiled(self._models, self._patches, self._before_forward, self._after_forward)
         sharding.Fsdp(self._models, self._patches)

@@ -79,6 +79,7 @@ Json json_of_failure(const Failure& failure) {
                {"holders", list_of(failure.holders, json_of_holder)},
                {"held_by_others", json_of_roles(failure.held_by_others)},
                {"cached_bytes", or_null(failure.cached_bytes)},
+               {"private_pool_bytes", failure.private_pool_bytes},
                {"largest_hole_bytes", failure.cached_bytes ? Json(failure.largest_hole_bytes) : Json()},
                {"pinned_by", list_of(failure.pins, json_of_pin)},
                {"limit", or_null(failure.limit, json_of_limit)}});

@@ -58,16 +58,37 @@ void Allocations::create(Key handle, std::size_t bytes, layermem_space space) {
   const auto physical =
       std::make_shared<Physical>(Physical{{space, made_up_address(bytes), bytes, nullptr, Caller::of_this_thread()}});
   handles_.emplace(handle, physical);
+  unmapped_[space].push_back(physical);
   report_new(*physical);
+}
+
+std::size_t Allocations::take_back_unmapped(layermem_space space) {
+  std::size_t bytes = 0;
+  for (const Shared& physical : std::exchange(unmapped_[space], {})) {
+    taken_back_.push_back(physical);
+    physical->is_counted = false;
+    report(layermem_undo_system_alloc, space, pointer(physical->address));
+    bytes += physical->bytes;
+  }
+  return bytes;
+}
+
+void Allocations::count_kept() {
+  unmapped_.clear();
+  for (const Shared& physical : std::exchange(taken_back_, {})) {
+    if (physical->handles != 0 && !std::exchange(physical->is_counted, true)) report_new(*physical);
+  }
 }
 
 /// Frameworks and declarations name memory by its address, so a block lies at one of its whole mappings if it has any.
 void Allocations::place(Physical& physical) {
   const auto& mappings = physical.mappings;
+  unmapped_.erase(physical.space);
   if (physical.handles == 0 && mappings.empty()) {
-    report(layermem_on_system_free, physical.space, pointer(physical.address));
+    if (physical.is_counted) report(layermem_on_system_free, physical.space, pointer(physical.address));
     return;
   }
+  if (!std::exchange(physical.is_counted, true)) report_new(physical);
   if (mappings.contains(physical.address)) return;
   const auto whole = std::ranges::find_if(mappings, [&](const auto& each) { return each.second == physical.bytes; });
   const Key address = whole == mappings.end() ? made_up_address(physical.bytes) : whole->first;
@@ -78,7 +99,7 @@ Allocations::Undo Allocations::change(const Shared& physical, const std::functio
   edit(false);
   place(*physical);
   return [this, physical, edit] {
-    if (physical->handles == 0 && physical->mappings.empty()) {
+    if (physical->is_counted && physical->handles == 0 && physical->mappings.empty()) {
       report(layermem_undo_system_free, physical->space, pointer(physical->address), physical->bytes);
     }
     edit(true);
@@ -134,7 +155,9 @@ Allocations::Undo Allocations::unmap(Key address, std::size_t bytes) {
 void Allocations::report_all() {
   std::set<Block*> all;
   for (auto& [key, block] : blocks_) all.insert(&block);
-  for (const auto& [handle, physical] : handles_) all.insert(physical.get());
+  for (const auto& [handle, physical] : handles_) {
+    if (physical->is_counted) all.insert(physical.get());
+  }
   for (const auto& [address, physical] : mappings_) all.insert(physical.get());
   for (Block* block : all) {
     block->caller.check_loaded();

@@ -10,6 +10,7 @@
 #include <map>
 #include <memory>
 #include <set>
+#include <vector>
 
 namespace layermem::gpu {
 
@@ -38,6 +39,11 @@ class Allocations {
 
   // Virtual memory counts from its creation until its last handle and mapping are gone.
   void create(Key handle, std::size_t bytes, layermem_space space);
+  /// An allocator that grows by many handles makes them all, and then maps them. If it cannot make one, the request
+  /// that has failed includes those before it. This takes them back, and returns their size.
+  std::size_t take_back_unmapped(layermem_space space);
+  /// Counts those that the program has kept after all.
+  void count_kept();
   void retain(Key handle, Key address);
   Undo release(Key handle);
   void map(Key address, std::size_t bytes, Key handle);
@@ -59,6 +65,7 @@ class Allocations {
   struct Physical : Block {
     int handles = 1;
     std::map<Key, std::size_t> mappings{};
+    bool is_counted = true;
   };
   using Shared = std::shared_ptr<Physical>;
 
@@ -70,6 +77,8 @@ class Allocations {
   std::map<Key, Block> blocks_;
   std::multimap<Key, Shared> handles_;  // an entry for each reference
   std::map<Key, Shared> mappings_;
+  std::map<layermem_space, std::vector<Shared>> unmapped_;  // made since the space's last map or release
+  std::vector<Shared> taken_back_;
   std::set<layermem_space> watched_;
   Key next_made_up_ = Key{1} << 62U;
 };

@@ -152,7 +152,9 @@ void destroy_pool(const Site& at, const auto& call) {
 void create(const Site& at, const auto& call) {
   if (at.entering() || call.prop == nullptr) return;
   const layermem_space space = space_at(call.prop->location);
-  if (at.got(space, call.size)) at.seen.allocations.create(*call.handle, call.size, space);
+  const std::size_t earlier =
+      at.ended_with(CUDA_ERROR_OUT_OF_MEMORY) ? at.seen.allocations.take_back_unmapped(space) : 0;
+  if (at.got(space, earlier + call.size)) at.seen.allocations.create(*call.handle, call.size, space);
 }
 
 void retain(const Site& at, const auto& call) {

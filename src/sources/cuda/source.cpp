@@ -46,6 +46,7 @@ void read_devices(bool is_last) try {
       const LockedSeen seen;
       if (!seen) return;
       if (has_cupti) seen->allocations.watch(LAYERMEM_CUDA(device));
+      seen->allocations.count_kept();
       if (seen->graphs.any_capture()) return;
       if (!is_last && !seen->readings[device].is_due(layermem_seconds())) {
         has_left_out = true;
