@@ -4,6 +4,7 @@
 #include "analysis/summary.hpp"
 #include "import/replay.hpp"
 #include "model/layer_names.hpp"
+#include "model/private_pools.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>
@@ -93,6 +94,14 @@ std::vector<Hint> hints_on(const SpaceFigures& space, std::span<const Finding> f
   // What is held at a tuner's peak says little about the job.
   if (std::ranges::any_of(findings, [](const Finding& each) { return each.kind == "one_off" && each.bytes != 0; }))
     return {{{}, "one_off", "Judge the job by its steady peak. To see what holds that, start recording after step 1."}};
+  if (rests_on_private_pools(space)) {
+    return {
+        {{},
+         "private pools",
+         "They held up to " + format_size(most_in_private_pools(space)) +
+             ", which nothing else may use. Capture a smaller batch, share one pool between graphs, or delete those "
+             "that are done. For advice on the layers, record a run without graphs."}};
+  }
   ByRole held;
   for (const LayerFigures& layer : space.layers) {
     for (const Role role : roles) held[role] += layer.at_peak[role];

@@ -1,6 +1,6 @@
 #include "analysis/verdicts.hpp"
-#include "model/layer_names.hpp"
 #include "model/limits.hpp"
+#include "model/private_pools.hpp"
 #include "model/space.hpp"
 #include "support/sizes.hpp"
 
@@ -119,7 +119,7 @@ std::vector<std::string> readings_of(const SpaceFigures& space) {
                                     format_size(pools->reserved_peak_bytes)));
   }
   if (!space.allocator.empty()) lines.push_back(allocator_figures(space));
-  if (space.allocator.contains(private_pool_figure))
+  if (most_in_private_pools(space) != 0)
     lines.emplace_back(
         "All of a private pool, such as a CUDA graph's, is used: each byte by the layer that last had it.");
   if (model::is_host(space.name)) {

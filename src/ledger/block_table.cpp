@@ -162,6 +162,7 @@ BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredPar
     space.segments.ends = from.segments;
     space.inner_segments.ends = from.inner_segments;
     space.absorbed = from.absorbed;
+    space.freed_gradients.ends = from.freed_gradients;
     space.reported.by_begin = from.reported;
     for (const auto& [begin, segment] : from.reported) {
       if (!is_sound(begin, segment.end - begin)) throw Error("a broken segment");
@@ -183,8 +184,13 @@ StoredBlockTable BlockTable::store() {
   StoredBlockTable stored{{},         owners_.calls.slots(), owners_.changes.next(), owners_.step_start, most_blocks_,
                           owners_.now};
   for (SpaceTables& space : spaces_)
-    stored.spaces.push_back(
-        {{}, {}, space.segments.ends, space.inner_segments.ends, space.absorbed, space.reported.by_begin});
+    stored.spaces.push_back({{},
+                             {},
+                             space.segments.ends,
+                             space.inner_segments.ends,
+                             space.absorbed,
+                             space.reported.by_begin,
+                             space.freed_gradients.ends});
   return stored;
 }
 

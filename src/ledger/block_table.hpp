@@ -30,9 +30,11 @@ struct StoredSpace {
   std::vector<StoredPart> system, framework;  // only in formats 1 and 2
   std::map<Address, Address> segments, inner_segments, absorbed;
   std::map<Address, StoredSegment> reported{};
+  std::map<Address, Address> freed_gradients{};
 };
 void fields(StoredSpace& v, auto&& f) {
-  f(1, v.system), f(2, v.framework), f(3, v.segments), f(4, v.inner_segments), f(5, v.absorbed), f(6, v.reported);
+  f(1, v.system), f(2, v.framework), f(3, v.segments), f(4, v.inner_segments), f(5, v.absorbed), f(6, v.reported),
+      f(7, v.freed_gradients);
 }
 
 /// The block table between two settlings.

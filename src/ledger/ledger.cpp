@@ -1,6 +1,6 @@
 #include "ledger/ledger.hpp"
 
-#include "model/layer_names.hpp"
+#include "model/private_pools.hpp"
 
 #include <algorithm>
 #include <cmath>

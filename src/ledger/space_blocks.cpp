@@ -258,17 +258,28 @@ void SpaceBlocks::take_private(Range range) {
     owners_.changes.add(Change::of_pooled(space_, part.birth, address, -part.bytes));
   }
   cut_away(AllocatorKind::framework, range);
+  for (const auto& [begin, end] : std::exchange(tables_.freed_gradients.ends, {})) {
+    for (const Address address : framework.overlapping({begin, end})) {
+      const BlockPart& part = framework.at(address);
+      if (part.role == Role::gradient && is_private(address))
+        declare(Range::of(address, part.bytes), part.layer, Role::workspace);
+    }
+  }
 }
 
-/// For a freed block. Its role is final now, and one that only a declaration gives has ended.
+/// For a freed block, whose role is final now. One that only a declaration gives ends. But a replay makes the same
+/// gradient again, so that role lasts until something new is captured.
 void SpaceBlocks::keep_private(Address address) {
   BlockParts& framework = tables_.parts[AllocatorKind::framework];
   for (const Address start : framework.overlapping(framework.block_around(address))) {
     BlockPart& part = framework.at(start);
     if (owners_.may_be_workspace(part)) owners_.relabel(space_, part, part.layer, Role::workspace);
     part.set(BlockPart::declared);
-    if (part.role != Role::activation && part.role != Role::activation_gradient && part.role != Role::other)
+    if (part.role == Role::gradient) {
+      tables_.freed_gradients.add(Range::of(start, part.bytes));
+    } else if (part.role != Role::activation && part.role != Role::activation_gradient && part.role != Role::other) {
       declare(Range::of(start, part.bytes), part.layer, Role::workspace);
+    }
   }
 }
 

@@ -18,6 +18,7 @@ struct SpaceTables {
   RangeSet inner_segments;  // reported in memory that is reserved anyway, and that stays so when they are freed
   std::map<Address, Address> absorbed;  // framework blocks that turned out to be segments, and what each reserves
   SegmentTable reported;
+  RangeSet freed_gradients;  // in private pools, since those last had a new block
 };
 
 /// The largest free stretch of a space's segments, and the blocks at its ends.

@@ -9,9 +9,6 @@ inline constexpr const char* outside_layer = "(outside)";
 inline constexpr const char* shared_memory_layer = "(shared memory)";
 inline constexpr const char* cublas_layer = "(cuBLAS)";
 inline constexpr const char* workers_layer = "(workers)";
-inline constexpr const char* private_pools_layer = "(private pools)";
-/// Among a space's figures of the allocator.
-inline constexpr const char* private_pool_figure = "private_pool_bytes";
 
 /// The name up to its last dot. Empty for a root, and for layermem's own parenthesised rows.
 constexpr std::string_view parent_of(std::string_view name) {

@@ -1,5 +1,6 @@
 // What-ifs and advice from one run.
 #include "analysis/deaths.hpp"
+#include "model/private_pools.hpp"
 #include "model/space.hpp"
 #include "plan/plan.hpp"
 #include "plan/planner.hpp"

@@ -3,6 +3,7 @@
 #include "analysis/diff.hpp"
 #include "analysis/merged.hpp"
 #include "model/layer_names.hpp"
+#include "model/private_pools.hpp"
 #include "model/space.hpp"
 #include "plan/plan.hpp"
 #include "support/sizes.hpp"

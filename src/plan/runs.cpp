@@ -136,11 +136,6 @@ bool require_same_model(const Rank& one, const Rank& other, Leeway leeway) {
   return weights_differ;
 }
 
-bool rests_on_private_pools(const SpaceFigures& space) {
-  const auto held = space.allocator.find(private_pool_figure);
-  return held != space.allocator.end() && held->second > space.peak_bytes / 10;
-}
-
 std::pair<std::optional<Bytes>, std::optional<Bytes>> overhead_of(const SpaceFigures& space) {
   std::optional<Bytes> cached, untracked;
   if (const auto& pools = space.pools) {

@@ -43,9 +43,6 @@ enum class Leeway : std::uint8_t {
 /// Returns whether any weights differ.
 bool require_same_model(const Rank& one, const Rank& other, Leeway leeway);
 
-/// Whether private pools had over a tenth of its peak. What they hold does not follow its blocks' sizes or lifetimes.
-bool rests_on_private_pools(const SpaceFigures& space);
-
 /// What the pools held beside the peak, and what the system charged beside both.
 std::pair<std::optional<Bytes>, std::optional<Bytes>> overhead_of(const SpaceFigures& space);
 

@@ -45,6 +45,7 @@ def test_a_graphs_pool_is_held_by_the_layers_of_its_capture(machine, options, se
     assert min(step_peaks(profile)[WARM_UPS:]) >= pool + 4 * WEIGHT + OUTPUT
     if not setting:
         assert profile.gpu["peak_bytes"] == peak_with_private_pools(SNAPSHOT)
+        assert profile.gpu["peak_bytes"] == Profile(machine, "", SNAPSHOT).gpu["peak_bytes"]
     assert [profile.layer(name)["live"]["gradient"] for name in LAYERS] == [WEIGHT] * 4
 
     failure = profile.rank["failures"][-1]
@@ -69,6 +70,7 @@ def test_graph_trees_keep_their_peaks_and_gradients_and_restoring_allocates_noth
     assert (profile.rank["steps"], facts["restored"] > 0) == (8, True)
     assert min(peaks[1:]) >= 6 * OUTPUT + 4 * WEIGHT  # the batch, four outputs, and one that is being made
     assert profile.gpu["peak_bytes"] == peak_with_private_pools(SNAPSHOT)
+    assert profile.gpu["peak_bytes"] == Profile(machine, "", SNAPSHOT).gpu["peak_bytes"]
     assert all(profile.layer(name)["live"]["gradient"] >= WEIGHT for name in LAYERS)
     assert [entry for entry in profile.gpu["blocks_live"] if entry["operator"] is None and entry["site"]] == []
 

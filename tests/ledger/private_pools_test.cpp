@@ -1,3 +1,4 @@
+#include "model/private_pools.hpp"
 #include "ledger/script.hpp"
 
 #include <random>
@@ -38,15 +39,21 @@ TEST_F(PrivatePools, EachByteStaysWithTheBlockThatLastHadIt) {
   EXPECT_EQ(given(figures().spaces[0].pools).cached_bytes, 0);
 }
 
-TEST_F(PrivatePools, ADeclaredRoleEndsAtTheFreeAndAReplayMayDeclareItAgain) {
-  add_private(a, 64);
-  alloc(a, 64);
-  declare(a, 64, "conv", Role::gradient);
+TEST_F(PrivatePools, AFreedGradientKeepsItsRoleUntilTheNextCapture) {
+  add_private(a, 100);
+  for (const auto& [address, role] : {std::pair(a, Role::gradient), {a + 40, Role::weight}}) {
+    alloc(address, 40);
+    declare(address, 40, "conv", role);
+  }
   free(a);
-  EXPECT_EQ(live("conv"), (Held{{"workspace", 64}}));
+  free(a + 40);
+  cut();
+  EXPECT_EQ(live("conv"), (Held{{"gradient", 40}, {"workspace", 40}}));
+  alloc(a + 80, 20);
+  EXPECT_EQ(live("conv"), (Held{{"workspace", 80}}));
   end_step();
-  declare(a, 64, "conv", Role::gradient);
-  EXPECT_EQ(live("conv"), (Held{{"gradient", 64}}));
+  declare(a, 40, "conv", Role::gradient);
+  EXPECT_EQ(live("conv"), (Held{{"gradient", 40}, {"workspace", 40}}));
 }
 
 TEST_F(PrivatePools, TheirHolesDoNotMakeAFailureFragmented) {

@@ -1,4 +1,5 @@
 #include "analysis/merged.hpp"
+#include "model/private_pools.hpp"
 #include "support/sizes.hpp"
 
 #include <absl/strings/str_format.h>
@@ -10,7 +11,8 @@ namespace layermem::analysis {
 /// On the worst rank, one layer's scratch is at least 10% of the peak. Scratch that is part of the peak comes first.
 std::optional<Finding> find_dominant_workspace(const SpaceAcross& space) {
   const SpaceFigures& worst = space.worst;
-  if (worst.peak_bytes == 0 || worst.layers.empty()) return std::nullopt;
+  // A private pool keeps scratch that was freed, so a layer may hold far more than it ever took at once.
+  if (worst.peak_bytes == 0 || worst.layers.empty() || rests_on_private_pools(worst)) return std::nullopt;
   for (const bool at_peak : {true, false}) {
     const auto scratch = [&](const LayerFigures& layer) {
       return (at_peak ? layer.at_peak : layer.max)[Role::workspace];
