@@ -24,7 +24,7 @@ TESTS = Path(__file__).parent
 # Most telling first. The last part takes every file that is not named here.
 PARTS = {
     "1": ["test_torch_training.py", "test_conditions.py", "test_driver.py", "test_programs.py", "test_sites.py"],
-    "2": ["test_torch_compile.py", "test_torch_plan.py"],
+    "2": ["test_torch_compile.py", "test_torch_graphs.py", "test_torch_plan.py"],
 }
 PARTS["3"] = sorted({path.name for path in TESTS.glob("test_*.py")}.difference(*PARTS.values()))
 PART_SECONDS, BENCHMARK_SECONDS = 450, 200

@@ -106,7 +106,9 @@ def test_a_failure_has_the_devices_free_bytes_of_that_instant(machine):
     assert limit["bytes"] - limit["used_bytes"] == pytest.approx(facts["free_at_failure"], abs=machine.slack)
 
 
-def test_a_pinned_tensor_takes_the_next_power_of_two(machine):
-    profile, _ = play(machine, "pinned")
+def test_a_pinned_tensor_takes_the_next_power_of_two_even_if_no_tensor_is_on_a_gpu(machine):
+    code = f"import torch; torch.empty({257 * MIB}, dtype=torch.uint8, pin_memory=True)"
+    command = [*LAYERMEM, "run", "--", sys.executable, "-c", code]
+    profile = machine.profile(*command, env=under_pytorch(machine), seconds=SECONDS)
     assert profile.layer("(pinned cache)", "pinned")["at_peak"] == {"other": 512 * MIB}
     assert profile.spaces["pinned"]["peak_bytes"] == 512 * MIB

@@ -5,7 +5,7 @@ import pickle
 
 import pytest
 from machines import MIB
-from torch_runs import Training, awaits_fix, check_device
+from torch_runs import Training, check_device
 
 TOKENS, LENGTH, WIDTH, HEADS, VOCABULARY = 8 * 256, 256, 256, 4, 32768
 

@@ -111,8 +111,3 @@ def check_device(machine, profile, facts):
     assert gpu["limit_bytes"] == facts["capacity"]
     assert gpu["last_charged_bytes"] == pytest.approx(charged, abs=machine.slack)
     assert beside == pytest.approx(charged - facts["stats"][0]["reserved_bytes.all.current"], abs=machine.slack)
-
-
-def awaits_fix(reason):
-    """For a fault that the stand-ins show too. Once it is fixed the test fails, until this mark is taken off."""
-    return pytest.mark.xfail(reason=reason, raises=AssertionError, strict=True)

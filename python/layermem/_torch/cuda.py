@@ -14,6 +14,8 @@ class Cuda:
             torch.cuda._lazy_call(self._follow)
 
     def stop(self, is_forked: bool) -> None:
+        if not is_forked and _has_only_pinned():
+            self._follow()
         if self._following and not is_forked:
             native.cuda_functions().follow_cuda(None)
         self._wanted = self._following = False
@@ -29,3 +31,14 @@ class Cuda:
             message = f"PyTorch's GPU tensors are not recorded: {error if isinstance(error, Error) else repr(error)}"
             warn(message)
             _api.notice(message)
+
+
+def _has_only_pinned() -> bool:
+    """Pinning a tensor does not count as initialising CUDA. This question makes no call to CUDA either."""
+    if torch.version.cuda is None or torch.cuda.is_initialized():
+        return False
+    try:
+        return bool(torch._C._cuda_hostMemoryStats()["allocated_bytes"]["peak"])
+    except Exception as error:  # an older release
+        raise_if_the_jobs(error)
+        return False

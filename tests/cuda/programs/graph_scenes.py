@@ -168,9 +168,5 @@ def taken_by_another():
         block(512 * MIB)
 
 
-def pinned():
-    kept.append(torch.empty(257 * MIB, dtype=torch.uint8).pin_memory())
-
-
 with recorded():
     globals()[sys.argv[1]]()
