@@ -1,6 +1,7 @@
 #include "import/stacks.hpp"
 
 #include "model/layer_names.hpp"
+#include "model/private_pools.hpp"
 
 #include <absl/strings/str_cat.h>
 
@@ -41,7 +42,7 @@ std::string stem_of(const Frame& frame) {
 }  // namespace
 
 Stacks::Stacks() : stacks_(1), layers_{{outside, outside, outside_layer}} {
-  for (const char* name : {before_trace_layer, "(weights)", "(backward)", "(optimizer)", "(private pools)"})
+  for (const char* name : {before_trace_layer, "(weights)", "(backward)", "(optimizer)", private_pools_layer})
     layer_in(outside, name);
 }
 
