@@ -13,6 +13,8 @@
 #if TORCH_VERSION_MAJOR > 2 || TORCH_VERSION_MINOR >= 8
 #include <ATen/core/CachingHostAllocator.h>
 
+#include <utility>
+
 namespace layermem::libtorch {
 namespace {
 

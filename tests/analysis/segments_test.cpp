@@ -51,8 +51,9 @@ TEST(KeptSegments, AStepStartsWithTheSegmentsAndAddressesThatItFound) {
               UnorderedElementsAre(FieldsAre(a, a + 20 * MiB, true, true), FieldsAre(b, b + 20 * MiB, true, false),
                                    FieldsAre(b, b + 40 * MiB, false, true)));
   EXPECT_THAT(trace.segments.front().use, FieldsAre(3, 7, LAYERMEM_SEGMENT_SMALL));
-  EXPECT_THAT(addresses_in(trace),
-              ElementsAre(FieldsAre(a + 512, 100), FieldsAre(b + MiB, 200), FieldsAre(b + 2 * MiB, 300)));
+  // The first is what no block has had of the private pool.
+  EXPECT_THAT(addresses_in(trace), ElementsAre(FieldsAre(a, 20 * MiB - 100), FieldsAre(a + 512, 100),
+                                               FieldsAre(b + MiB, 200), FieldsAre(b + 2 * MiB, 300)));
 }
 
 TEST(KeptSegments, WhatIsLeftOfASegmentComesAnew) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import sys
 
 import layermem
@@ -114,6 +115,7 @@ def steps():
         with layermem.profile(output=way.__name__):
             way()
         kept.clear()
+        gc.collect()  # a graph must not be destroyed during a later capture
     backward, update = training()
     graph = capture(lambda: (backward(), update()))
     with layermem.profile(output="older_graph"):
