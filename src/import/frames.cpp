@@ -37,6 +37,8 @@ Frame native_frame(std::string_view function) {
     return {{.function = "aten::" + std::string(without_overload(name))}, Frame::native, Frame::aten_operator};
   if (const std::string_view name = between(function, "torch::autograd::generated::", "::apply("); !name.empty())
     return {{.function = std::string(name)}, Frame::native, Frame::backward_node};
+  if (function.starts_with("at::cuda::") && has_any(function, {"CUDABlas", "setWorkspaceForHandle", "getNewWorkspace"}))
+    return {{}, Frame::native, Frame::cublas_workspace};
   const bool is_engine = function.starts_with("torch::autograd::Engine::evaluate_function");
   return {{}, Frame::native, is_engine ? Frame::backward : Frame::nothing};
 }

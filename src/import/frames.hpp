@@ -19,6 +19,7 @@ struct Frame {
     optimizer,
     closure,
     weights,
+    cublas_workspace,
     aten_operator,
     backward_node,
   };

@@ -114,7 +114,7 @@ class Replayer {
   void adopt(SpaceId space, const Entry& block) {
     const Stack& stack = snapshot_.stacks[block.stack];
     allocate(space, block);
-    if (stack.makes_weights) return;
+    if (stack.makes_weights || stack.is_for_cublas) return;
     if (stack.calls.empty())
       return declare(space, block.range(), stack.has_python ? outside : Stacks::before_trace, Role::other);
     const auto [layer, phase] = stack.calls.back();
@@ -153,7 +153,8 @@ class Replayer {
       case Entry::alloc:
         move_to(calls_of(entry));
         allocate(space, entry);
-        if (!open_.empty() && open_.back().phase == Phase::backward) of_backward_[{space, entry.address}] = entry.bytes;
+        if (!open_.empty() && open_.back().phase == Phase::backward && !snapshot_.stacks[entry.stack].is_for_cublas)
+          of_backward_[{space, entry.address}] = entry.bytes;
         return;
       case Entry::free:
         return free(space, entry);
@@ -182,7 +183,9 @@ class Replayer {
 
   void allocate(SpaceId space, const Entry& entry) {
     events_.push_back(request(Kind::alloc, space, entry.address, entry));
-    if (snapshot_.stacks[entry.stack].makes_weights) declare(space, entry.range(), Stacks::weights, Role::weight);
+    const Stack& stack = snapshot_.stacks[entry.stack];
+    if (stack.is_for_cublas) return declare(space, entry.range(), Stacks::cublas, Role::workspace);
+    if (stack.makes_weights) declare(space, entry.range(), Stacks::weights, Role::weight);
   }
 
   void declare(SpaceId space, Range range, LayerId layer, Role role) {

@@ -42,13 +42,15 @@ std::string stem_of(const Frame& frame) {
 }  // namespace
 
 Stacks::Stacks() : stacks_(1), layers_{{outside, outside, outside_layer}} {
-  for (const char* name : {before_trace_layer, "(weights)", "(backward)", "(optimizer)", private_pools_layer})
+  for (const char* name :
+       {before_trace_layer, "(weights)", "(backward)", "(optimizer)", private_pools_layer, cublas_layer})
     layer_in(outside, name);
 }
 
 StackId Stacks::add(Frames frames) {
   Stack stack{.site = site_of(frames)};
   stack.has_python = std::ranges::any_of(frames, [](const Frame* frame) { return frame->code != Frame::native; });
+  stack.is_for_cublas = has_job(frames, Frame::cublas_workspace);
   const auto recompute = std::ranges::find(frames, Frame::recompute, &Frame::job);
   if (recompute != frames.end() || has_job(frames, Frame::backward)) {
     stack.calls.push_back({backward, Phase::backward});
@@ -63,9 +65,9 @@ StackId Stacks::add(Frames frames) {
     stack.makes_weights = stack.calls.empty() && has_job(frames, Frame::weights);
   }
   const Call last = stack.calls.empty() ? Call{} : stack.calls.back();
-  const auto [known, is_new] =
-      stack_ids_.try_emplace({last.layer, last.phase, stack.site, stack.has_python, stack.makes_weights},
-                             static_cast<StackId>(stacks_.size()));
+  const auto [known, is_new] = stack_ids_.try_emplace(
+      {last.layer, last.phase, stack.site, stack.has_python, stack.makes_weights, stack.is_for_cublas},
+      static_cast<StackId>(stacks_.size()));
   if (is_new) stacks_.push_back(std::move(stack));
   return known->second;
 }

@@ -24,14 +24,14 @@ enum StackId : std::uint32_t {};
 struct Stack {
   std::vector<Call> calls{};  // the outermost first
   SiteId site{};
-  bool has_python = false, makes_weights = false;
+  bool has_python = false, makes_weights = false, is_for_cublas = false;
 
   [[nodiscard]] bool is_in(Phase phase) const { return !calls.empty() && calls.front().phase == phase; }
 };
 
 class Stacks {
  public:
-  static constexpr LayerId before_trace{1}, weights{2}, backward{3}, optimizer{4}, private_pools{5};
+  static constexpr LayerId before_trace{1}, weights{2}, backward{3}, optimizer{4}, private_pools{5}, cublas{6};
 
   Stacks();
 
@@ -56,7 +56,7 @@ class Stacks {
   std::vector<Stack> stacks_;
   std::vector<journal::LayerMetadata> layers_;
   std::vector<Provenance> sites_;
-  absl::flat_hash_map<std::tuple<LayerId, Phase, SiteId, bool, bool>, StackId> stack_ids_;
+  absl::flat_hash_map<std::tuple<LayerId, Phase, SiteId, bool, bool, bool>, StackId> stack_ids_;
   absl::flat_hash_map<std::string, LayerId> layer_ids_;
   absl::flat_hash_map<std::string, SiteId> site_ids_;
   std::string program_;

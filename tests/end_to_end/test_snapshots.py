@@ -80,6 +80,17 @@ def test_autograds_thread_is_known_with_and_without_native_frames(backward):
     assert held(gpu_of(snapshot(training(backward=backward)))) == held(gpu_of(snapshot(training())))
 
 
+def test_native_frames_tell_cublass_workspaces_in_both_passes_and_from_before_the_trace():
+    handle, lt = native("at::cuda::getCurrentCUDABlasHandle()"), native("at::cuda::getCUDABlasLtWorkspace()")
+    gpu = Gpu().reserve(0, 80)
+    gpu.alloc(64, 1, [*lt, *LINEAR])
+    gpu.trace.clear()
+    gpu.alloc(0, 32, [*handle, *LINEAR])
+    gpu.alloc(32, 32, [*handle, *BACKWARD])
+    gpu.alloc(70, 4, BACKWARD)
+    assert held(gpu_of(snapshot(gpu))) == {("(cuBLAS)", "workspace"): 65, ("(backward)", "gradient"): 4}
+
+
 def test_a_forward_inside_a_checkpoints_backward_is_recomputed():
     gpu = Gpu().reserve(0, 4)
     gpu.alloc(0, 1, module("/home/me/net.py", 5, [frame(f"{TORCH}/utils/checkpoint.py", 1, "recompute_fn")]))
