@@ -1,4 +1,5 @@
 #include "analysis/verdicts.hpp"
+#include "import/replay.hpp"
 #include "model/limits.hpp"
 #include "model/private_pools.hpp"
 #include "model/space.hpp"
@@ -137,7 +138,7 @@ std::vector<std::string> readings_of(const SpaceFigures& space) {
     lines.push_back("Between those readings, up to " + format_size(space.most_charged_bytes.value_or(0)) +
                     " was resident");
   }
-  add_limits(lines, space.limits, false);
+  if (!importing::is_of_snapshot(space)) add_limits(lines, space.limits, false);
   return lines;
 }
 

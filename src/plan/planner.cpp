@@ -2,6 +2,7 @@
 
 #include "analysis/diff.hpp"
 #include "analysis/merged.hpp"
+#include "import/files.hpp"
 #include "model/layer_names.hpp"
 #include "model/private_pools.hpp"
 #include "model/space.hpp"
@@ -34,6 +35,15 @@ void check_question(std::size_t runs, const PlanOptions& question, bool has_what
     throw Error("--vary: '" + *question.vary + "' has a value; give the tag's name alone, or use --set");
   }
   if (runs < 2 && !is_as_it_is) throw Error("plan needs two runs or more, each in a directory of its own");
+}
+
+void check_for_snapshot(const Run& run, const WhatIfs& what_ifs, bool is_as_it_is) {
+  const bool is_possible =
+      is_as_it_is && what_ifs.checkpoint.empty() && !what_ifs.chunk_loss && !what_ifs.optimizer_step;
+  if (is_possible || !importing::is_snapshot(run.files.by_rank.begin()->second)) return;
+  throw Error(run.name +
+              ": a snapshot has no tags, shapes or modules, so plan can try only --allocator and --shard-optimizer, on "
+              "one run. For the rest, record the job with layermem run");
 }
 
 Prediction with_limit(const PlanOptions& question) {
@@ -117,6 +127,7 @@ Planner predicted(const std::vector<std::filesystem::path>& runs, const PlanOpti
   planner.runs = open_runs(runs, is_by_tag || is_as_it_is ? options.rank : std::nullopt);
   const std::string set = question.set.value_or("=");
   const std::string tag = trimmed(set.substr(0, set.find('='))), value = set.substr(set.find('=') + 1);
+  for (const Run& run : planner.runs) check_for_snapshot(run, planner.replay.what_ifs, is_as_it_is);
   if (is_as_it_is) {
     prediction.is_searched = false;
     plan_one_run(planner, is_advised);

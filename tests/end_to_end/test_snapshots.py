@@ -187,6 +187,17 @@ def test_expandable_segments_grow_and_shrink():
     assert (gpu["peak_bytes"], gpu["reserved_peak_bytes"], gpu["cached_bytes"]) == (30 * MIB, 60 * MIB, 10 * MIB)
 
 
+def test_a_private_pool_is_used_in_full():
+    gpu = Gpu().reserve(0, 20)
+    gpu.alloc(0, 5, LINEAR)
+    gpu.alloc(5, 1, BACKWARD)
+    gpu.free(0, BACKWARD)
+    data = snapshot(gpu)
+    data["segments"][0]["segment_pool_id"] = (1, 0)
+    expected = {("net.linear@20", "activation"): 5, ("(backward)", "gradient"): 1, ("(private pools)", "other"): 14}
+    assert held(gpu_of(data), "live") == expected
+
+
 def test_a_last_failure_is_a_death_and_one_that_the_job_survived_is_not():
     gpu = snapshots.out_of_memory()
     rank = rank_of(snapshot(gpu))
@@ -239,6 +250,14 @@ def test_diff_compares_snapshots():
 def test_advise_replays_a_snapshot():
     result = run("layermem", "advise", dump(snapshot(training())), "--format", "json")
     assert json.loads(result.stdout)["ranks"][0]["spaces"]["cuda:0"]["peak_bytes"] == PEAK
+
+
+def test_plan_says_what_a_snapshot_can_answer():
+    name = dump(snapshot(training()))
+    result = run("layermem", "plan", name, "--shard-optimizer", "2", "--format", "json")
+    assert json.loads(result.stdout)["ranks"][0]["spaces"]["cuda:0"]["peak_bytes"] == PEAK - MIB
+    for question in (["--checkpoint", "net"], [name, "--set", "batch=2"]):
+        assert "only --allocator" in run("layermem", "plan", name, *question, status=2).stderr
 
 
 # Files and folders
