@@ -72,7 +72,7 @@ struct Advice {
   std::string title{};
   std::vector<std::string> layers{};
   Bytes peak_bytes = 0;
-  Bytes saves_bytes = 0;                     ///< Beyond those before it.
+  Bytes saves_bytes = 0;                     ///< Beyond those before it. For `allocator`, of cached memory.
   std::optional<double> extra_time_share{};  ///< Of a step, for this change alone. It is an estimate.
   std::string cost{};                        ///< In words.
   std::string how{};                         ///< Python. Empty for another framework.
@@ -149,7 +149,7 @@ class LAYERMEM_API Report {
   LAYERMEM_STRUCTS_VERSION [[nodiscard]] std::vector<Finding> findings() const;
   /// A plan's changes. For a measured report, those that would lower the peak of its worst rank.
   [[nodiscard]] std::vector<Advice> advice() const;
-  /// False only for a plan whose need is over the size that it was to fit.
+  /// False only for a plan whose need is over the size that it was to fit, or whose GPU runs out of memory.
   [[nodiscard]] bool fits() const;
   /// Sentences that name the ranks that are missing, dead or still running, and the files that were left out.
   [[nodiscard]] std::vector<std::string> warnings() const;

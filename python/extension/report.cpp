@@ -96,15 +96,16 @@ PyObject* plan(PyObject* /*module*/, PyObject* arguments) {
   PlanOptions question;
   WhatIfs what_ifs;
   ReportOptions options;
-  const char* step = nullptr;
+  const char *step = nullptr, *allocator = nullptr;
   int peak_only = 0;
-  if (PyArg_ParseTuple(arguments, "O&O&O&O&O&zpO&", to_texts, &runs, to_question, &question, to_texts,
+  if (PyArg_ParseTuple(arguments, "O&O&O&O&O&zzpO&", to_texts, &runs, to_question, &question, to_texts,
                        &what_ifs.checkpoint, to_count, &what_ifs.chunk_loss, to_count, &what_ifs.shard_optimizer, &step,
-                       &peak_only, to_options, &options) == 0) {
+                       &allocator, &peak_only, to_options, &options) == 0) {
     return nullptr;
   }
   return raising([&] {
     what_ifs.optimizer_step = given(step);
+    what_ifs.allocator = given(allocator);
     what_ifs.peak_only = peak_only != 0;
     return object_of(Report::plan({runs.begin(), runs.end()}, question, options, what_ifs));
   });

@@ -20,6 +20,7 @@ def plan(
     chunk_loss: int | None,
     shard_optimizer: int | None,
     optimizer_step: str | None,
+    allocator: str | None,
     peak_only: bool,
     view: View,
     /,

@@ -34,7 +34,7 @@ class Plan(Report):
 
     @property
     def fits(self) -> bool | None:
-        """None without `fit`."""
+        """None without `fit`, unless the job ran out of memory on its GPU, or would."""
         fits: bool | None = self._answer["fits"]
         return fits
 
@@ -61,6 +61,7 @@ def plan(
     chunk_loss: int | None = None,
     shard_optimizer: int | None = None,
     optimizer_step: str | None = None,
+    allocator: str | None = None,
     peak_only: bool = False,
     **options: Unpack[Options],
 ) -> Plan:
@@ -70,8 +71,10 @@ def plan(
     for name, count in (("chunk_loss", chunk_loss), ("shard_optimizer", shard_optimizer)):
         if count is not None and not (hasattr(count, "__index__") and 0 <= count < 2**31):
             raise Error(f"{name}: {count!r} is not a whole number of 2 or more")
+    if not isinstance(allocator, str | None) or "\0" in (allocator or ""):
+        raise Error(f"allocator: {allocator!r} is not text such as 'expandable_segments:True'")
     question = _question(set, vary, grid, fit, margin, ignore_tags)
-    what_ifs = _texts(checkpoint), chunk_loss, shard_optimizer, optimizer_step
+    what_ifs = _texts(checkpoint), chunk_loss, shard_optimizer, optimizer_step, allocator
     return Plan(_core.plan(_paths(runs), question, *what_ifs, peak_only, view(**options)))
 
 

@@ -29,10 +29,14 @@ struct AllocatorReplay {
   std::uint64_t retries = 0;
   std::optional<Bytes> failed_bytes{};  // the first request that it refused
   std::string failed_layer{};
+  bool ran_out = false;  // the job did, and this is with the room that it had
+  // Only with --allocator: how much more the run's own settings need, and whether those fail.
+  Bytes saves_bytes = 0;
+  std::optional<bool> fails_as_recorded{};
 };
 void fields(AllocatorReplay& v, auto&& f) {
   f(1, v.settings), f(2, v.reserved_peak_bytes), f(3, v.room_bytes), f(4, v.retries), f(5, v.failed_bytes),
-      f(6, v.failed_layer);
+      f(6, v.failed_layer), f(7, v.ran_out), f(8, v.saves_bytes), f(9, v.fails_as_recorded);
 }
 
 /// What one rank needs of one space. What was not measured is left out of the sum.
@@ -47,6 +51,7 @@ struct Need {
   std::optional<AllocatorReplay> allocator{};
 
   [[nodiscard]] Bytes bytes() const { return peak_bytes + cached_bytes.value_or(0) + untracked_bytes.value_or(0); }
+  [[nodiscard]] bool is_refused() const { return allocator && allocator->failed_bytes; }
 };
 void fields(Need& v, auto&& f) {
   f(1, v.space), f(2, v.rank), f(3, v.peak_bytes), f(4, v.fixed_bytes), f(5, v.cached_bytes), f(6, v.untracked_bytes),
@@ -86,6 +91,7 @@ struct Prediction {
   Bytes unreplayed_bytes = 0;  // a higher peak of the one run, in a step that cannot be replayed
 
   [[nodiscard]] bool fits(const Need& any) const {
+    if (any.is_refused()) return false;
     return !limit_bytes ||
            any.bytes() + std::max<Bytes>(0, unreplayed_bytes - any.peak_bytes) <= *limit_bytes - margin_bytes;
   }

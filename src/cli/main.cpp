@@ -129,6 +129,8 @@ CLI::App& add_plan(CLI::App& app, cli::PlanArguments& arguments) {
   add_count(plan, "--shard-optimizer", what_ifs.shard_optimizer, "What if N ranks shared the optimizer's state");
   add_text(plan, "--optimizer-step", "KIND", what_ifs.optimizer_step,
            "What if it were foreach, single, fused or in-backward");
+  add_text(plan, "--allocator", "SETTINGS", what_ifs.allocator,
+           "What if PYTORCH_ALLOC_CONF were this, such as expandable_segments:True; or default");
   add_plan_options(plan, arguments);
   return plan;
 }
@@ -140,7 +142,7 @@ CLI::App& add_advise(CLI::App& app, cli::PlanArguments& arguments) {
   add_text(advise, "--fit", "SIZE", arguments.question.fit, "Find the cheapest changes with which a rank fits in this");
   advise
       .add_option("--only", arguments.only,
-                  "checkpoint, chunk_loss, optimizer_step or shard_optimizer; may be repeated")
+                  "checkpoint, chunk_loss, optimizer_step, shard_optimizer or allocator; may be repeated")
       ->type_name("KIND")
       ->allow_extra_args(false);
   add_plan_options(advise, arguments);

@@ -175,7 +175,7 @@ class Advisor {
 }  // namespace
 
 std::set<std::string> kinds_named(std::span<const std::string> only) {
-  std::set<std::string> all{checkpoint_kind, chunk_kind, step_kind, shard_kind}, kinds;
+  std::set<std::string> all{checkpoint_kind, chunk_kind, step_kind, shard_kind, allocator_kind}, kinds;
   for (const std::string& typed : only) {
     const std::vector<std::string> words = absl::StrSplit(typed, ',');
     for (const std::string& word : words) {
@@ -183,7 +183,7 @@ std::set<std::string> kinds_named(std::span<const std::string> only) {
           absl::StrReplaceAll(absl::AsciiStrToLower(absl::StripAsciiWhitespace(word)), {{"-", "_"}});
       if (!all.contains(kind)) {
         throw Error("--only: there is no advice of the kind '" + word +
-                    "'; use checkpoint, chunk_loss, optimizer_step or shard_optimizer");
+                    "'; use checkpoint, chunk_loss, optimizer_step, shard_optimizer or allocator");
       }
       kinds.insert(kind);
     }

@@ -7,13 +7,14 @@
 namespace layermem::planning {
 
 inline constexpr const char *checkpoint_kind = "checkpoint", *chunk_kind = "chunk_loss", *step_kind = "optimizer_step",
-                            *shard_kind = "shard_optimizer";
+                            *shard_kind = "shard_optimizer", *allocator_kind = "allocator";
 
 /// A rank that can hold the peak, as it is.
 struct Subject {
   Schedule schedule;
   Bytes peak = 0;
-  Bytes overhead = 0;  // what it needs beside that
+  Bytes overhead = 0;                     // what it needs beside that
+  std::optional<Bytes> modelled_cache{};  // the part of that which changes would change too
 };
 
 /// Throws Error if there is no such kind.

@@ -3,6 +3,7 @@
 #include "analysis/one_offs.hpp"
 #include "analysis/step_trace.hpp"
 #include "model/space.hpp"
+#include "plan/allocator_replay.hpp"
 
 #include <algorithm>
 #include <set>
@@ -67,27 +68,53 @@ void make_state_older(StepTrace& trace) {
   older += later[older];
 }
 
+/// Ends the step with its last failed request, as a block. Of the instants, only the first still holds afterwards.
+void grant_last_failure(StepTrace& trace, StepLayout& layout, std::optional<SpaceId> space) {
+  const auto failure = std::find_if(trace.events.rbegin(), trace.events.rend(), [&](const StepTrace::Event& event) {
+    return event.kind == Change::failure && event.space == space && event.bytes > 0;
+  });
+  if (failure == trace.events.rend()) return;
+  const auto latest = std::find_if(failure, trace.events.rend(), [&](const StepTrace::Event& event) {
+    return event.kind == Change::use && event.space == space && event.bytes > 0;
+  });
+  const std::uint32_t stream = latest == trace.events.rend() ? 0 : layout.blocks[latest->block].stream;
+  layout.blocks.push_back({Placement::served, stream});
+  *failure = {Change::use, failure->space, std::min(failure->bytes, Bytes{1} << 48U), failure->call,
+              trace.blocks.size()};
+  trace.blocks.push_back({failure->bytes, trace.calls[failure->call].layer, Role::undecided});
+  trace.events.erase(failure.base(), trace.events.end());
+}
+
 class BlockReader {
  public:
-  explicit BlockReader(const SpaceFigures& space)
-      : space_(space), id_(model::Space::of(space.name).id()), by_layer_(space.layers.size()) {
+  explicit BlockReader(const SpaceFigures& space, const Failure* fatal = nullptr)
+      : space_(space),
+        id_(model::Space::of(space.name).id()),
+        room_(room_in(space, fatal).least()),
+        by_layer_(space.layers.size()) {
     read_.layer_highs = read_.activation_highs = activations_by_layer_ = by_layer_;
   }
 
   Blocks take() { return std::move(read_); }
 
-  void read(const ledger::KeptStep& step, const ledger::KeptStep& last, bool as_later) {
+  void read(const ledger::KeptStep& step, const ledger::KeptStep& last, bool as_later, bool ends_in_failure = false) {
     StepTrace trace = analysis::trace_of(step, space_.layers.size());
+    StepLayout layout = layout_of(trace, id_.value_or(host_space));
     const std::vector<analysis::OneOff> one_offs = drop_trials(trace, step, last);
     if (as_later && trace.thinned.empty()) make_state_older(trace);
+    const std::vector<bool> empties = emptyings_in(trace, id_.value_or(host_space), room_);
+    std::vector<bool> is_sampled = sampled_blocks(trace);
+    const Bytes torn = torn_bytes(trace, id_);
+    if (ends_in_failure) grant_last_failure(trace, layout, id_);
+    is_sampled.resize(trace.blocks.size());
     let_go();
     const double seconds = static_cast<double>(step.ended_ns - std::min(step.began_ns, step.ended_ns)) / 1e9;
-    StepFacts facts{read_.events.size(), seconds, false, std::make_shared<SiteTable>(step.sites)};
+    StepFacts facts{read_.events.size(),    seconds, false, std::make_shared<SiteTable>(step.sites), step.number, true,
+                    std::move(layout.older)};
     read_.peaks.push_back(0);
     read_.most_activations.push_back(0);
     std::vector<std::size_t> ours(trace.blocks.size(), no_block);
     add_thinned_edges(trace, read_.thinned_edges);
-    const std::vector<bool> is_sampled = sampled_blocks(trace);
     auto link = trace.links.begin();
     for (std::size_t i = 0; i < trace.events.size(); ++i) {
       for (; link != trace.links.end() && link->event <= i; ++link) {
@@ -105,8 +132,11 @@ class BlockReader {
         read_.events.push_back({Change::of_exit(call.slot, call.ended_ns)});
       } else if (event.kind == Change::use && event.space == id_ && !is_sampled[event.block]) {
         const StepTrace::Block& block = trace.blocks[event.block];
-        if (event.bytes > 0) ours[event.block] = gain(block, call, i < trace.instants.front().end);
+        if (event.bytes > 0)
+          ours[event.block] = gain(block, layout.blocks[event.block], call, i < trace.instants.front().end);
         if (event.bytes < 0) shrink(ours[event.block], -event.bytes, call.slot);
+      } else if (empties[i] && space_.allocator_settings) {
+        read_.events.push_back({{.kind = Change::segment}});
       }
       if (i < trace.instants.front().end) facts.first_event = read_.events.size();
     }
@@ -114,7 +144,7 @@ class BlockReader {
       if (one_offs[i] == analysis::OneOff::needed && ours[i] != no_block) read_.blocks[ours[i]].is_one_off = true;
     }
     read_.events.push_back({{.kind = Change::stop}});
-    facts.has_torn_passes = torn_bytes(trace, id_) > read_.peaks.back() / 100;
+    facts.has_torn_passes = torn > read_.peaks.back() / 100;
     read_.steps.push_back(std::move(facts));
   }
 
@@ -143,7 +173,7 @@ class BlockReader {
     return kinds;
   }
 
-  std::size_t gain(const StepTrace::Block& born, const StepTrace::Call& call, bool is_older) {
+  std::size_t gain(const StepTrace::Block& born, Placement placed, const StepTrace::Call& call, bool is_older) {
     const std::size_t block = read_.blocks.size(), event = read_.events.size();
     Group& group = read_.groups[{static_cast<int>(read_.peaks.size()) - 1, is_older, space_.layers[born.layer].name,
                                  call.phase, born.role}];
@@ -155,7 +185,8 @@ class BlockReader {
       group.high_at = event;
       group.count_at_high = group.count;
     }
-    read_.blocks.push_back({born.bytes, born.layer, event, SIZE_MAX, born.outlives_step});
+    placed.is_older |= is_older;
+    read_.blocks.push_back({born.bytes, born.layer, event, SIZE_MAX, born.outlives_step, placed});
     held_.push_back({&group, born.role, born.bytes});
     add_use(Change::of_block(host_space, born.layer, born.role, born.bytes, event, call.slot, born.site), block);
     return block;
@@ -193,6 +224,7 @@ class BlockReader {
 
   const SpaceFigures& space_;
   std::optional<SpaceId> id_;
+  Bytes room_;
   Blocks read_;
   std::vector<Bytes> by_layer_, activations_by_layer_;
   std::vector<Held> held_;  // by block
@@ -206,6 +238,19 @@ Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* co
   BlockReader reader(space);
   for (const ledger::KeptStep* step : steps) reader.read(*step, *steps.back(), as_later);
   return reader.take();
+}
+
+Blocks blocks_of_every_step(const SpaceFigures& space, std::span<const ledger::KeptStep> steps, std::uint64_t whole,
+                            const Failure* fatal) {
+  if (fatal != nullptr && fatal->space != space.name) fatal = nullptr;
+  BlockReader reader(space, fatal);
+  const auto unfinished = std::ranges::upper_bound(steps, whole, {}, &ledger::KeptStep::number);
+  const ledger::KeptStep& latest = unfinished == steps.begin() ? steps.front() : *std::prev(unfinished);
+  for (const ledger::KeptStep& step : steps) reader.read(step, latest, false, fatal != nullptr && step.number > whole);
+  if (fatal != nullptr && latest.number <= whole) reader.read(latest, latest, latest.number == 1);
+  Blocks blocks = reader.take();
+  for (StepFacts& facts : blocks.steps) facts.is_whole = facts.number <= whole;
+  return blocks;
 }
 
 Bytes peak_to_replay(const SpaceFigures& space, const Blocks& blocks) {

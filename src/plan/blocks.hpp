@@ -1,7 +1,7 @@
 // Kept steps of one space, as blocks that can be given other sizes.
 #pragma once
 
-#include "ledger/kept_step.hpp"
+#include "plan/placement.hpp"
 
 #include <compare>
 #include <memory>
@@ -32,14 +32,15 @@ struct Block {
   LayerId layer{};
   std::size_t born = 0, freed = SIZE_MAX;  // events; it may be freed in parts, and this is the last
   bool outlives_step = true;
+  Placement placed{};
   bool is_one_off = false;  // scratch that only step 1 takes
 };
 
 inline constexpr std::size_t no_block = SIZE_MAX;
 
 struct Event {
-  ledger::Change change;  // `use`, `enter`, `exit`, `link`, or `stop` for the end of a step; its space is the host,
-                          // and its positions are events
+  ledger::Change change;  // `use`, `enter`, `exit`, `link`, `segment` where the cache is emptied, or `stop` for the end
+                          // of a step; its space is the host, and its positions are events
   std::size_t block = no_block;
 };
 
@@ -48,6 +49,9 @@ struct StepFacts {
   double seconds = 0;
   bool has_torn_passes = false;  // thinning has taken a forward or a backward, and left the other
   std::shared_ptr<const SiteTable> sites{};
+  std::uint64_t number = 0;
+  bool is_whole = true;
+  std::vector<analysis::StepTrace::Segment> older_segments{};
 };
 
 struct Blocks {
@@ -65,6 +69,11 @@ struct Blocks {
 /// `as_later` has step 1 stand for the next, which starts with the optimizer's state. Throws Error if a step makes no
 /// sense.
 Blocks blocks_of(const SpaceFigures& space, std::span<const ledger::KeptStep* const> steps, bool as_later = false);
+
+/// The same for all kept steps, of which the first `whole` ended. If the last has the request that the job died of, it
+/// ends with that block, and the latest whole step follows again for the rest of it.
+Blocks blocks_of_every_step(const SpaceFigures& space, std::span<const ledger::KeptStep> steps, std::uint64_t whole,
+                            const Failure* fatal);
 
 /// The peak that `blocks` should reach, if their steps stand for the run.
 Bytes peak_to_replay(const SpaceFigures& space, const Blocks& blocks);

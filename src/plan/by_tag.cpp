@@ -11,7 +11,7 @@
 namespace layermem::planning {
 namespace {
 
-constexpr std::int64_t most_value = std::int64_t{1} << 40U;
+constexpr std::int64_t most_value = std::int64_t{1} << 40U, most_refusals = 16;
 
 /// Sorts the runs by their values, and returns those.
 std::vector<double> sort_by_value(Planner& planner, const std::string& tag) {
@@ -112,6 +112,32 @@ std::int64_t largest_fit(RankAcross& rank, const Prediction& prediction, std::in
   return low;
 }
 
+/// A caching allocator may refuse one value and serve a higher one. So this goes on from `value`, which fits, until
+/// several in a row do not.
+std::int64_t largest_served(RankAcross& rank, const Prediction& prediction, std::int64_t value, std::int64_t most) {
+  const std::int64_t last = std::min(most, value + 64 * most_refusals);
+  for (std::int64_t next = value + 1; next <= std::min(last, value + most_refusals); ++next) {
+    Need need = rank.need_at(static_cast<double>(next));
+    if (prediction.fits(need)) value = next;
+    const bool has_allocator = std::exchange(need.allocator, std::nullopt).has_value();
+    need.cached_bytes.reset();
+    if (!has_allocator || !prediction.fits(need)) break;
+  }
+  return value;
+}
+
+void warn_of_smaller(Planner& planner, RankAcross& rank, std::int64_t value) {
+  for (std::int64_t smaller = value - 1; smaller >= std::max<std::int64_t>(1, value - most_refusals); --smaller) {
+    const Need need = rank.need_at(static_cast<double>(smaller));
+    if (!need.allocator) return;
+    if (!need.is_refused()) continue;
+    const std::string warning = absl::StrFormat(
+        "A smaller %s may not fit: the allocator's cache is too fragmented at %d.", planner.prediction.tag, smaller);
+    if (std::ranges::count(planner.merged.notices, warning) == 0) planner.merged.notices.push_back(warning);
+    return;
+  }
+}
+
 }  // namespace
 
 void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<std::string>& value) {
@@ -131,14 +157,17 @@ void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<s
       throw Error("--vary finds a whole number, and the runs' values of " + tag + " are not whole; use --set");
     }
     std::int64_t largest = most_value;
-    for (const int rank : ranks) {
-      planner.on_progress(done++, work);
+    // What fits one rank's allocator need not fit that of a rank before it, so those are then asked again.
+    for (std::size_t turn = 0, end = ranks.size(); turn < end; ++turn) {
+      const int rank = ranks[turn % ranks.size()];
+      if (turn < ranks.size()) planner.on_progress(done++, work);
       RankAcross across(planner, values, rank);
-      const Bytes first = across.need_at(values.front()).peak_bytes;
-      if (across.need_at(values.back()).peak_bytes < first - first / 100) {
+      const Need first = across.need_at(values.front());
+      if (across.need_at(values.back()).peak_bytes < first.peak_bytes - first.peak_bytes / 100) {
         throw Error("the peak falls as " + tag + " rises, so no value is the largest that fits; use --set");
       }
-      largest = largest_fit(across, prediction, largest);
+      const std::int64_t own = largest_served(across, prediction, largest_fit(across, prediction, largest), largest);
+      if (std::exchange(largest, own) != own && first.allocator) end = turn + ranks.size();
     }
     if (largest == most_value) throw Error("the peak does not grow with " + tag + ", so no value is the largest");
     wanted = static_cast<double>(std::max<std::int64_t>(largest, 1));
@@ -146,7 +175,10 @@ void plan_by_tag(Planner& planner, const std::string& tag, const std::optional<s
   prediction.value = text_of(wanted);
   for (const int rank : ranks) {
     planner.on_progress(done++, work);
-    RankAcross(planner, values, rank).predict(planner, wanted);
+    RankAcross across(planner, values, rank);
+    across.predict(planner, wanted);
+    if (!value && prediction.fits() && rank == prediction.need.rank)
+      warn_of_smaller(planner, across, std::llround(wanted));
   }
   if (values.size() == 2 && wanted > values.back()) {
     prediction.assumptions.push_back("Sizes grow along a line in " + tag + ". A third run would check that.");

@@ -71,6 +71,12 @@ SpaceFigures tallied(const SpaceFigures& base, const Events& events) {
   return figures;
 }
 
+/// The allocator is taken to keep all that it has reserved.
+PoolFigures pools_of(const SpaceFigures& space, Bytes reserved) {
+  return {reserved, reserved, std::max<Bytes>(0, reserved - space.live_bytes),
+          std::max<Bytes>(0, reserved - space.peak_bytes)};
+}
+
 /// How many changes lead to the peak. A search tries thousands of values or grids, and needs no layer's figures.
 std::size_t until_peak(const Events& events) {
   std::size_t count = 0;
@@ -82,7 +88,7 @@ std::size_t until_peak(const Events& events) {
   return count;
 }
 
-Need need_in(const SpaceModel& model, const Features& features, const Events& events, bool is_peak_only) {
+Need extended_need_in(const SpaceModel& model, const Features& features, const Events& events, bool is_peak_only) {
   Need need{model.figures->name};
   for (const auto& [change, block] : std::span(events).first(until_peak(events))) {
     if (change.kind != Change::use) continue;
@@ -104,6 +110,17 @@ Need need_in(const SpaceModel& model, const Features& features, const Events& ev
     need.extended_bytes = std::max<Bytes>(0, untracked - model.most_untracked);
   }
   return need;
+}
+
+/// With the most that PyTorch's allocator reserves, if that is modelled.
+std::pair<Need, std::optional<Bytes>> need_in(const SpaceModel& model, const Features& features, const Events& events,
+                                              const WhatIfs& what_ifs, std::optional<Bytes> most, bool compares) {
+  Need need = extended_need_in(model, features, events, what_ifs.peak_only);
+  if (!model.allocator) return {need, std::nullopt};
+  AllocatorQuestion question{std::nullopt, most, has_any(what_ifs), what_ifs.peak_only, compares && what_ifs.allocator};
+  if (what_ifs.allocator) question.settings = typed_settings(*what_ifs.allocator);
+  const auto reserved = add_allocator(need, *model.allocator, Requests(model.base, events), *model.figures, question);
+  return {std::move(need), reserved};
 }
 
 std::vector<Doubt> doubts_in(const SpaceModel& model, const Events& events, const FeatureDoubts& of_features) {
@@ -136,7 +153,9 @@ std::vector<Doubt> doubts_in(const SpaceModel& model, const Events& events, cons
 }  // namespace
 
 bool is_above(const Need& one, const Need& other) {
-  const auto rating = [](const Need& need) { return std::pair(model::is_device(need.space), need.bytes()); };
+  const auto rating = [](const Need& need) {
+    return std::tuple(model::is_device(need.space), need.is_refused(), need.bytes());
+  };
   return other.space.empty() || rating(one) > rating(other);
 }
 
@@ -153,16 +172,22 @@ Forecast forecast(const Model& model, const Features& features, const FeatureDou
                    .versions = base.versions}};
   for (const SpaceModel& space : model.spaces) {
     const Events before = resized(space, features), events = with_what_ifs(model, space, before, replay);
-    const SpaceFigures& figures = result.figures.spaces.emplace_back(tallied(*space.figures, events));
+    SpaceFigures& figures = result.figures.spaces.emplace_back(tallied(*space.figures, events));
     result.figures.steps = figures.series.size();
-    const Need need = need_in(space, features, events, replay.what_ifs.peak_only);
+    const auto [need, reserved] = need_in(space, features, events, replay.what_ifs, replay.most, true);
+    if (reserved && need.allocator) {
+      figures.pools = pools_of(figures, *reserved);
+      figures.allocator_settings = need.allocator->settings;
+    }
     if (!is_above(need, result.need)) continue;
     result.need = need;
     result.doubts = doubts_in(space, events, doubts);
     if (replay.keeps_subject) {
-      const Need own = need_in(space, features, before, replay.what_ifs.peak_only);
-      result.subject = std::make_shared<Subject>(schedule_of(space.base, before, *space.figures, base), own.peak_bytes,
-                                                 own.bytes() - own.peak_bytes);
+      const Need own =
+          has_any(replay.what_ifs) ? extended_need_in(space, features, before, replay.what_ifs.peak_only) : need;
+      result.subject =
+          std::make_shared<Subject>(schedule_of(space.base, before, *space.figures, base), own.peak_bytes,
+                                    own.bytes() - own.peak_bytes, own.allocator ? own.cached_bytes : std::nullopt);
     }
     if (replay.keeps_steps) {
       const std::size_t step = figures.peak_at ? figures.peak_at->step - 1 : 0;
@@ -178,8 +203,8 @@ Need need_of(const Model& model, const Features& features, Replay& replay) {
   Need highest;
   for (const SpaceModel& space : model.spaces) {
     const Events events = with_what_ifs(model, space, resized(space, features), replay);
-    if (Need need = need_in(space, features, events, replay.what_ifs.peak_only); is_above(need, highest))
-      highest = need;
+    const Need need = need_in(space, features, events, replay.what_ifs, replay.most, false).first;
+    if (is_above(need, highest)) highest = need;
   }
   return highest;
 }

@@ -242,6 +242,10 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
     if (std::ranges::all_of(ranks, has_first_step)) steps.push_back(&rank->steps.front());
     if (std::ranges::all_of(ranks, has_later_step))
       steps.push_back(by_peak ? &later_step(*rank, *its) : &rank->steps.back());
+    if (rank->run->replays_every_step) {
+      read = blocks_of_every_step(*its, rank->steps, rank->figures.steps, last_failure(rank->figures));
+      continue;
+    }
     read = blocks_of(*its, steps, ranks.size() == 1 && died_in_step_2(rank->figures));
     add_warnings(*rank, *its, read, model.warnings);
     const auto is_near = [](double a, double b) { return std::abs(a - b) < 0.01; };
@@ -254,6 +258,7 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
   }
   SpaceModel& added = model.spaces.emplace_back(SpaceModel{&space, std::move(blocks.front())});
   if (cached.front()) add_cached(added, cached, peaks, sizer);
+  added.allocator = allocator_in(space, last_failure(model.base->figures), ranks.size() == 1);
   if (ranks.size() == 1) {
     for (const Block& block : added.base.blocks) added.rules.push_back(Rule::fixed(block.bytes));
     added.arena = 0;
@@ -274,7 +279,8 @@ void add_space(Model& model, const SpaceFigures& space, std::span<const Rank* co
 
 Model model_of(std::span<const Rank* const> ranks, const Sizer& sizer, const std::string& space) {
   Model model{ranks.front()};
-  if (const auto brief = std::ranges::find_if_not(ranks, has_later_step); brief != ranks.end()) {
+  if (const auto brief = std::ranges::find_if_not(ranks, has_later_step);
+      brief != ranks.end() && !model.base->run->replays_every_step) {
     if (const auto split = std::ranges::find_if_not(ranks, has_first_step); split != ranks.end()) {
       throw Error(
           absl::StrFormat("no whole step to compare: %s has only step 1, which an earlier release did not keep in %s",

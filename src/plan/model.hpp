@@ -3,6 +3,7 @@
 
 #include "analysis/merged.hpp"
 #include "plan/advisor.hpp"
+#include "plan/allocator_need.hpp"
 #include "plan/rule.hpp"
 #include "plan/runs.hpp"
 
@@ -19,6 +20,7 @@ struct SpaceModel {
   Bytes arena = 0;  // what the pools reserved, if that was the same in every run
   Bytes least_untracked = 0, most_untracked = 0, most_cached = 0;
   double most_cached_share = 0;  // of the peak
+  std::optional<RecordedAllocator> allocator{};
 };
 
 struct Model {
@@ -57,6 +59,7 @@ struct Replay {
   WhatIfs what_ifs{};
   bool keeps_subject = false, keeps_steps = false;
   Outcomes outcomes{};
+  std::optional<Bytes> most{};  // that a rank may need
 };
 
 /// Both throw Error if the sizes are too large to count.

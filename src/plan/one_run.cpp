@@ -56,6 +56,20 @@ Bytes unreplayed_peak(const Model& model, const std::string& name) {
   return most - most / 100 > std::ranges::max(space.base.peaks) ? most : 0;
 }
 
+/// What a replay of every kept step cannot know.
+void add_limits_of_replay(Planner& planner, const Rank& rank, const Need& need) {
+  const auto add = [](std::vector<std::string>& lines, const std::string& line) {
+    if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+  };
+  if (last_failure(rank.figures) == nullptr || need.is_refused()) return;
+  if (rank.figures.steps == 0) {
+    add(planner.merged.notices, "The replay stops at the request that failed. The rest of that step may need more.");
+  } else {
+    add(planner.prediction.assumptions,
+        "After the request that failed, the job needs no more than in the step before.");
+  }
+}
+
 /// Step 1, and that of the peak or else the latest.
 std::vector<const ledger::KeptStep*> whole_steps(const analysis::Detail& detail, const RankFigures& rank,
                                                  const SpaceFigures& space) {
@@ -93,6 +107,7 @@ void plan_one_run(Planner& planner, bool only_highest) {
     Forecast predicted = planner.forecast(model, {1});
     Bytes& unreplayed = planner.prediction.unreplayed_bytes;
     unreplayed = std::max(unreplayed, unreplayed_peak(model, predicted.need.space));
+    if (run.replays_every_step) add_limits_of_replay(planner, rank, predicted.need);
     planner.add(std::move(predicted), model);
   }
   if (next_peak > planner.prediction.need.peak_bytes) {

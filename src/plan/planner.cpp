@@ -6,6 +6,7 @@
 #include "model/layer_names.hpp"
 #include "model/private_pools.hpp"
 #include "model/space.hpp"
+#include "plan/allocator_advice.hpp"
 #include "plan/plan.hpp"
 #include "support/sizes.hpp"
 
@@ -113,7 +114,7 @@ void add_subject(std::vector<Subject>& subjects, const Subject& subject, int ran
 }
 
 Planner predicted(const std::vector<std::filesystem::path>& runs, const PlanOptions& question, Replay replay,
-                  const ReportOptions& options, const OnProgress& on_progress, bool is_advised) {
+                  const ReportOptions& options, const OnProgress& on_progress, bool is_advised, bool of_every_step) {
   Planner planner{{}, question.ignored_tags, on_progress, with_limit(question)};
   if (!on_progress) planner.on_progress = [](std::size_t /*done*/, std::size_t /*all*/) {};
   planner.replay = std::move(replay);
@@ -124,7 +125,8 @@ Planner predicted(const std::vector<std::filesystem::path>& runs, const PlanOpti
   if (options.rank && !is_as_it_is && !is_by_tag && !question.grid) {
     throw Error("--rank needs --grid: the grids that --fit tries have different ranks");
   }
-  planner.runs = open_runs(runs, is_by_tag || is_as_it_is ? options.rank : std::nullopt);
+  if (prediction.limit_bytes) planner.replay.most = *prediction.limit_bytes - prediction.margin_bytes;
+  planner.runs = open_runs(runs, is_by_tag || is_as_it_is ? options.rank : std::nullopt, of_every_step);
   const std::string set = question.set.value_or("=");
   const std::string tag = trimmed(set.substr(0, set.find('='))), value = set.substr(set.find('=') + 1);
   for (const Run& run : planner.runs) check_for_snapshot(run, planner.replay.what_ifs, is_as_it_is);
@@ -141,12 +143,33 @@ Planner predicted(const std::vector<std::filesystem::path>& runs, const PlanOpti
   return planner;
 }
 
+/// Settings change no block, so one run can try them on all its kept steps.
+bool is_for_every_step(std::size_t runs, const WhatIfs& what_ifs) {
+  return runs == 1 && what_ifs.allocator && !has_any(what_ifs);
+}
+
+void list_allocator(Planner& planner) {
+  Prediction& prediction = planner.prediction;
+  const Need& need = prediction.need;
+  if (!need.allocator) {
+    throw Error("--allocator: PyTorch's caching allocator did not serve " + need.space +
+                ", or an earlier release made the profile");
+  }
+  analysis::AdviceList& advice = prediction.advice;
+  if (advice.before_bytes == 0) advice = {{}, need.peak_bytes, need.rank, need.space};
+  const Bytes peak = advice.entries.empty() ? advice.before_bytes : advice.entries.back().peak_bytes;
+  const bool is_python = planner.merged.ranks.front().versions.contains("python");
+  advice.entries.push_back(advice_on_allocator(*need.allocator, peak, is_python));
+}
+
 Merged plan_with(const std::vector<std::filesystem::path>& runs, const PlanOptions& question, const WhatIfs& what_ifs,
-                 const ReportOptions& options, const OnProgress& on_progress, bool is_advised) {
-  Planner planner = predicted(runs, question, {what_ifs, is_advised || has_any(what_ifs), options.pictures}, options,
-                              on_progress, is_advised);
+                 const ReportOptions& options, const OnProgress& on_progress, bool is_advised, bool of_every_step) {
+  const bool keeps_subject = (is_advised || has_any(what_ifs)) && !of_every_step;
+  Planner planner = predicted(runs, question, {what_ifs, keeps_subject, options.pictures}, options, on_progress,
+                              is_advised, of_every_step);
   planner.replay.outcomes.require_applied(what_ifs);
   if (!planner.subjects.empty()) planner.prediction.advice = listed_changes(planner.subjects, what_ifs);
+  if (what_ifs.allocator) list_allocator(planner);
   const auto is_torn = [](const Subject& each) { return each.schedule.has_torn_passes(); };
   if (is_advised && std::ranges::any_of(planner.subjects, is_torn)) {
     planner.merged.notices.emplace_back(
@@ -172,6 +195,45 @@ Bytes highest_peak(const std::filesystem::path& run) {
   for (const auto& each : analysis::load(run, {.brief = true, .pictures = false}).standings)
     peak = std::max(peak, each.peak_bytes);
   return peak;
+}
+
+/// The cheapest changes that fit, where the cache is known only once they are chosen. It tries ever more for that.
+WhatIfs changes_that_fit(const std::vector<Subject>& subjects, Bytes most, const std::set<std::string>& kinds,
+                         const Predict& predict) {
+  WhatIfs changes;
+  for (const Bytes share : {200, 32, 10, 4}) {
+    std::vector<Subject> assumed = subjects;
+    for (Subject& each : assumed) {
+      if (each.modelled_cache) each.overhead += std::min(each.peak, most) / share - *each.modelled_cache;
+    }
+    changes = choose_changes(assumed, most, kinds);
+    const Prediction with = predict(changes);
+    if (kinds.contains(allocator_kind)) changes.allocator = choose_settings(with, changes, false, predict);
+    if (with.fits() || changes.allocator) break;
+  }
+  return changes;
+}
+
+WhatIfs chosen_for(const Planner& before, const std::set<std::string>& kinds, const Predict& predict) {
+  const Prediction& as_it_is = before.prediction;
+  std::optional<Bytes> most = before.replay.most;
+  // No change is known to be enough then, so it lists those that help.
+  if (as_it_is.unreplayed_bytes != 0 && !as_it_is.fits()) most.reset();
+  const bool is_modelled = as_it_is.need.allocator && !as_it_is.is_peak_only;
+  if (most && is_modelled)
+    return as_it_is.fits() ? WhatIfs{} : changes_that_fit(before.subjects, *most, kinds, predict);
+  WhatIfs changes = choose_changes(before.subjects, most, kinds);
+  if (is_modelled && kinds.contains(allocator_kind))
+    changes.allocator = choose_settings(predict(changes), changes, true, predict);
+  return changes;
+}
+
+/// Whether PyTorch's allocator served a GPU of the run, and whether each rank has a step that ended.
+std::pair<bool, bool> has_allocator_and_steps(const std::filesystem::path& run, const ReportOptions& brief) {
+  const Merged merged = analysis::load(run, brief);
+  return {std::ranges::any_of(merged.spaces,
+                              [](const auto& each) { return each.second.worst.allocator_settings.has_value(); }),
+          std::ranges::all_of(merged.ranks, &RankFigures::steps)};
 }
 
 }  // namespace
@@ -208,6 +270,11 @@ void Planner::add(Forecast rank, const Model& model) {
   if (std::ranges::any_of(model.spaces, [](const SpaceModel& space) { return space.base.lacks_trials; }) &&
       std::ranges::count(prediction.assumptions, no_trials) == 0)
     prediction.assumptions.emplace_back(no_trials);
+  for (const SpaceModel& space : model.spaces) {
+    if (!space.allocator || space.allocator->settings || replay.what_ifs.allocator) continue;
+    const std::string warning = "PyTorch's allocator is not replayed, because " + space.allocator->why_not + ".";
+    if (std::ranges::count(merged.notices, warning) == 0) merged.notices.push_back(warning);
+  }
   Merged one = analysis::merged_from(std::move(rank.figures), merged.options, std::move(rank.steps));
   for (analysis::Detail& detail : one.details) {
     if (detail.steps.size() < 2) continue;
@@ -219,8 +286,9 @@ void Planner::add(Forecast rank, const Model& model) {
 
 Merged plan(const std::vector<std::filesystem::path>& runs, const PlanOptions& question, const WhatIfs& what_ifs,
             const ReportOptions& options, const OnProgress& on_progress) {
-  check_question(runs.size(), question, has_any(what_ifs));
-  return plan_with(runs, question, checked(what_ifs), options, on_progress, false);
+  check_question(runs.size(), question, has_any(what_ifs) || what_ifs.allocator);
+  return plan_with(runs, question, checked(what_ifs), options, on_progress, false,
+                   is_for_every_step(runs.size(), what_ifs));
 }
 
 Merged advise(std::vector<std::filesystem::path> runs, const AdviseOptions& question, const ReportOptions& options,
@@ -231,20 +299,31 @@ Merged advise(std::vector<std::filesystem::path> runs, const AdviseOptions& ques
   const bool picks_run = runs.size() > 1 && !asked.set && !asked.grid;
   if (picks_run) runs = {std::ranges::max(runs, {}, highest_peak)};
   check_question(runs.size(), asked, true);
+  ReportOptions brief = options;
+  std::tie(brief.brief, brief.pictures) = std::pair(true, false);
+  const auto predictor = [&](bool of_every_step) -> Predict {
+    return [&, of_every_step](const WhatIfs& tried) {
+      return predicted(runs, asked, {tried}, brief, on_progress, true, of_every_step).prediction;
+    };
+  };
   WhatIfs changes;
-  {
-    ReportOptions brief = options;
-    std::tie(brief.brief, brief.pictures) = std::pair(true, false);
-    const Planner before = predicted(runs, asked, {{.peak_only = question.peak_only}, true}, brief, on_progress, true);
-    const Prediction& as_it_is = before.prediction;
-    std::optional<Bytes> most;
-    if (as_it_is.limit_bytes) most = *as_it_is.limit_bytes - as_it_is.margin_bytes;
-    // No change is known to be enough then, so it lists those that help.
-    if (as_it_is.unreplayed_bytes != 0 && !as_it_is.fits()) most.reset();
-    changes = choose_changes(before.subjects, most, kinds);
+  bool of_every_step = false, no_setting_fits = false;
+  if (runs.size() == 1 && kinds.contains(allocator_kind) && !question.peak_only) {
+    const auto [has_allocator, has_steps] = has_allocator_and_steps(runs.front(), brief);
+    const Prediction as_it_is = has_allocator ? predictor(true)({}) : Prediction{};
+    changes.allocator = choose_settings(as_it_is, {}, kinds.size() == 1, predictor(true));
+    no_setting_fits = as_it_is.need.is_refused() && !changes.allocator;
+    of_every_step = changes.allocator || (as_it_is.need.allocator && (kinds.size() == 1 || !has_steps));
+  }
+  if (!of_every_step) {
+    const Replay as_it_is{{.peak_only = question.peak_only}, true};
+    changes = chosen_for(predicted(runs, asked, as_it_is, brief, on_progress, true, false), kinds, predictor(false));
   }
   changes.peak_only = question.peak_only;
-  Merged merged = plan_with(runs, asked, changes, options, on_progress, true);
+  Merged merged = plan_with(runs, asked, changes, options, on_progress, true, of_every_step);
+  if (no_setting_fits)
+    merged.notices.emplace_back(
+        "A setting of the allocator is not enough: expandable_segments and max_split_size_mb were tried.");
   if (picks_run)
     merged.notices.push_back("The advice is for " + runs.front().string() +
                              ", which has the highest peak of the runs.");

@@ -57,11 +57,13 @@ std::vector<const SpaceFigures*> used_devices(const RankFigures& rank) {
 
 }  // namespace
 
-std::vector<Run> open_runs(const std::vector<std::filesystem::path>& paths, std::optional<int> only_rank) {
+std::vector<Run> open_runs(const std::vector<std::filesystem::path>& paths, std::optional<int> only_rank,
+                           bool replays_every_step) {
   std::vector<Run> runs;
   for (const std::filesystem::path& path : paths) {
     if (path.empty()) throw Error("plan: the name of a run is empty");
     Run& run = runs.emplace_back(Run{path.string(), importing::find_run(path)});
+    run.replays_every_step = replays_every_step;
     if (!only_rank && !run.files.missing_ranks.empty()) {
       throw Error(absl::StrFormat("%s: no profile of rank %d, which may be the worst; use a whole run, or --rank",
                                   run.name, run.files.missing_ranks.front()));
@@ -76,10 +78,12 @@ std::vector<Run> open_runs(const std::vector<std::filesystem::path>& paths, std:
 Rank read_rank(const Run& run, int rank) {
   const auto file = run.files.by_rank.find(rank);
   if (file == run.files.by_rank.end()) throw Error(absl::StrFormat("%s: no profile of rank %d", run.name, rank));
-  profile::Profile profile = importing::read_rank(file->second, rank);
+  profile::Profile profile = importing::read_rank(
+      file->second, rank, run.replays_every_step ? importing::Steps::one : importing::Steps::found);
   Rank read{&run, std::move(profile.state.figures), std::move(profile.state.steps)};
   read.figures.world_size = run.files.world_size;
-  std::erase_if(read.steps, [&](const ledger::KeptStep& step) { return step.number > read.figures.steps; });
+  if (!run.replays_every_step)
+    std::erase_if(read.steps, [&](const ledger::KeptStep& step) { return step.number > read.figures.steps; });
   std::ranges::sort(read.steps, {}, &ledger::KeptStep::number);
   if (read.steps.empty()) {
     throw Error(absl::StrFormat("%s: rank %d has no whole step: %s", run.name, rank,

@@ -18,16 +18,19 @@ struct Run {
   profile::RunFiles files;
   Tags tags{};
   int world_size = 0;
+  bool replays_every_step = false;  // even one that never ended
 };
 
 struct Rank {
   const Run* run = nullptr;
   RankFigures figures;
-  std::vector<ledger::KeptStep> steps;  // the whole ones, in order; there is at least one
+  std::vector<ledger::KeptStep>
+      steps;  // in order; there is at least one, and they are whole unless the run replays every step
 };
 
 /// A run must have every rank, or `only_rank`.
-std::vector<Run> open_runs(const std::vector<std::filesystem::path>& paths, std::optional<int> only_rank);
+std::vector<Run> open_runs(const std::vector<std::filesystem::path>& paths, std::optional<int> only_rank,
+                           bool replays_every_step = false);
 Rank read_rank(const Run& run, int rank);
 
 /// Each tag must be the same in every run, unless `may_differ`.

@@ -1,6 +1,7 @@
 #include "plan/what_ifs.hpp"
 
 #include "model/space.hpp"
+#include "plan/allocator_settings.hpp"
 #include "plan/checkpoints.hpp"
 #include "plan/chunked_loss.hpp"
 #include "plan/optimizers.hpp"
@@ -55,6 +56,7 @@ WhatIfs checked(WhatIfs what_ifs) {
           "--shard-optimizer needs gradients that are reduced after backward, so the step cannot be in-backward");
     typed = kind;
   }
+  if (what_ifs.allocator) what_ifs.allocator = typed_settings(*what_ifs.allocator).text;
   return what_ifs;
 }
 

@@ -9,6 +9,7 @@
 
 namespace layermem::planning {
 
+/// Of those that change the blocks, which the allocator's settings do not.
 bool has_any(const WhatIfs& what_ifs);
 /// Without spaces around its words. Throws Error if a value makes no sense.
 WhatIfs checked(WhatIfs what_ifs);

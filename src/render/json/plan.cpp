@@ -4,6 +4,15 @@
 namespace layermem::render {
 namespace {
 
+Json json_of_replay(const analysis::AllocatorReplay& replay) {
+  return {{"settings", replay.settings},
+          {"reserved_peak_bytes", replay.reserved_peak_bytes},
+          {"room_bytes", or_null(replay.room_bytes)},
+          {"retries", replay.retries},
+          {"failed_bytes", or_null(replay.failed_bytes)},
+          {"failed_layer", or_null(replay.failed_layer)}};
+}
+
 Json json_of_need(const analysis::Need& need) {
   return {{"space", need.space},
           {"rank", need.rank},
@@ -11,6 +20,7 @@ Json json_of_need(const analysis::Need& need) {
           {"peak_bytes", need.peak_bytes},
           {"cached_bytes", or_null(need.cached_bytes)},
           {"untracked_bytes", or_null(need.untracked_bytes)},
+          {"allocator", or_null(need.allocator, json_of_replay)},
           {"fixed_bytes", need.fixed_bytes}};
 }
 
@@ -49,12 +59,13 @@ Json json_of_plan(const analysis::Prediction& plan) {
     if (plan.fits(grid.need)) fitting.push_back(json_of_grid(grid));
     if (best.empty() || best.back()["ranks"] != grid.ranks) best.push_back(json_of_grid(grid));
   }
+  const std::optional<analysis::AllocatorReplay>& replay = plan.need.allocator;
   const Bytes doubtful = plan.doubtful_bytes();
   const double share = static_cast<double>(doubtful) / static_cast<double>(std::max<Bytes>(1, plan.need.peak_bytes));
   json.update(
       {{"limit_bytes", or_null(plan.limit_bytes)},
        {"margin_bytes", plan.limit_bytes ? Json(plan.margin_bytes) : Json()},
-       {"fits", plan.limit_bytes ? Json(plan.fits()) : Json()},
+       {"fits", plan.limit_bytes || plan.need.is_refused() || (replay && replay->ran_out) ? Json(plan.fits()) : Json()},
        {"less_certain", {{"bytes", doubtful}, {"share", share}, {"layers", list_of(plan.doubts, json_of_doubt)}}},
        {"unreplayed_bytes", plan.unreplayed_bytes == 0 ? Json() : Json(plan.unreplayed_bytes)},
        {"peak_only", plan.is_peak_only},

@@ -6,6 +6,18 @@
 #include <absl/strings/str_split.h>
 
 namespace layermem::render {
+namespace {
+
+/// A setting of the allocator leaves the peak as it is.
+std::string saving_of(const Advice& entry, Bytes before) {
+  const bool is_of_cache = entry.kind == "allocator";
+  const Bytes saved = is_of_cache ? entry.saves_bytes : before - entry.peak_bytes;
+  if (saved == 0) return "nothing";
+  return (saved < 0 ? "-" : "") +
+         (is_of_cache ? format_size(std::abs(saved)) + " cached" : format_share(std::abs(saved), before));
+}
+
+}  // namespace
 
 Document advice_of(const Summary& summary, bool with_code) {
   const analysis::Merged& merged = summary.merged;
@@ -19,11 +31,8 @@ Document advice_of(const Summary& summary, bool with_code) {
               {}};
   Document code;
   for (std::size_t number = 1; const Advice& entry : advice.entries) {
-    const Bytes saved = advice.before_bytes - entry.peak_bytes;
-    table.rows.push_back(
-        {absl::StrFormat("%d  %s", number, entry.title), format_size(entry.peak_bytes),
-         saved == 0 ? "nothing" : (saved < 0 ? "-" : "") + format_share(std::abs(saved), advice.before_bytes),
-         entry.cost});
+    table.rows.push_back({absl::StrFormat("%d  %s", number, entry.title), format_size(entry.peak_bytes),
+                          saving_of(entry, advice.before_bytes), entry.cost});
     if (with_code && !entry.how.empty())
       code.emplace_back(
           Code{absl::StrSplit(absl::StrFormat("# %d\n%s", number, entry.how.substr(0, entry.how.size() - 1)), '\n')});

@@ -33,6 +33,30 @@ std::string answer_of(const Prediction& plan, int ranks) {
   return what + (is_grid ? " has the fewest ranks that fit in " : " is the largest that fits in ") + room;
 }
 
+std::string outcome_of(const analysis::AllocatorReplay& replay) {
+  const std::string with = "With " + (replay.settings == "default" ? "its default settings" : replay.settings);
+  const std::string room = replay.room_bytes ? " of the " + format_size(*replay.room_bytes) + " that it can have" : "";
+  if (replay.failed_bytes) {
+    return absl::StrFormat(
+        "%s, PyTorch's allocator runs out of memory at a request of %s in %s. It has reserved up to %s%s.", with,
+        format_size(*replay.failed_bytes), replay.failed_layer, format_size(replay.reserved_peak_bytes), room);
+  }
+  return absl::StrFormat("%s, PyTorch's allocator reserves up to %s%s.%s", with,
+                         format_size(replay.reserved_peak_bytes), room,
+                         replay.retries == 0 ? "" : " It must empty its cache and retry, which takes time.");
+}
+
+/// For a job that ran out of memory. Changes to its blocks are not replayed on the step in which it died.
+std::optional<Line> rescue_of(const Prediction& plan) {
+  const std::optional<analysis::AllocatorReplay>& replay = plan.need.allocator;
+  if (!replay || !replay->ran_out || plan.advice.entries.size() != 1 || !replay->fails_as_recorded) return std::nullopt;
+  if (replay->failed_bytes) return Line{Line::strong, "That setting would not have saved the job."};
+  if (*replay->fails_as_recorded) return Line{Line::strong, "That setting would have saved the job."};
+  return Line{
+      Line::warning,
+      "The replay does not fail with the job's own settings either, so it cannot say what would have saved it."};
+}
+
 /// Where the figures come from.
 std::string origin_of(const Prediction& plan) {
   const analysis::Need& need = plan.need;
@@ -119,6 +143,7 @@ std::vector<Line> answer_lines(const Summary& summary, const Prediction& plan) {
                          (merged.options.rank ? absl::StrFormat(", on rank %d alone.", need.rank)
                           : plan.limit_bytes || (plan.tag.empty() && ranks == 1) ? "."
                                                                                  : " on its worst rank.")}};
+  if (const std::optional<Line> rescue = rescue_of(plan)) lines.push_back(*rescue);
   if (plan.unreplayed_bytes != 0) {
     lines.push_back({Line::warning, "The job needed " + format_size(plan.unreplayed_bytes) +
                                         " or more in a step that cannot be replayed. That counts against any fit, and "
@@ -139,9 +164,10 @@ std::vector<Line> answer_lines(const Summary& summary, const Prediction& plan) {
            : absl::StrFormat("Predicted need on rank %d, %s: peak %s + cached %s + untracked %s = %s", need.rank,
                              need.space, format_size(need.peak_bytes), measured(need.cached_bytes),
                              measured(need.untracked_bytes), format_size(need.bytes()))});
+  if (need.allocator) lines.push_back({Line::plain, outcome_of(*need.allocator)});
   if (!plan.tag.empty()) lines.push_back({Line::plain, origin_of(plan)});
   for (const std::string& warning : summary.warnings) lines.push_back({Line::warning, warning});
-  if (need.cached_bytes || (need.untracked_bytes && model::is_host(need.space))) {
+  if ((need.cached_bytes && !need.allocator) || (need.untracked_bytes && model::is_host(need.space))) {
     lines.push_back(
         {Line::plain,
          plan.tag.empty()

@@ -1,0 +1,134 @@
+"""Runs seeded requests on PyTorch's allocator, and leaves what it did beside what `plan` predicts, in cases.json."""
+
+import contextlib
+import ctypes
+import json
+import random
+import shutil
+from pathlib import Path
+
+import layermem
+import torch
+
+MIB = 1 << 20
+SEEDS = 200
+SETTINGS = [
+    "default",
+    "expandable_segments:True",
+    "max_split_size_mb:32",
+    "max_split_size_mb:24,max_non_split_rounding_mb:40",
+    "roundup_power2_divisions:4",
+    "roundup_power2_divisions:[4:1,16:2,>:8]",
+    "large_segment_size_mb:12",
+    "expandable_segments:True,max_split_size_mb:64,large_segment_size_mb:32,max_non_split_rounding_mb:32",
+]
+# PyTorch keeps these until they are set again.
+DEFAULTS = {"expandable_segments": "False", "large_segment_size_mb": "20", "max_non_split_rounding_mb": "20"}
+runtime = ctypes.CDLL(None)
+streams = [torch.cuda.current_stream(), torch.cuda.Stream(), torch.cuda.Stream()]
+_, capacity = torch.cuda.mem_get_info()
+
+
+def workload(seed):
+    """Requests, and the most that they hold at once. Each is a size and a stream, a block to free, or None."""
+    chance = random.Random(seed)
+    used, largest = streams[: chance.choice([1, 1, 2, 3])], chance.choice([20, 60, 150])
+    requests, live, peak = [], {}, 0
+    for index in range(chance.randint(40, 160)):
+        if live and chance.random() < 0.42:
+            requests.append(chance.choice(list(live)))
+            del live[requests[-1]]
+            continue
+        limits = chance.choice([(1, 4096), (1, MIB + 1024), (MIB, 12 * MIB), (MIB, largest * MIB)])
+        is_repeat = live and chance.random() < 0.3
+        live[index] = chance.choice(list(live.values())) if is_repeat else chance.randint(*limits)
+        requests.append((live[index], chance.choice(used)))
+        peak = max(peak, sum(live.values()))
+    if seed % 4 == 0:  # a profile shows empty_cache only if it frees something
+        requests += [(200 * MIB, used[0]), len(requests), None, *requests[:1], (90 * MIB, used[0])]
+    return requests, peak
+
+
+def use(settings):
+    given = [] if settings == "default" else [settings]
+    text = ",".join([f"{key}:{value}" for key, value in DEFAULTS.items() if key not in settings] + given)
+    torch._C._accelerator_setAllocatorSettings(text)
+
+
+@contextlib.contextmanager
+def device_with(room):
+    ballast = ctypes.c_void_p()
+    assert runtime.cudaMalloc(ctypes.byref(ballast), ctypes.c_size_t(torch.cuda.mem_get_info()[0] - room)) == 0
+    yield
+    runtime.cudaFree(ballast)
+
+
+@contextlib.contextmanager
+def capped_at(room):
+    torch.cuda.set_per_process_memory_fraction(room / capacity)
+    yield
+    torch.cuda.set_per_process_memory_fraction(1.0)
+
+
+def run(requests, recorded_from=None):
+    """What PyTorch's counters and its own trace say."""
+    torch.cuda.memory._record_memory_history(context=None, clear_history=True)
+    torch.cuda.reset_accumulated_memory_stats()
+    live, profile, failed = {}, None, None
+    for index, request in enumerate(requests):
+        if index == (recorded_from or 0):
+            torch.cuda.reset_peak_memory_stats()
+        if index == recorded_from:
+            shutil.rmtree("run", ignore_errors=True)
+            profile = layermem.profile(output="run", sites=False).start()
+        try:
+            if request is None:
+                torch.cuda.empty_cache()
+            elif isinstance(request, int):
+                torch.cuda.caching_allocator_delete(live.pop(request))
+            else:
+                live[index] = torch.cuda.caching_allocator_alloc(request[0], 0, request[1])
+        except torch.OutOfMemoryError:
+            (failed,) = [each["size"] for each in torch.cuda.memory._snapshot()["device_traces"][0] if each["action"] == "oom"]
+            break
+    stats = torch.cuda.memory_stats_as_nested_dict()
+    if profile:
+        if not failed:
+            profile.step()
+        profile.stop()
+    for address in live.values():
+        torch.cuda.caching_allocator_delete(address)
+    torch.cuda.empty_cache()
+    return [stats["reserved_bytes"]["all"]["peak"], stats["num_alloc_retries"], failed]
+
+
+def plan(settings, **options):
+    return layermem.plan("run", allocator=settings, space="cuda:0", **options).to_dict()["plan"]
+
+
+def case(kind, seed, settings, real, **options):
+    replay = plan(settings, **options)["allocator"]
+    model = [replay["reserved_peak_bytes"], replay["retries"], replay["failed_bytes"]]
+    return {"kind": kind, "seed": seed, "settings": settings, "real": real, "model": model}
+
+
+def cases_of(seed):
+    requests, peak = workload(seed)
+    room = 2 * MIB * int((peak / MIB * random.Random(seed).uniform(1, 1.7) + 60) / 2)
+    use("default")
+    run(requests, recorded_from=0)
+    fit = room + plan("default")["untracked_bytes"]
+    for settings in SETTINGS:
+        use(settings)
+        with device_with(room):
+            yield case("predicted", seed, settings, run(requests), fit=fit, margin="0")
+    if seed % 2 == 0:
+        return
+    settings = SETTINGS[seed // 2 % len(SETTINGS)]
+    use(settings)
+    yield case("late", seed, settings, run(requests, recorded_from=len(requests) // 2))
+    with (capped_at if seed % 3 == 0 else device_with)(room):
+        yield case("at the limit", seed, settings, run(requests, recorded_from=0))
+
+
+Path("cases.json").write_text(json.dumps([case for seed in range(SEEDS) for case in cases_of(seed)]))
