@@ -33,10 +33,12 @@ struct AllocatorReplay {
   // Only with --allocator: how much more the run's own settings need, and whether those fail.
   Bytes saves_bytes = 0;
   std::optional<bool> fails_as_recorded{};
+  bool is_recorded_setting = false;
 };
 void fields(AllocatorReplay& v, auto&& f) {
   f(1, v.settings), f(2, v.reserved_peak_bytes), f(3, v.room_bytes), f(4, v.retries), f(5, v.failed_bytes),
-      f(6, v.failed_layer), f(7, v.ran_out), f(8, v.saves_bytes), f(9, v.fails_as_recorded);
+      f(6, v.failed_layer), f(7, v.ran_out), f(8, v.saves_bytes), f(9, v.fails_as_recorded),
+      f(10, v.is_recorded_setting);
 }
 
 /// What one rank needs of one space. What was not measured is left out of the sum.

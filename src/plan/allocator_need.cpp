@@ -50,8 +50,8 @@ std::optional<Bytes> add_allocator(analysis::Need& need, const RecordedAllocator
   if (in_room.failed_bytes) replay.failed_layer = space.layers[in_room.failed_layer].name;
   if (!question.is_peak_only) need.cached_bytes = std::max<Bytes>(0, enough.most - need.peak_bytes);
   if (question.compares && recorded.settings) {
-    const Trial before =
-        recorded.settings->rules == settings->rules ? Trial{in_room, enough} : trial_of(*recorded.settings);
+    replay.is_recorded_setting = recorded.settings->rules == settings->rules;
+    const Trial before = replay.is_recorded_setting ? Trial{in_room, enough} : trial_of(*recorded.settings);
     replay.saves_bytes = before.enough.most - enough.most;
     replay.fails_as_recorded = before.in_room.failed_bytes.has_value();
   }

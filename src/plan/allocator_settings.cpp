@@ -127,6 +127,8 @@ AllocatorSettings parsed_settings(const std::string& text, bool is_recorded) {
     parsed.collects_garbage |= setting.first == collection_key;
     if (!is_taken) parsed.others.push_back(setting.first + ":" + setting.second);
   }
+  if (parsed.rules.max_split == INT64_MAX)
+    parsed.rules.max_rounding = AllocatorSettings::Rules{}.max_rounding;  // unused
   if (!settings.empty()) parsed.text = absl::StrJoin(settings, ",", absl::PairFormatter(":"));
   return parsed;
 }

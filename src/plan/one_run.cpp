@@ -57,10 +57,17 @@ Bytes unreplayed_peak(const Model& model, const std::string& name) {
 }
 
 /// What a replay of every kept step cannot know.
-void add_limits_of_replay(Planner& planner, const Rank& rank, const Need& need) {
+void add_limits_of_replay(Planner& planner, const Model& model, const Need& need) {
+  const Rank& rank = *model.base;
   const auto add = [](std::vector<std::string>& lines, const std::string& line) {
     if (std::ranges::count(lines, line) == 0) lines.push_back(line);
   };
+  const auto starts_late = [](const SpaceModel& space) { return !space.base.steps.front().older_segments.empty(); };
+  if (need.allocator && need.allocator->fails_as_recorded && !need.allocator->is_recorded_setting &&
+      std::ranges::any_of(model.spaces, starts_late)) {
+    add(planner.merged.notices,
+        "What is older than the recording is allocated in one go, so the saving may be too high.");
+  }
   if (last_failure(rank.figures) == nullptr || need.is_refused()) return;
   if (rank.figures.steps == 0) {
     add(planner.merged.notices, "The replay stops at the request that failed. The rest of that step may need more.");
@@ -107,7 +114,7 @@ void plan_one_run(Planner& planner, bool only_highest) {
     Forecast predicted = planner.forecast(model, {1});
     Bytes& unreplayed = planner.prediction.unreplayed_bytes;
     unreplayed = std::max(unreplayed, unreplayed_peak(model, predicted.need.space));
-    if (run.replays_every_step) add_limits_of_replay(planner, rank, predicted.need);
+    if (run.replays_every_step) add_limits_of_replay(planner, model, predicted.need);
     planner.add(std::move(predicted), model);
   }
   if (next_peak > planner.prediction.need.peak_bytes) {

@@ -155,6 +155,7 @@ void list_allocator(Planner& planner) {
     throw Error("--allocator: PyTorch's caching allocator did not serve " + need.space +
                 ", or an earlier release made the profile");
   }
+  if (need.allocator->is_recorded_setting) return;
   analysis::AdviceList& advice = prediction.advice;
   if (advice.before_bytes == 0) advice = {{}, need.peak_bytes, need.rank, need.space};
   const Bytes peak = advice.entries.empty() ? advice.before_bytes : advice.entries.back().peak_bytes;

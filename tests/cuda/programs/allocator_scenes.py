@@ -1,16 +1,19 @@
-"""Runs seeded requests on PyTorch's allocator, and leaves what it did beside what `plan` predicts, in cases.json."""
+"""allocator_scenes.py NAME: leaves what PyTorch's allocator did beside what `plan` predicts, in facts.json."""
 
 import contextlib
 import ctypes
+import gc
 import json
 import random
 import shutil
+import sys
 from pathlib import Path
 
 import layermem
 import torch
+from facts import MIB
+from transformer import LENGTH, VOCABULARY, Transformer
 
-MIB = 1 << 20
 SEEDS = 200
 SETTINGS = [
     "default",
@@ -98,6 +101,8 @@ def run(requests, recorded_from=None):
         profile.stop()
     for address in live.values():
         torch.cuda.caching_allocator_delete(address)
+    if failed:  # an expandable segment that never had a page would stay, with its size of pages
+        torch.cuda.caching_allocator_delete(torch.cuda.caching_allocator_alloc(min(failed, 2 * MIB), 0, request[1]))
     torch.cuda.empty_cache()
     return [stats["reserved_bytes"]["all"]["peak"], stats["num_alloc_retries"], failed]
 
@@ -127,8 +132,69 @@ def cases_of(seed):
     settings = SETTINGS[seed // 2 % len(SETTINGS)]
     use(settings)
     yield case("late", seed, settings, run(requests, recorded_from=len(requests) // 2))
-    with (capped_at if seed % 3 == 0 else device_with)(room):
+    with (capped_at if seed % 3 == 0 else device_with)(room // (4 * MIB) * 3 * MIB):
         yield case("at the limit", seed, settings, run(requests, recorded_from=0))
 
 
-Path("cases.json").write_text(json.dumps([case for seed in range(SEEDS) for case in cases_of(seed)]))
+def workloads():
+    gc.freeze()  # each recording starts with a search of the collector's objects
+    return [case for seed in range(SEEDS) for case in cases_of(seed)]
+
+
+def train(batches, output=None, **options):
+    """The most that was reserved, or None if it ran out of memory. It leaves nothing on the device."""
+
+    def steps():
+        with torch.device("cuda"):
+            model = Transformer().half()
+        optimizer = torch.optim.Adam(model.parameters(), **options)
+        for batch in batches:
+            model(torch.randint(VOCABULARY, (batch, LENGTH), device="cuda")).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+
+    torch.cuda.reset_peak_memory_stats()
+    reserved = None
+    profile = layermem.profile(output=output, tags={"batch": batches[0]}) if output else contextlib.nullcontext()
+    with contextlib.suppress(torch.OutOfMemoryError), profile:
+        steps()
+        reserved = torch.cuda.max_memory_reserved()
+    gc.collect()
+    torch._C._cuda_clearCublasWorkspaces()
+    torch.cuda.empty_cache()
+    assert torch.cuda.memory_reserved() == 0
+    return reserved
+
+
+def rescues():
+    """Whether a job whose last batch is larger ends, with each setting. The default one leaves a profile."""
+    ends = {}
+    for name, room in (("fragmented", 1050 * MIB), ("full", 900 * MIB)):
+        for settings in SETTINGS[2::-1]:
+            use(settings)
+            with device_with(room):
+                reserved = train([12, 12, 12, 16], name if settings == "default" else None)
+            ends.setdefault(name, {})[settings] = reserved is not None
+    return ends
+
+
+def training():
+    """Plans from batches 4 and 8, which ran with the default settings."""
+    for batch in (4, 8):
+        train([batch] * 3, f"b{batch}")
+    facts = {"reserved": [], "fits": [], "ends": rescues()}
+    for settings in SETTINGS[:3]:
+        use(settings)
+        for step, options in ((None, {}), ("fused", {"fused": True})):
+            answer = layermem.plan("b4", "b8", set={"batch": 21}, allocator=settings, optimizer_step=step).to_dict()
+            predicted = answer["ranks"][0]["spaces"]["cuda:0"]["reserved_peak_bytes"]
+            facts["reserved"].append([settings, step, predicted, train([21] * 10, **options)])
+        for room in (1500 * MIB, 3300 * MIB):
+            fit = room + answer["plan"]["untracked_bytes"]
+            batch = layermem.plan("b4", "b8", vary="batch", fit=fit, margin="0", allocator=settings).value
+            with device_with(room):
+                facts["fits"].append([settings, batch, *(train([each] * 10) is not None for each in (batch, batch + 1))])
+    return facts
+
+
+Path("facts.json").write_text(json.dumps(globals()[sys.argv[1]]()))
