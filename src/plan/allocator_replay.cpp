@@ -244,7 +244,8 @@ Requests::Outcome Requests::replay(const AllocatorSettings& settings, Room room,
     const StepFacts& facts = *steps_[i].facts;
     const bool follows_gap = i == 0 || facts.number > steps_[i - 1].facts->number + 1;
     const Bytes had = bytes_of_layout(facts);
-    if (!player.play(steps_[i], is_as_recorded && follows_gap && had != 0 && had <= room.least())) break;
+    const bool has_layout = had != 0 && had <= room.least() && had < CachingAllocator::unlimited;
+    if (!player.play(steps_[i], is_as_recorded && follows_gap && has_layout)) break;
     const bool is_followed = i + 1 < steps_.size() && steps_[i + 1].facts->number == facts.number + 1;
     if (is_as_recorded || is_followed || facts.number == 1 || !facts.is_whole) continue;
     for (int repeat = 0; repeat < most_repeats; ++repeat) {

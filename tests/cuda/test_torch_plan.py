@@ -20,19 +20,13 @@ def planned(machine, scene):
     return answer, real
 
 
-def expect_failure(request, machine, reason):
-    """On a GPU the error depends on the card and its libraries, and may be small."""
-    request.applymarker(pytest.mark.xfail(reason=reason, raises=AssertionError, strict=not machine.is_real))
-
-
 def test_a_transformers_peak_and_its_layer_are_predicted(machine):
     answer, real = planned(machine, "transformer")
     assert answer["plan"]["peak_bytes"] == pytest.approx(real.most("requested_bytes"), rel=0.01)
     assert answer["ranks"][0]["spaces"]["cuda:0"]["peak_at"]["layer"] == real.profile.gpu["peak_at"]["layer"]
 
 
-def test_a_transformers_need_is_right_within_the_default_margin(machine, request):
-    expect_failure(request, machine, "cached memory is extended along a line, with no model of PyTorch's allocator")
+def test_a_transformers_need_is_right_within_the_default_margin(machine):
     answer, real = planned(machine, "transformer")
     assert answer["plan"]["need_bytes"] == pytest.approx(real.facts["capacity"] - real.facts["free"], rel=0.05)
 
