@@ -37,6 +37,19 @@ class SegmentCursor {
   std::map<Address, const StepTrace::Segment*> by_begin_;
 };
 
+/// A recording that starts late begins with the segments that it finds, and their blocks. Returns the event at which
+/// something else happens to them, or 0 if it found none.
+std::size_t end_of_adoption(const StepTrace& trace, SpaceId space) {
+  const auto first = std::ranges::find(trace.segments, space, &StepTrace::Segment::space);
+  if (first == trace.segments.end() || first->made == 0 || !is_adopted(*first)) return 0;
+  const auto made = std::find_if(first, trace.segments.end(), [&](const StepTrace::Segment& each) {
+    return each.space == space && !is_adopted(each);
+  });
+  const auto freed = std::find_if(trace.events.begin() + static_cast<std::ptrdiff_t>(first->made), trace.events.end(),
+                                  [&](const StepTrace::Event& each) { return each.space == space && each.bytes < 0; });
+  return std::min<std::size_t>(freed - trace.events.begin(), made == trace.segments.end() ? SIZE_MAX : made->made);
+}
+
 Placement::Kind kind_in(const StepTrace::Segment* segment, const StepTrace::Block& block) {
   if (block.birth == 0) return Placement::sum;
   if (segment == nullptr) return Placement::beside;
@@ -50,13 +63,7 @@ StepLayout layout_of(const StepTrace& trace, SpaceId space) {
   SegmentCursor segments(trace.segments, space);
   absl::flat_hash_map<ledger::Position, std::size_t> parts;
   const std::size_t start = trace.instants.front().end;
-  // Segments that a recording adopts are the first that it has.
-  const bool adopts =
-      std::ranges::any_of(
-          trace.segments,
-          [&](const StepTrace::Segment& each) { return each.space == space && each.made != 0 && is_adopted(each); }) &&
-      std::ranges::none_of(trace.segments, [&](const auto& each) { return each.space == space && each.made == 0; });
-  bool is_adopting = adopts;
+  const std::size_t adoption = end_of_adoption(trace, space);
   for (std::size_t i = 0; i < trace.events.size(); ++i) {
     const StepTrace::Event& event = trace.events[i];
     if (event.kind != Change::use || event.space != space) continue;
@@ -64,23 +71,18 @@ StepLayout layout_of(const StepTrace& trace, SpaceId space) {
     Placement& placed = layout.blocks[event.block];
     if (event.bytes < 0) {
       placed.is_part |= -event.bytes != block.bytes;
-      is_adopting = false;
       continue;
     }
     const StepTrace::Segment* segment = segments.around(block.address, i);
-    if (segment != nullptr && !is_adopted(*segment)) is_adopting = false;
     placed = {kind_in(segment, block), segment == nullptr ? 0 : segment->use.stream, block.address, block.birth,
-              i < start || (is_adopting && segment != nullptr)};
+              i < start || (i < adoption && segment != nullptr)};
     ++parts[block.birth];
   }
   for (Placement& placed : layout.blocks) placed.is_part |= placed.birth != 0 && parts[placed.birth] > 1;
 
-  Address adopted_to = 0;  // what is left of an adopted segment comes anew
   for (const StepTrace::Segment& segment : trace.segments) {
-    if (segment.space != space || segment.use.pool != 0) continue;
-    const bool is_first = adopts && is_adopted(segment) && segment.range.begin >= adopted_to;
-    if (is_first) adopted_to = segment.range.end;
-    if (is_first || segment.made == 0) layout.older.push_back(segment);
+    const bool is_older = segment.made == 0 || (segment.made <= adoption && is_adopted(segment));
+    if (segment.space == space && segment.use.pool == 0 && is_older) layout.older.push_back(segment);
   }
   std::ranges::sort(layout.older, {}, [](const StepTrace::Segment& each) { return each.range.begin; });
   return layout;

@@ -84,6 +84,16 @@ TEST_F(ReplayedAllocator, AJobThatDiedInItsFirstStepIsReplayedToTheFailedRequest
   EXPECT_EQ(changed.room_bytes, 200 * MiB);
 }
 
+TEST_F(ReplayedAllocator, AJobThatStoppedItsRecordingAfterAFailureHasThatStep) {
+  alloc_in_new_segment(a, 100 * MiB);
+  free(a);
+  end_step();
+  alloc(a, 2 * MiB);
+  fail_with(120 * MiB, 100 * MiB, 100 * MiB);
+  add(Kind::stop);
+  EXPECT_EQ(with("default").failed_bytes, 120 * MiB);
+}
+
 TEST_F(ReplayedAllocator, ARunsOwnSettingThatIsNotModelledIsNamed) {
   describe(journal::SettingsMetadata{SpaceId{space}, "throw_on_cudamalloc_oom:True"});
   alloc_in_new_segment(a, 12 * MiB);

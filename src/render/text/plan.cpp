@@ -51,6 +51,7 @@ std::optional<Line> rescue_of(const Prediction& plan) {
   const std::optional<analysis::AllocatorReplay>& replay = plan.need.allocator;
   if (!replay || !replay->ran_out || plan.advice.entries.size() != 1 || !replay->fails_as_recorded) return std::nullopt;
   if (replay->failed_bytes) return Line{Line::strong, "That setting would not have saved the job."};
+  if (plan.unreplayed_bytes != 0) return std::nullopt;
   if (*replay->fails_as_recorded) return Line{Line::strong, "That setting would have saved the job."};
   return Line{
       Line::warning,
