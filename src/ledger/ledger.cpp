@@ -75,7 +75,7 @@ void Ledger::settle(journal::Events events, Cut cut) {
     log_batch(false);
     if (!std::exchange(split_, true)) ++blocks_.quality().split_steps;
   } else if (StepKeeper::stays(tally_.step(), tally_) || rank.state != State::finished || rank.ending ||
- (!rank.failures.empty() && rank.failures.back().at.step == tally_.step())) {
+             (!rank.failures.empty() && rank.failures.back().at.step == tally_.step())) {
     if (has_news) log_batch(true);
     keeper_.keep(tally_.step(), blocks_.now(), tally_, sites_);
   }

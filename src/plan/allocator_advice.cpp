@@ -20,7 +20,9 @@ os.environ["PYTORCH_CUDA_ALLOC_CONF"] = "$0"  # before PyTorch is imported
 std::optional<std::string> choose_settings(const analysis::Prediction& without, WhatIfs changes, bool may_only_save,
                                            const Predict& predict) {
   const std::optional<analysis::AllocatorReplay>& replay = without.need.allocator;
-  if (!replay || without.is_peak_only || (replay->ran_out && without.unreplayed_bytes != 0) || (without.fits() && !may_only_save)) return std::nullopt;
+  if (!replay || without.is_peak_only || (replay->ran_out && without.unreplayed_bytes != 0) ||
+      (without.fits() && !may_only_save))
+    return std::nullopt;
   const AllocatorSettings own = recorded_settings(replay->settings);
   for (const char* rule : {"expandable_segments:True", "max_split_size_mb:512", "max_split_size_mb:128",
                            "max_split_size_mb:32", "expandable_segments:False"}) {

@@ -30,7 +30,9 @@ def test_reserved_bytes_retries_and_failing_requests_are_pytorchs_on_200_workloa
     settings = Counter(case["settings"] for case in predicted)
     assert (len(settings), set(settings.values())) == (8, {200})
     for each in settings:
-        outcomes = Counter((case["real"][1] > 0, bool(case["real"][2])) for case in predicted if case["settings"] == each)
+        outcomes = Counter(
+            (case["real"][1] > 0, bool(case["real"][2])) for case in predicted if case["settings"] == each
+        )
         assert min(outcomes[kind] for kind in ((False, False), (True, False), (True, True))) >= 10, each
     assert sum(bool(case["real"][2]) for case in cases if case["kind"] == "at the limit") >= 10
 

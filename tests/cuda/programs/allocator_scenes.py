@@ -92,7 +92,9 @@ def run(requests, recorded_from=None):
             else:
                 live[index] = torch.cuda.caching_allocator_alloc(request[0], 0, request[1])
         except torch.OutOfMemoryError:
-            (failed,) = [each["size"] for each in torch.cuda.memory._snapshot()["device_traces"][0] if each["action"] == "oom"]
+            (failed,) = [
+                each["size"] for each in torch.cuda.memory._snapshot()["device_traces"][0] if each["action"] == "oom"
+            ]
             break
     stats = torch.cuda.memory_stats_as_nested_dict()
     if profile:
@@ -193,7 +195,9 @@ def training():
             fit = room + answer["plan"]["untracked_bytes"]
             batch = layermem.plan("b4", "b8", vary="batch", fit=fit, margin="0", allocator=settings).value
             with device_with(room):
-                facts["fits"].append([settings, batch, *(train([each] * 10) is not None for each in (batch, batch + 1))])
+                facts["fits"].append(
+                    [settings, batch, *(train([each] * 10) is not None for each in (batch, batch + 1))]
+                )
     return facts
 
 
