@@ -90,22 +90,26 @@ StepLayout layout_of(const StepTrace& trace, SpaceId space) {
 
 std::vector<bool> emptyings_in(const StepTrace& trace, SpaceId space, Bytes room) {
   std::vector<bool> empties(trace.events.size());
-  Bytes reserved = 0, before = 0;
-  std::size_t first = SIZE_MAX;  // of the latest segments that were freed, until something else happens
+  Bytes reserved = 0, before = 0, grown = 0;
+  std::size_t first = SIZE_MAX;  // of the segments that were freed since the latest block came or went
   for (std::size_t i = 0; i < trace.events.size(); ++i) {
     const StepTrace::Event& event = trace.events[i];
-    const bool is_reserve = event.kind == Change::reserve;
-    if (event.space != space || (!is_reserve && event.kind != Change::use && event.kind != Change::failure)) continue;
-    if (is_reserve && event.bytes < 0) {
-      if (first == SIZE_MAX) std::tie(first, before) = std::pair(i, reserved);
-      empties[first] = true;
-    } else if (first != SIZE_MAX) {
-      const bool is_retry = is_reserve ? before + event.bytes > room : event.kind == Change::failure;
+    if (event.space != space) continue;
+    if (event.kind == Change::reserve) {
+      if (event.bytes < 0 && first == SIZE_MAX) {
+        std::tie(first, before, grown) = std::tuple(i, reserved, 0);
+        empties[first] = true;
+      }
+      grown += std::max<Bytes>(0, event.bytes);
+      reserved += event.bytes;
+    } else if (first != SIZE_MAX && (event.kind == Change::use || event.kind == Change::failure)) {
+      // A cap is held against a whole segment, even where pages would do.
+      const bool is_retry = event.kind == Change::failure ||
+                            (grown != 0 && before + std::max(grown, event.bytes + (Bytes{2} << 20U)) > room);
       empties[std::exchange(first, SIZE_MAX)] = !is_retry;
     }
     // A job that goes on has had its cache emptied.
     if (event.kind == Change::failure) empties[i] = true;
-    if (is_reserve) reserved += event.bytes;
   }
   return empties;
 }

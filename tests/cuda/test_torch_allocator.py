@@ -56,4 +56,4 @@ def test_plans_for_a_transformer_come_true(stand_in):
         command = ["layermem", "advise", job, "--only=allocator", "--format=json"]
         answer = json.loads(stand_in.run(*command, status=0 if is_saved else 1).stdout)
         assert [each["title"] for each in answer["advice"]] == ["Set expandable_segments:True"] * is_saved
-    assert "That setting would have saved the job." in stand_in.run("layermem", "advise", "fragmented").stdout
+    assert "That setting would have saved the job" in stand_in.run("layermem", "advise", "fragmented").stdout

@@ -52,7 +52,7 @@ std::optional<Line> rescue_of(const Prediction& plan) {
   if (!replay || !replay->ran_out || plan.advice.entries.size() != 1 || !replay->fails_as_recorded) return std::nullopt;
   if (replay->failed_bytes) return Line{Line::strong, "That setting would not have saved the job."};
   if (plan.unreplayed_bytes != 0) return std::nullopt;
-  if (*replay->fails_as_recorded) return Line{Line::strong, "That setting would have saved the job."};
+  if (*replay->fails_as_recorded) return Line{Line::strong, "That setting would have saved the job from this failure."};
   return Line{
       Line::warning,
       "The replay does not fail with the job's own settings either, so it cannot say what would have saved it."};

@@ -171,11 +171,11 @@ def train(batches, output=None, **options):
 def rescues():
     """Whether a job whose last batch is larger ends, with each setting. The default one leaves a profile."""
     ends = {}
-    for name, room in (("fragmented", 1050 * MIB), ("full", 900 * MIB)):
+    for name, last in (("fragmented", 16), ("full", 64)):
         for settings in SETTINGS[2::-1]:
             use(settings)
-            with device_with(room):
-                reserved = train([12, 12, 12, 16], name if settings == "default" else None)
+            with device_with(1050 * MIB):
+                reserved = train([12, 12, 12, last], name if settings == "default" else None)
             ends.setdefault(name, {})[settings] = reserved is not None
     return ends
 
