@@ -221,6 +221,7 @@ Room room_in(const SpaceFigures& space, const Failure* fatal) {
   const Bytes had = space.peak_bytes + cached.value_or(0);
   for (const Limit& limit : space.limits) {
     if (limit.kind == LimitKind::device) room.on_device = std::max(had, limit.bytes - untracked.value_or(0));
+    if (limit.kind == LimitKind::allocator) room.cap = limit.bytes;
   }
   if (fatal != nullptr && fatal->limit && fatal->limit->kind == LimitKind::device)
     room.on_device = fatal->live_bytes + fatal->cached_bytes.value_or(0) + fatal->limit->room_bytes();
