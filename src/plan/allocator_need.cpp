@@ -25,10 +25,11 @@ std::optional<RecordedAllocator> allocator_in(const SpaceFigures& space, const F
   return recorded;
 }
 
-std::optional<Bytes> add_allocator(analysis::Need& need, const RecordedAllocator& recorded, const Requests& requests,
+std::optional<Bytes> add_allocator(analysis::Need& need, const RecordedAllocator& recorded, Requests requests,
                                    const SpaceFigures& space, const AllocatorQuestion& question) {
   const std::optional<AllocatorSettings>& settings = question.settings ? question.settings : recorded.settings;
   if (!settings) return std::nullopt;
+  if (recorded.ran_out && recorded.settings) requests.find_refused_stream(*recorded.settings, recorded.room);
   Room room = recorded.is_one_run ? recorded.room : Room{};
   if (question.most)
     room = {std::clamp<Bytes>(*question.most - need.untracked_bytes.value_or(0), 0, CachingAllocator::unlimited)};

@@ -26,7 +26,7 @@ struct AllocatorQuestion {
 
 /// Sets the need's `allocator`, and its cached memory. Its peak and untracked memory must be set. Returns the most that
 /// is reserved: within the room if the job fits, and else with no limit. Nothing if no settings can be replayed.
-std::optional<Bytes> add_allocator(analysis::Need& need, const RecordedAllocator& recorded, const Requests& requests,
+std::optional<Bytes> add_allocator(analysis::Need& need, const RecordedAllocator& recorded, Requests requests,
                                    const SpaceFigures& space, const AllocatorQuestion& question);
 
 }  // namespace layermem::planning

@@ -239,6 +239,26 @@ Requests::Requests(const Blocks& blocks, std::span<const Event> events) {
   }
 }
 
+void Requests::find_refused_stream(const AllocatorSettings& recorded, Room room) {
+  constexpr std::size_t most_streams = 16;
+  std::vector<std::uint32_t> streams;
+  Placement* refused = nullptr;
+  for (Step& step : steps_) {
+    for (Allocation& each : step.allocations) {
+      if (each.placed.was_refused) refused = &each.placed;
+      if (streams.size() < most_streams && std::ranges::count(streams, each.placed.stream) == 0)
+        streams.push_back(each.placed.stream);
+    }
+  }
+  if (refused == nullptr || streams.size() == 1) return;
+  streams.insert(streams.begin(), refused->stream);
+  for (const std::uint32_t stream : streams) {
+    refused->stream = stream;
+    if (replay(recorded, room, true).failed_bytes) return;
+  }
+  refused->stream = streams.front();
+}
+
 Requests::Outcome Requests::replay(const AllocatorSettings& settings, Room room, bool is_as_recorded) const {
   StepPlayer player(settings, room);
   for (std::size_t i = 0; i < steps_.size(); ++i) {

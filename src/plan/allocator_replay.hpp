@@ -35,6 +35,9 @@ class Requests {
   /// the gap is repeated until the layout has settled.
   [[nodiscard]] Outcome replay(const AllocatorSettings& settings, Room room, bool is_as_recorded) const;
 
+  /// A failure does not name its stream. This gives it the first with which it fails again, from the latest block's on.
+  void find_refused_stream(const AllocatorSettings& recorded, Room room);
+
   /// A whole block.
   struct Allocation {
     Bytes bytes = 0;

@@ -78,7 +78,7 @@ void grant_last_failure(StepTrace& trace, StepLayout& layout, std::optional<Spac
     return event.kind == Change::use && event.space == space && event.bytes > 0;
   });
   const std::uint32_t stream = latest == trace.events.rend() ? 0 : layout.blocks[latest->block].stream;
-  layout.blocks.push_back({Placement::served, stream});
+  layout.blocks.push_back({.kind = Placement::served, .stream = stream, .was_refused = true});
   *failure = {Change::use, failure->space, std::min(failure->bytes, Bytes{1} << 48U), failure->call,
               trace.blocks.size()};
   trace.blocks.push_back({failure->bytes, trace.calls[failure->call].layer, Role::undecided});

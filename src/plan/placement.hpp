@@ -19,6 +19,7 @@ struct Placement {
   ledger::Position birth = 0;  // in the run, so it is the same in every step
   bool is_older = false;       // than the step, or than the recording
   bool is_part = false;        // of a block that has others, or that is freed in parts
+  bool was_refused = false;    // the job died of it, and its stream is a guess
 };
 
 struct StepLayout {
