@@ -30,12 +30,12 @@ def test_a_recorded_run_and_its_own_snapshots_agree(machine, setting):
     def peaks(profile):
         return [step["peak_bytes"] for step in profile.gpu["series"][:3]]
 
-    def roles(profile, moment):
+    def roles(profile):
         names = ("weight", "gradient", "optimizer_state")
-        return [sum(layer[moment][role] for layer in profile.gpu["layers"]) for role in names]
+        return [sum(layer["live"].get(role, 0) for layer in profile.gpu["layers"]) for role in names]
 
     assert (training.rank["steps"], peaks(training)) == (3, peaks(live))
-    assert roles(training, "live") == roles(live, "live") == [WEIGHTS, WEIGHTS, 2 * WEIGHTS]
+    assert roles(training) == roles(live) == [WEIGHTS, WEIGHTS, 2 * WEIGHTS]
     assert [layer["name"] for layer in training.gpu["layers"] if layer["name"].startswith("snapshot_scenes")] == [
         "snapshot_scenes",
         "snapshot_scenes.line28",
