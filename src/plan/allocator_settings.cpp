@@ -58,7 +58,7 @@ Bytes mebibytes_of(const Setting& setting, Bytes least) {
 void read_divisions(const Setting& setting, std::array<Bytes, 16>& divisions) {
   const auto power_of_two = [&](absl::string_view word, bool may_be_zero) {
     std::uint32_t number = 0;
-    if (!absl::SimpleAtoi(word, &number) || !(std::has_single_bit(number) || (may_be_zero && number == 0)))
+    if (!absl::SimpleAtoi(word, &number) || (number == 0 ? !may_be_zero : !std::has_single_bit(number)))
       refuse_value(setting, "a power of two, or a list such as [256:1,512:2,>:4]");
     return number;
   };

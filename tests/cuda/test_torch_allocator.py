@@ -46,6 +46,10 @@ def test_plans_for_a_transformer_come_true(stand_in):
     for settings, batch, runs, next_runs in facts["fits"]:
         assert (runs, next_runs) == (True, False), (settings, batch)
 
+    pinned = facts["pinned"]
+    assert pinned["sizes"] == list(range(10, pinned["answer"] + 1))
+    assert "A smaller size may not fit: the allocator's cache is too fragmented at 9." in pinned["warnings"]
+
     for job, is_saved in (("fragmented", True), ("full", False)):
         ends = facts["ends"][job]
         assert ends == {"default": False, "expandable_segments:True": is_saved, "max_split_size_mb:32": is_saved}

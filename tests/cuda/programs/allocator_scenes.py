@@ -73,7 +73,7 @@ def capped_at(room):
     torch.cuda.set_per_process_memory_fraction(1.0)
 
 
-def run(requests, recorded_from=None):
+def run(requests, recorded_from=None, output="run", tags=None):
     """What PyTorch's counters and its own trace say."""
     torch.cuda.memory._record_memory_history(context=None, clear_history=True)
     torch.cuda.reset_accumulated_memory_stats()
@@ -82,8 +82,8 @@ def run(requests, recorded_from=None):
         if index == (recorded_from or 0):
             torch.cuda.reset_peak_memory_stats()
         if index == recorded_from:
-            shutil.rmtree("run", ignore_errors=True)
-            profile = layermem.profile(output="run", sites=False).start()
+            shutil.rmtree(output, ignore_errors=True)
+            profile = layermem.profile(output=output, tags=tags, sites=False).start()
         try:
             if request is None:
                 torch.cuda.empty_cache()
@@ -180,11 +180,27 @@ def rescues():
     return ends
 
 
+def pinned_when_small():
+    """A small block pins a cached segment, unless the one before it has filled that."""
+
+    def requests(size):
+        return [(100 * MIB, 0), 0, (size * 10 * MIB, 0), (2 * MIB, 0), 2, (150 * MIB, 0)]
+
+    for size in (4, 8):
+        run(requests(size), 0, f"s{size}", {"size": size})
+    room = 200 * MIB
+    fit = room + layermem.plan("s4", "s8", set={"size": 8}).to_dict()["plan"]["untracked_bytes"]
+    answer = layermem.plan("s4", "s8", vary="size", fit=fit, margin="0")
+    with device_with(room):
+        sizes = [size for size in range(1, 24) if not run(requests(size))[2]]
+    return {"sizes": sizes, "answer": answer.value, "warnings": answer.to_dict()["run"]["notices"]}
+
+
 def training():
     """Plans from batches 4 and 8, which ran with the default settings."""
     for batch in (4, 8):
         train([batch] * 3, f"b{batch}")
-    facts = {"reserved": [], "fits": [], "ends": rescues()}
+    facts = {"reserved": [], "fits": [], "ends": rescues(), "pinned": pinned_when_small()}
     for settings in SETTINGS[:3]:
         use(settings)
         for step, options in ((None, {}), ("fused", {"fused": True})):
