@@ -11,6 +11,7 @@
 
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
+#include <c10/cuda/CUDAGuard.h>
 #include <pthread.h>
 
 #include <array>
@@ -128,6 +129,7 @@ std::size_t capacity_of(c10::DeviceIndex device) {
 
 /// That of set_per_process_memory_fraction.
 void read_cap(c10::DeviceIndex device) {
+  const c10::cuda::CUDAGuard guard(device);  // older releases leave it as the thread's device
   const double fraction = caching::getMemoryFraction(device);
   const std::size_t cap =
       fraction < 1 ? std::max(1LL, std::llround(fraction * static_cast<double>(capacity_of(device)))) : 0;

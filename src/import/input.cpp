@@ -4,8 +4,6 @@
 
 #include <layermem/report.hpp>
 
-#include <zlib.h>
-
 #include <cstring>
 
 namespace layermem::importing {

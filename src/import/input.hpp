@@ -1,13 +1,13 @@
 // The bytes of a file, which may be compressed with gzip, a few at a time. Functions throw Error, without its name.
 #pragma once
 
+#include <zlib.h>
+
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <string_view>
 #include <vector>
-
-struct gzFile_s;
 
 namespace layermem::importing {
 

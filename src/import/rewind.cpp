@@ -20,8 +20,9 @@ Range room_of(const Entry* entry) { return room_of(*entry); }
 
 /// The last that has a part of `range`.
 auto last_within(auto& entries, Range range) {
-  auto found = entries.lower_bound(range.end);
-  return found != entries.begin() && room_of((--found)->second).end > range.begin ? found : entries.end();
+  const auto after = entries.lower_bound(range.end);
+  if (after == entries.begin() || room_of(std::prev(after)->second).end <= range.begin) return entries.end();
+  return std::prev(after);
 }
 
 bool are_one_segment(const Entry& first, const Entry& second) {
@@ -35,7 +36,7 @@ class Rewinder {
   void rewind(Device& device) {
     for (const Entry& segment : device.segments) add_segment(segment, "overlaps another");
     for (Entry& block : device.blocks) blocks_[block.address] = &block;
-    for (auto entry = device.trace.rbegin(); entry != device.trace.rend(); ++entry) undo(*entry);
+    std::for_each(device.trace.rbegin(), device.trace.rend(), [&](Entry& entry) { undo(entry); });
 
     // With context="alloc", a free repeats its block's stack.
     const bool repeats = has_repeated_stack_ && !has_other_stack_;

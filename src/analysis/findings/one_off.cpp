@@ -22,7 +22,10 @@ OneOffsAtPeak one_offs_at_peak(const StepTrace& trace, const std::vector<OneOff>
   std::map<std::size_t, Bytes> live;
   for (const StepTrace::Event& event : trace.events) {
     if (event.kind != StepTrace::Kind::use || event.space != space) continue;
-    if (kinds[event.block] != OneOff::none && (live[event.block] += event.bytes) == 0) live.erase(event.block);
+    if (kinds[event.block] != OneOff::none) {
+      live[event.block] += event.bytes;
+      if (live[event.block] == 0) live.erase(event.block);
+    }
     held += event.bytes;
     if (held <= peak) continue;
     peak = held;
