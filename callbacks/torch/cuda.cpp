@@ -11,7 +11,6 @@
 
 #include <c10/cuda/CUDAAllocatorConfig.h>
 #include <c10/cuda/CUDACachingAllocator.h>
-#include <c10/cuda/CUDAGuard.h>
 #include <pthread.h>
 
 #include <array>
@@ -129,8 +128,10 @@ std::size_t capacity_of(c10::DeviceIndex device) {
 
 /// That of set_per_process_memory_fraction.
 void read_cap(c10::DeviceIndex device) {
-  const c10::cuda::CUDAGuard guard(device);  // older releases leave it as the thread's device
+  // Older releases leave it as the thread's device. A CUDAGuard would need cudart to be linked.
+  const c10::DeviceIndex before = c10::cuda::ExchangeDevice(device);
   const double fraction = caching::getMemoryFraction(device);
+  static_cast<void>(c10::cuda::MaybeSetDevice(before));
   const std::size_t cap =
       fraction < 1 ? std::max(1LL, std::llround(fraction * static_cast<double>(capacity_of(device)))) : 0;
   if (devices.at(device).cap.exchange(cap) != cap) layermem_on_allocator_cap(cuda(device), cap);

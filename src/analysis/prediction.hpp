@@ -34,11 +34,12 @@ struct AllocatorReplay {
   Bytes saves_bytes = 0;
   std::optional<bool> fails_as_recorded{};
   bool is_recorded_setting = false;
+  bool is_inconclusive = false;  // the job ran out, and a replay like this one does not with its own settings either
 };
 void fields(AllocatorReplay& v, auto&& f) {
   f(1, v.settings), f(2, v.reserved_peak_bytes), f(3, v.room_bytes), f(4, v.retries), f(5, v.failed_bytes),
       f(6, v.failed_layer), f(7, v.ran_out), f(8, v.saves_bytes), f(9, v.fails_as_recorded),
-      f(10, v.is_recorded_setting);
+      f(10, v.is_recorded_setting), f(11, v.is_inconclusive);
 }
 
 /// What one rank needs of one space. What was not measured is left out of the sum.
@@ -54,6 +55,8 @@ struct Need {
 
   [[nodiscard]] Bytes bytes() const { return peak_bytes + cached_bytes.value_or(0) + untracked_bytes.value_or(0); }
   [[nodiscard]] bool is_refused() const { return allocator && allocator->failed_bytes; }
+  [[nodiscard]] bool ran_out() const { return allocator && allocator->ran_out; }
+  [[nodiscard]] bool is_inconclusive() const { return allocator && allocator->is_inconclusive; }
 };
 void fields(Need& v, auto&& f) {
   f(1, v.space), f(2, v.rank), f(3, v.peak_bytes), f(4, v.fixed_bytes), f(5, v.cached_bytes), f(6, v.untracked_bytes),
@@ -81,7 +84,7 @@ struct Prediction {
   bool is_searched = false;          // the value is the answer to --fit, and was not given
   std::optional<Bytes> limit_bytes;  // of --fit
   Bytes margin_bytes = 0;
-  Need need;                  // the highest
+  Need need;                  // the highest, or that of a rank that ran out of memory
   std::vector<Doubt> doubts;  // on that rank and space, the largest at the peak first
   std::vector<std::string> assumptions;
   std::vector<GridNeed> grids;         // all that were tried: the fewest ranks first, and then the least need
@@ -93,9 +96,11 @@ struct Prediction {
   Bytes unreplayed_bytes = 0;  // a higher peak of the one run, in a step that cannot be replayed
 
   [[nodiscard]] bool fits(const Need& any) const {
-    if (any.is_refused()) return false;
-    return !limit_bytes ||
-           any.bytes() + std::max<Bytes>(0, unreplayed_bytes - any.peak_bytes) <= *limit_bytes - margin_bytes;
+    if (any.is_refused() || any.is_inconclusive()) return false;
+    const Bytes unreplayed = std::max<Bytes>(0, unreplayed_bytes - any.peak_bytes);
+    if (limit_bytes) return any.bytes() + unreplayed <= *limit_bytes - margin_bytes;
+    if (!any.allocator || !any.allocator->ran_out || unreplayed == 0) return true;
+    return any.allocator->reserved_peak_bytes + unreplayed <= any.allocator->room_bytes.value_or(0);
   }
   [[nodiscard]] bool fits() const { return fits(need); }
   [[nodiscard]] Bytes doubtful_bytes() const {

@@ -204,7 +204,11 @@ class Replayer {
   /// The device's size is not in a snapshot. What PyTorch had and what was free is all that it could have had.
   void fail(const Cursor& cursor, const Entry& entry) {
     move_to(calls_of(entry));
-    if (entry.address != UINT64_MAX) {
+    constexpr std::uint64_t most_rounding = 64U << 20U;
+    const bool is_known = entry.address != UINT64_MAX;
+    const bool had_room = is_known && entry.address > static_cast<std::uint64_t>(entry.bytes) + most_rounding;
+    was_capped_ |= had_room;
+    if (is_known && !had_room) {
       const auto reserved = static_cast<std::uint64_t>(cursor.reserved);
       events_.push_back({reserved,
                          reserved + entry.address,
@@ -279,6 +283,11 @@ class Replayer {
     if (died_ns_ != 0) state.figures.ending = Ending{.time_ns = static_cast<std::int64_t>(died_ns_)};
     if (state.figures.steps >= most_steps)
       state.figures.adapter_notices.emplace_back("all that follows step 100,000 is taken as one step");
+    if (was_capped_) {
+      state.figures.adapter_notices.emplace_back(
+          "a request failed although the GPU had room for it, probably at the cap of set_per_process_memory_fraction, "
+          "which a snapshot does not show");
+    }
     return state;
   }
 
@@ -295,7 +304,7 @@ class Replayer {
   std::vector<Call> open_;
   absl::btree_map<std::pair<SpaceId, Address>, Bytes> of_backward_;  // the live blocks that the open one has made
   std::uint64_t now_ns_ = 0, died_ns_ = 0;
-  bool has_one_step_, is_updating_ = false, has_died_ = false;
+  bool has_one_step_, is_updating_ = false, has_died_ = false, was_capped_ = false;
   bool has_peak_ = false;  // in this step
 };
 

@@ -180,7 +180,7 @@ BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredPar
   for (const StoredParts& some : parts) restore(some.parts, table_of(some));
 }
 
-StoredBlockTable BlockTable::store() {
+[[gnu::cold]] StoredBlockTable BlockTable::store() {
   StoredBlockTable stored{{},         owners_.calls.slots(), owners_.changes.next(), owners_.step_start, most_blocks_,
                           owners_.now};
   for (SpaceTables& space : spaces_)

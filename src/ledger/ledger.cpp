@@ -35,12 +35,12 @@ Progress& progress_of(SavedState& state) {
 
 }  // namespace
 
-Ledger::Ledger(RankFigures about, std::uint64_t most_blocks, std::uint64_t most_kept_changes)
+[[gnu::cold]] Ledger::Ledger(RankFigures about, std::uint64_t most_blocks, std::uint64_t most_kept_changes)
     : blocks_(most_blocks), keeper_({}, {most_kept_changes}), births_{{{0, 1}}} {
   tally_.rank() = std::move(about);
 }
 
-Ledger::Ledger(SavedState state)
+[[gnu::cold]] Ledger::Ledger(SavedState state)
     : tally_(std::move(state.figures), std::move(progress_of(state).tally)),
       blocks_(progress_of(state).blocks, state.parts, tally_.layer_count(), tally_.rank().quality),
       keeper_(std::move(state.steps), std::move(progress_of(state).keeper)),
@@ -81,13 +81,13 @@ void Ledger::settle(journal::Events events, Cut cut) {
   }
 }
 
-void Ledger::prepare(journal::Events metadata) {
+[[gnu::cold]] void Ledger::prepare(journal::Events metadata) {
   take(metadata);
   if (!closed_) close_batch();
   keeper_.begin_step(blocks_.now());
 }
 
-RankFigures Ledger::figures() {
+[[gnu::cold]] RankFigures Ledger::figures() {
   history_.list_peaks(lister(), tally_);
   RankFigures figures = tally_.figures();
   figures.quality = blocks_.quality();
@@ -100,13 +100,13 @@ const std::vector<KeptStep>& Ledger::kept_steps() {
   return keeper_.steps();
 }
 
-SavedState Ledger::state() {
+[[gnu::cold]] SavedState Ledger::state() {
   SavedState state = state_to_continue();
   BlockHistory::list_live(lister(), state.figures);
   return state;
 }
 
-SavedState Ledger::state_to_continue() {
+[[gnu::cold]] SavedState Ledger::state_to_continue() {
   history_.list_peaks(lister(), tally_);
   if (births_.needs_pruning(blocks_.part_count() / 16)) births_.prune(blocks_);
   SavedState state{tally_.figures(), kept_steps(), std::nullopt};
@@ -375,7 +375,7 @@ void Ledger::take_charge(const Event& event, Bytes bytes) {
 }
 
 /// Explaining a failure visits every layer and every pooled block, so those that later ones will push out are skipped.
-void Ledger::take_failure(const Event& event, journal::Events later) {
+[[gnu::cold]] void Ledger::take_failure(const Event& event, journal::Events later) {
   const SpaceId space{event.stamp.space};
   const journal::Request request = journal::request_of(event);
   const auto bytes = static_cast<Bytes>(std::min<std::uint64_t>(request.bytes, std::numeric_limits<Bytes>::max()));
@@ -411,7 +411,7 @@ Change Ledger::take_edge(const Event& event, Change::Kind kind) {
   return Change::of_edge(kind, WindowId{event.stamp.subject}, event.address, resident);
 }
 
-void Ledger::narrow(const std::string& why) { tally_.add_notice(narrowed_ = why); }
+[[gnu::cold]] void Ledger::narrow(const std::string& why) { tally_.add_notice(narrowed_ = why); }
 
 void Ledger::begin_batch() {
   if (latest_is_unpacked_) keeper_.begin_step(latest_ended_ns_);

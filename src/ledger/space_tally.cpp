@@ -19,7 +19,7 @@ void join(StepFigures& earlier, const StepFigures& later) {
 
 }  // namespace
 
-SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::vector<LayerId>& parents)
+[[gnu::cold]] SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::vector<LayerId>& parents)
     : figures_(std::move(figures)), progress_(std::move(progress)), nodes_(parents.size()) {
   for (LayerId layer{}; layer < nodes_.size(); ++layer) {
     const ByRole& live = figures_.layers[layer].live;
@@ -34,7 +34,7 @@ SpaceTally::SpaceTally(SpaceFigures figures, SpaceProgress progress, const std::
   }
 }
 
-SpaceFigures SpaceTally::finished_figures(std::uint64_t steps) const {
+[[gnu::cold]] SpaceFigures SpaceTally::finished_figures(std::uint64_t steps) const {
   SpaceFigures figures = figures_;
   figures.leaks = progress_.trends.leaks(steps, figures_);
   figures.ended_leaks = progress_.trends.ended(figures.leaks);
@@ -45,7 +45,7 @@ SpaceFigures SpaceTally::finished_figures(std::uint64_t steps) const {
   return figures;
 }
 
-void SpaceTally::add_layer(const std::string& name, const std::string& type, LayerId parent) {
+[[gnu::cold]] void SpaceTally::add_layer(const std::string& name, const std::string& type, LayerId parent) {
   if (Node& node = nodes_[parent]; parent != outside && !node.has_children) {
     // Until its first child, a layer is its whole subtree.
     LayerFigures& figures = figures_.layers[parent];

@@ -33,7 +33,7 @@ bool fit_together(const RankFigures& figures, const StoredTally& stored) {
 
 }  // namespace
 
-Tally::Tally() : parents_(1), calls_(1) {
+[[gnu::cold]] Tally::Tally() : parents_(1), calls_(1) {
   SpaceFigures host;
   host.name = model::host_name;
   host.layers.emplace_back().name = outside_layer;
@@ -42,7 +42,7 @@ Tally::Tally() : parents_(1), calls_(1) {
   activities_.add_space();
 }
 
-Tally::Tally(RankFigures figures, StoredTally stored) {
+[[gnu::cold]] Tally::Tally(RankFigures figures, StoredTally stored) {
   if (!fit_together(figures, stored)) throw Error("figures that do not fit their layers and calls");
   parents_ = std::move(stored.parents);
   calls_ = std::move(stored.calls);
@@ -63,7 +63,7 @@ Tally::Tally(RankFigures figures, StoredTally stored) {
   rank_ = std::move(figures);
 }
 
-RankFigures Tally::figures() const {
+[[gnu::cold]] RankFigures Tally::figures() const {
   RankFigures figures = rank_;
   for (const SpaceTally& space : spaces_) figures.spaces.push_back(space.finished_figures(rank_.steps));
   windows_so_far().finish(figures, rank_.steps);
@@ -75,13 +75,13 @@ RankFigures Tally::figures() const {
   return figures;
 }
 
-StoredTally Tally::store() const {
+[[gnu::cold]] StoredTally Tally::store() const {
   StoredTally stored{parents_, calls_, open_, {}, granted_, windows_.store(), activities_};
   for (const SpaceTally& space : spaces_) stored.spaces.push_back(space.progress());
   return stored;
 }
 
-bool Tally::define(const journal::LayerMetadata& layer) {
+[[gnu::cold]] bool Tally::define(const journal::LayerMetadata& layer) {
   if (layer.id < layer_count()) {
     for (SpaceTally& space : spaces_) space.figures().layers[layer.id].type = layer.type;
     return true;
@@ -92,7 +92,7 @@ bool Tally::define(const journal::LayerMetadata& layer) {
   return true;
 }
 
-bool Tally::describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner) {
+[[gnu::cold]] bool Tally::describe(SpaceId space, LayerId layer, TensorFigures tensor, std::optional<LayerId> owner) {
   if (layer >= layer_count()) return false;
   std::vector<LayerFigures>& layers = space_at(space).figures().layers;
   tensor.measured = owner.has_value();
@@ -117,19 +117,19 @@ bool Tally::raise(const journal::FigureMetadata& figure) {
   return true;
 }
 
-void Tally::add_source(SpaceId space, const std::string& name, Bytes min_block) {
+[[gnu::cold]] void Tally::add_source(SpaceId space, const std::string& name, Bytes min_block) {
   SpaceFigures& figures = space_at(space).figures();
   if (std::ranges::count(figures.sources, name) == 0) figures.sources.push_back(name);
   figures.min_block_bytes = std::max(figures.min_block_bytes, min_block);
 }
 
-bool Tally::add_framework(SpaceId space) {
+[[gnu::cold]] bool Tally::add_framework(SpaceId space) {
   if (has_framework(space)) return false;
   spaces_with_framework_.push_back(space);
   return true;
 }
 
-bool Tally::add_notice(std::string text) {
+[[gnu::cold]] bool Tally::add_notice(std::string text) {
   std::vector<std::string>& notices = rank_.adapter_notices;
   if (std::ranges::count(notices, text) != 0) return true;
   if (notices.size() >= most_notices) return false;
@@ -281,7 +281,7 @@ std::vector<Change> Tally::calls_and_segments() const {
   return changes;
 }
 
-SpaceTally& Tally::add_space(SpaceId id) {
+[[gnu::cold]] SpaceTally& Tally::add_space(SpaceId id) {
   SpaceFigures figures;
   figures.name = model::Space::of(id).name();
   for (const LayerFigures& known : spaces_.front().figures().layers) {
@@ -336,7 +336,7 @@ void Tally::set_moment(Moment& moment, CallSlot slot) const {
   }
 }
 
-void Tally::fail(const Change& change, const Payloads& payloads) {
+[[gnu::cold]] void Tally::fail(const Change& change, const Payloads& payloads) {
   SpaceTally& space = space_at(change.space);
   space.estimate_device_use(space.figures().limits);
   Failure failure = change.payload() < payloads.failures.size() ? payloads.failures[change.payload()] : Failure{};
@@ -372,7 +372,7 @@ void Tally::recover_if_granted(const Change& change) {
 
 // Windows
 
-WindowTally Tally::windows_so_far() const {
+[[gnu::cold]] WindowTally Tally::windows_so_far() const {
   WindowTally windows = windows_;
   if (windows.is_open(run_window)) {
     for (const SpaceTally& space : spaces_) measure_memory(windows, space);

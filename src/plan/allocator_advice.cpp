@@ -37,7 +37,7 @@ std::optional<std::string> choose_settings(const analysis::Prediction& without, 
   return std::nullopt;
 }
 
-Advice advice_on_allocator(const analysis::AllocatorReplay& replay, Bytes peak, bool is_python) {
+Advice advice_on_allocator(const analysis::AllocatorReplay& replay, Bytes peak) {
   const AllocatorSettings::Rules rules = typed_settings(replay.settings).rules;
   const bool is_default = replay.settings == "default";
   return {.kind = allocator_kind,
@@ -47,7 +47,7 @@ Advice advice_on_allocator(const analysis::AllocatorReplay& replay, Bytes peak, 
           .cost = rules.max_split != INT64_MAX ? "more calls of cudaMalloc"
                   : rules.is_expandable        ? "slower growth of the cache"
                                                : "nothing",
-          .how = is_python ? absl::Substitute(settings_code, is_default ? "" : replay.settings) : ""};
+          .how = absl::Substitute(settings_code, is_default ? "" : replay.settings)};
 }
 
 }  // namespace layermem::planning

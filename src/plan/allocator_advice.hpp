@@ -15,6 +15,6 @@ std::optional<std::string> choose_settings(const analysis::Prediction& without, 
                                            const Predict& predict);
 
 /// For a need that has been replayed with other settings.
-Advice advice_on_allocator(const analysis::AllocatorReplay& replay, Bytes peak, bool is_python);
+Advice advice_on_allocator(const analysis::AllocatorReplay& replay, Bytes peak);
 
 }  // namespace layermem::planning

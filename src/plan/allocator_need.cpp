@@ -57,6 +57,12 @@ std::optional<Bytes> add_allocator(analysis::Need& need, const RecordedAllocator
     replay.fails_as_recorded = before.in_room.failed_bytes.has_value();
   }
   replay.ran_out = recorded.ran_out && recorded.is_one_run && !question.most && !question.is_peak_only;
+  if (replay.ran_out && !in_room.failed_bytes && !question.moves_blocks && recorded.settings) {
+    // Other settings start from an empty cache, which by itself may be what saves the job. Expandable segments depend
+    // little on what came before.
+    replay.is_inconclusive = recorded.settings->rules == settings->rules ||
+                             !requests.replay(*recorded.settings, room, settings->rules.is_expandable).failed_bytes;
+  }
   return enough.reserved_peak;
 }
 

@@ -154,7 +154,8 @@ std::vector<Doubt> doubts_in(const SpaceModel& model, const Events& events, cons
 
 bool is_above(const Need& one, const Need& other) {
   const auto rating = [](const Need& need) {
-    return std::tuple(model::is_device(need.space), need.is_refused(), need.bytes());
+    return std::tuple(model::is_device(need.space), need.is_refused(), need.is_inconclusive(), need.ran_out(),
+                      need.bytes());
   };
   return other.space.empty() || rating(one) > rating(other);
 }

@@ -11,13 +11,14 @@
 namespace layermem::planning {
 namespace {
 
-/// One rank for each of the highest peaks. Those with equal peaks are taken to be alike.
+/// The rank that died, and one for each of the highest peaks. Those with equal peaks are taken to be alike.
 std::vector<int> highest_ranks(const Run& run, const std::string& space, Bytes& next_peak) {
   const Merged merged = analysis::load(run.name, {.space = space, .brief = true, .pictures = false});
   std::map<std::pair<bool, Bytes>, int, std::greater<>> by_peak;
   for (const analysis::Standing& each : merged.standings)
     by_peak.try_emplace({each.peak_bytes != 0 && model::is_device(each.space), each.peak_bytes}, each.rank);
   std::set<int> ranks;
+  if (merged.focus && last_failure(*merged.focus) != nullptr) ranks.insert(merged.focus->rank);
   for (const auto& [peak, rank] : by_peak) {
     if (peak.first != by_peak.begin()->first.first) break;
     if (ranks.size() == most_subjects) {
@@ -67,6 +68,14 @@ void add_limits_of_replay(Planner& planner, const Model& model, const Need& need
       std::ranges::any_of(model.spaces, starts_late)) {
     add(planner.merged.notices,
         "What is older than the recording is allocated in one go, so the saving may be too high.");
+  }
+  const auto lacks_steps = [](const SpaceModel& space) {
+    return space.base.steps.back().number > space.base.steps.size();
+  };
+  if (need.allocator && need.is_refused() && !need.allocator->is_recorded_setting &&
+      std::ranges::any_of(model.spaces, lacks_steps)) {
+    add(planner.merged.notices,
+        "The profile keeps only a few steps. If the others had other sizes, the cache may have come out otherwise.");
   }
   if (last_failure(rank.figures) == nullptr || need.is_refused()) return;
   if (rank.figures.steps == 0) {

@@ -35,7 +35,10 @@ void check_question(std::size_t runs, const PlanOptions& question, bool has_what
   if (question.vary && question.vary->find('=') != std::string::npos) {
     throw Error("--vary: '" + *question.vary + "' has a value; give the tag's name alone, or use --set");
   }
-  if (runs < 2 && !is_as_it_is) throw Error("plan needs two runs or more, each in a directory of its own");
+  if (runs < 2 && !is_as_it_is)
+    throw Error(
+        "plan needs two runs or more, each in a directory of its own; of one run, ask a what-if such as --allocator "
+        "default");
 }
 
 void check_for_snapshot(const Run& run, const WhatIfs& what_ifs, bool is_as_it_is) {
@@ -159,8 +162,7 @@ void list_allocator(Planner& planner) {
   analysis::AdviceList& advice = prediction.advice;
   if (advice.before_bytes == 0) advice = {{}, need.peak_bytes, need.rank, need.space};
   const Bytes peak = advice.entries.empty() ? advice.before_bytes : advice.entries.back().peak_bytes;
-  const bool is_python = planner.merged.ranks.front().versions.contains("python");
-  advice.entries.push_back(advice_on_allocator(*need.allocator, peak, is_python));
+  advice.entries.push_back(advice_on_allocator(*need.allocator, peak));
 }
 
 Merged plan_with(const std::vector<std::filesystem::path>& runs, const PlanOptions& question, const WhatIfs& what_ifs,
@@ -263,17 +265,21 @@ void Planner::add(Forecast rank, const Model& model) {
     warnings.emplace_back(
         "Private pools, such as CUDA graphs', are not modelled, so this may be far off. Plan from runs without them.");
   }
-  for (const std::string& warning : warnings) {
-    if (std::ranges::count(merged.notices, warning) == 0) merged.notices.push_back(warning);
-  }
   constexpr const char* no_trials =
       "The trials of a tuner in step 1, such as cudnn.benchmark's, are left out. They take only what is free.";
   if (std::ranges::any_of(model.spaces, [](const SpaceModel& space) { return space.base.lacks_trials; }) &&
       std::ranges::count(prediction.assumptions, no_trials) == 0)
     prediction.assumptions.emplace_back(no_trials);
   for (const SpaceModel& space : model.spaces) {
-    if (!space.allocator || space.allocator->settings || replay.what_ifs.allocator) continue;
-    const std::string warning = "PyTorch's allocator is not replayed, because " + space.allocator->why_not + ".";
+    if (!space.allocator) continue;
+    if (!space.allocator->settings && !replay.what_ifs.allocator)
+      warnings.push_back("PyTorch's allocator is not replayed, because " + space.allocator->why_not + ".");
+    if (const Bytes cap = space.allocator->room.cap;
+        cap < std::min(replay.most.value_or(0), CachingAllocator::unlimited))
+      warnings.push_back("The job capped PyTorch's allocator at " + format_size(cap) +
+                         ". --fit takes that cap as lifted.");
+  }
+  for (const std::string& warning : warnings) {
     if (std::ranges::count(merged.notices, warning) == 0) merged.notices.push_back(warning);
   }
   Merged one = analysis::merged_from(std::move(rank.figures), merged.options, std::move(rank.steps));

@@ -260,6 +260,58 @@ def test_plan_says_what_a_snapshot_can_answer():
         assert "only --allocator" in run("layermem", "plan", name, *question, status=2).stderr
 
 
+def fragmented(start=0, device_free=MIB):
+    """Two segments of 40 MiB have holes of 28 and 30 when it asks for 32. The trace is kept from its event `start`."""
+    gpu = Gpu().reserve(0, 40)
+    gpu.alloc(0, 40, NET)
+    gpu.reserve(40, 40).alloc(40, 40, NET)
+    gpu.free(0, NET)
+    gpu.alloc(0, 10, NET)
+    gpu.alloc(10, 30, NET)
+    gpu.free(40, NET)
+    gpu.alloc(40, 10, NET)
+    gpu.free(10, NET)
+    gpu.alloc(10, 2, NET)
+    gpu.log("oom", NET, size=32 * MIB, device_free=device_free)
+    gpu.trace = gpu.trace[start:]
+    return snapshot(gpu)
+
+
+def test_a_setting_gets_no_credit_for_what_a_late_trace_has_lost():
+    def verdict(start):
+        name = dump(fragmented(start))
+        return run("layermem", "plan", name, "--allocator", "max_split_size_mb:99999", status=1).stdout
+
+    assert "would not have saved the job" in verdict(0)
+    assert "cannot say" in verdict(-2)
+
+
+def test_a_failure_with_room_on_the_device_is_put_down_to_a_cap():
+    name = dump(fragmented(device_free=3000 * MIB))
+    (rank,) = report(name)["ranks"]
+    assert rank["failures"][0]["cause"] == "fragmented"
+    assert "set_per_process_memory_fraction" in run("layermem", "report", name).stdout
+    assert "cannot say" in run("layermem", "plan", name, "--allocator", "default", status=1).stdout
+
+
+def test_advice_is_for_the_rank_that_ran_out_though_many_others_hold_more():
+    for rank in range(20):
+        dump(snapshot(training(activation=100 + rank)), f"ranks/rank{rank}.pickle")
+    dump(fragmented(), "ranks/rank20.pickle")
+    result = json.loads(run("layermem", "advise", "ranks", "--format", "json").stdout)
+    (advice,) = result["advice"]
+    assert (result["plan"]["rank"], result["plan"]["fits"]) == (20, True)
+    assert advice["saves_bytes"] > 0
+    assert '"PYTORCH_CUDA_ALLOC_CONF"] = "expandable_segments:True"' in advice["how"]
+
+
+def test_a_job_that_ran_out_and_has_no_remedy_does_not_fit():
+    gpu = training()
+    gpu.log("oom", NET, size=500 * MIB, device_free=MIB)
+    result = run("layermem", "advise", dump(snapshot(gpu)), status=1)
+    assert "The job ran out of memory" in result.stdout
+
+
 # Files and folders
 
 

@@ -59,13 +59,12 @@ Json json_of_plan(const analysis::Prediction& plan) {
     if (plan.fits(grid.need)) fitting.push_back(json_of_grid(grid));
     if (best.empty() || best.back()["ranks"] != grid.ranks) best.push_back(json_of_grid(grid));
   }
-  const std::optional<analysis::AllocatorReplay>& replay = plan.need.allocator;
   const Bytes doubtful = plan.doubtful_bytes();
   const double share = static_cast<double>(doubtful) / static_cast<double>(std::max<Bytes>(1, plan.need.peak_bytes));
   json.update(
       {{"limit_bytes", or_null(plan.limit_bytes)},
        {"margin_bytes", plan.limit_bytes ? Json(plan.margin_bytes) : Json()},
-       {"fits", plan.limit_bytes || plan.need.is_refused() || (replay && replay->ran_out) ? Json(plan.fits()) : Json()},
+       {"fits", plan.limit_bytes || plan.need.is_refused() || plan.need.ran_out() ? Json(plan.fits()) : Json()},
        {"less_certain", {{"bytes", doubtful}, {"share", share}, {"layers", list_of(plan.doubts, json_of_doubt)}}},
        {"unreplayed_bytes", plan.unreplayed_bytes == 0 ? Json() : Json(plan.unreplayed_bytes)},
        {"peak_only", plan.is_peak_only},

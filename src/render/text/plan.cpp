@@ -49,13 +49,16 @@ std::string outcome_of(const analysis::AllocatorReplay& replay) {
 /// For a job that ran out of memory. Changes to its blocks are not replayed on the step in which it died.
 std::optional<Line> rescue_of(const Prediction& plan) {
   const std::optional<analysis::AllocatorReplay>& replay = plan.need.allocator;
-  if (!replay || !replay->ran_out || plan.advice.entries.size() != 1 || !replay->fails_as_recorded) return std::nullopt;
+  if (!replay || !replay->ran_out) return std::nullopt;
+  if (replay->is_inconclusive && plan.unreplayed_bytes == 0) {
+    return Line{Line::warning,
+                "The job ran out of memory. This replay does not, even with the job's own settings, so it cannot say "
+                "what would have saved it."};
+  }
+  if (plan.advice.entries.size() != 1 || !replay->fails_as_recorded) return std::nullopt;
   if (replay->failed_bytes) return Line{Line::strong, "That setting would not have saved the job."};
   if (plan.unreplayed_bytes != 0) return std::nullopt;
-  if (*replay->fails_as_recorded) return Line{Line::strong, "That setting would have saved the job from this failure."};
-  return Line{
-      Line::warning,
-      "The replay does not fail with the job's own settings either, so it cannot say what would have saved it."};
+  return Line{Line::strong, "That setting would have saved the job from this failure."};
 }
 
 /// Where the figures come from.
@@ -139,23 +142,23 @@ std::vector<Line> answer_lines(const Summary& summary, const Prediction& plan) {
   const analysis::Need& need = plan.need;
   const auto measured = [](const std::optional<Bytes>& bytes) { return bytes ? format_size(*bytes) : "n/a"; };
   const int ranks = merged.ranks.front().world_size;
-  std::vector<Line> lines{
-      {Line::strong, "Predicted: " + answer_of(plan, ranks) +
-                         (merged.options.rank ? absl::StrFormat(", on rank %d alone.", need.rank)
-                          : plan.limit_bytes || (plan.tag.empty() && ranks == 1) ? "."
-                                                                                 : " on its worst rank.")}};
+  std::vector<Line> lines{{Line::strong, "Predicted: " + answer_of(plan, ranks) +
+                                             (merged.options.rank ? absl::StrFormat(", on rank %d alone.", need.rank)
+                                              : plan.limit_bytes || (plan.tag.empty() && ranks == 1) ? "."
+                                              : need.ran_out() ? " on the rank that ran out of memory."
+                                                               : " on its worst rank.")}};
   if (const std::optional<Line> rescue = rescue_of(plan)) lines.push_back(*rescue);
   if (plan.unreplayed_bytes != 0) {
-    lines.push_back({Line::warning, "The job needed " + format_size(plan.unreplayed_bytes) +
+    lines.push_back({Line::warning, (need.ran_out() ? "The job ran out of memory. It needed " : "The job needed ") +
+                                        format_size(plan.unreplayed_bytes) +
                                         " or more in a step that cannot be replayed. That counts against any fit, and "
                                         "the figures below are for other steps."});
   } else if (plan.is_advised && (!plan.fits() || (!plan.limit_bytes && plan.advice.entries.empty()))) {
-    lines.push_back(
-        {Line::plain,
-         plan.advice.entries.empty()
-             ? "No change that layermem can replay lowers the peak. A what-if of layermem plan says why not."
-             : "No set of changes fits. Of those that were tried, these need the least, " + format_size(need.bytes()) +
-                   "."});
+    lines.push_back({Line::plain, plan.advice.entries.empty()
+                                      ? "No change that layermem can replay lowers the peak. For a profile of layermem "
+                                        "run, a what-if of plan says why not."
+                                      : "No set of changes fits. Of those that were tried, these need the least, " +
+                                            format_size(need.bytes()) + "."});
   }
   lines.push_back(
       {Line::plain,
