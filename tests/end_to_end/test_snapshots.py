@@ -286,6 +286,10 @@ def test_a_setting_gets_no_credit_for_what_a_late_trace_has_lost():
     assert "cannot say" in verdict(-2)
 
 
+def test_a_fragmented_failure_points_to_advise():
+    assert "layermem advise says whether" in run("layermem", "report", dump(fragmented())).stdout
+
+
 def test_a_failure_with_room_on_the_device_is_put_down_to_a_cap():
     name = dump(fragmented(device_free=3000 * MIB))
     (rank,) = report(name)["ranks"]

@@ -49,11 +49,14 @@ void add_failure(Document& document, std::vector<Line> lines, const RankFigures&
                  const ReportOptions& options) {
   lines.push_back(
       {Line::plain, StrFormat("It could not get %s. %s", analysis::request_words(failure), verdict_on(failure))});
+  const auto space = std::ranges::find(rank.spaces, failure.space, &SpaceFigures::name);
+  if (failure.cause != Cause::full && space != rank.spaces.end() && space->allocator_settings)
+    lines.push_back(
+        {Line::plain, "layermem advise says whether a setting of PyTorch's allocator would have saved it."});
   document.emplace_back(std::move(lines));
   if (failure.holders.empty()) return;
   const analysis::Holders holders = analysis::holders_at(failure, options);
   document.emplace_back(holder_table(StrFormat("Held at the failure, rank %d", rank.rank), holders));
-  const auto space = std::ranges::find(rank.spaces, failure.space, &SpaceFigures::name);
   if (failure.blocks && space != rank.spaces.end())
     document.emplace_back(block_table("Largest at the failure", *failure.blocks, *space, holders.prefix, options));
 }
