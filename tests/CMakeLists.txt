@@ -20,7 +20,7 @@ target_link_libraries(unit_tests PRIVATE
 get_target_property(units unit_tests SOURCES)
 set_source_files_properties(${units} PROPERTIES COMPILE_OPTIONS -O0)
 # Alone, so that it shares no name with the tests; and first, so that the linker takes its optimized templates.
-set_property(TARGET unit_tests PROPERTY SOURCES ledger/naive_model.cpp ${units})
+set_property(TARGET unit_tests PROPERTY SOURCES ledger/naive_model.cpp ledger/random_program.cpp ${units})
 gtest_discover_tests(unit_tests DISCOVERY_MODE PRE_TEST)
 
 # The programs that tests/end_to_end runs.
