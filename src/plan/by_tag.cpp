@@ -49,7 +49,7 @@ class RankAcross {
       if (const auto own = tags.find(tag); own != tags.end() && own->second != run.tags.at(tag)) {
         const std::string warning = absl::StrFormat("%s: its ranks differ in %s, and all are taken to have %s.",
                                                     run.name, tag, run.tags.at(tag));
-        if (std::ranges::count(planner.merged.notices, warning) == 0) planner.merged.notices.push_back(warning);
+        add_once(planner.merged.notices, warning);
       }
       if (ranks_.size() > 1 && require_same_model(ranks_.front(), ranks_.back(), leeway)) {
         planner.prediction.assumptions = {weights_grow_with(tag)};
@@ -133,7 +133,7 @@ void warn_of_smaller(Planner& planner, RankAcross& rank, std::int64_t value) {
     if (!need.is_refused()) continue;
     const std::string warning = absl::StrFormat(
         "A smaller %s may not fit: the allocator's cache is too fragmented at %d.", planner.prediction.tag, smaller);
-    if (std::ranges::count(planner.merged.notices, warning) == 0) planner.merged.notices.push_back(warning);
+    add_once(planner.merged.notices, warning);
     return;
   }
 }

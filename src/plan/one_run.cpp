@@ -60,29 +60,28 @@ Bytes unreplayed_peak(const Model& model, const std::string& name) {
 /// What a replay of every kept step cannot know.
 void add_limits_of_replay(Planner& planner, const Model& model, const Need& need) {
   const Rank& rank = *model.base;
-  const auto add = [](std::vector<std::string>& lines, const std::string& line) {
-    if (std::ranges::count(lines, line) == 0) lines.push_back(line);
-  };
   const auto starts_late = [](const SpaceModel& space) { return !space.base.steps.front().older_segments.empty(); };
   if (need.allocator && need.allocator->fails_as_recorded && !need.allocator->is_recorded_setting &&
       std::ranges::any_of(model.spaces, starts_late)) {
-    add(planner.merged.notices,
-        "What is older than the recording is allocated in one go, so the saving may be too high.");
+    add_once(planner.merged.notices,
+             "What is older than the recording is allocated in one go, so the saving may be too high.");
   }
   const auto lacks_steps = [](const SpaceModel& space) {
     return space.base.steps.back().number > space.base.steps.size();
   };
   if (need.allocator && need.is_refused() && !need.allocator->is_recorded_setting &&
       std::ranges::any_of(model.spaces, lacks_steps)) {
-    add(planner.merged.notices,
+    add_once(
+        planner.merged.notices,
         "The profile keeps only a few steps. If the others had other sizes, the cache may have come out otherwise.");
   }
   if (last_failure(rank.figures) == nullptr || need.is_refused()) return;
   if (rank.figures.steps == 0) {
-    add(planner.merged.notices, "The replay stops at the request that failed. The rest of that step may need more.");
+    add_once(planner.merged.notices,
+             "The replay stops at the request that failed. The rest of that step may need more.");
   } else {
-    add(planner.prediction.assumptions,
-        "After the request that failed, the job needs no more than in the step before.");
+    add_once(planner.prediction.assumptions,
+             "After the request that failed, the job needs no more than in the step before.");
   }
 }
 

@@ -267,9 +267,8 @@ void Planner::add(Forecast rank, const Model& model) {
   }
   constexpr const char* no_trials =
       "The trials of a tuner in step 1, such as cudnn.benchmark's, are left out. They take only what is free.";
-  if (std::ranges::any_of(model.spaces, [](const SpaceModel& space) { return space.base.lacks_trials; }) &&
-      std::ranges::count(prediction.assumptions, no_trials) == 0)
-    prediction.assumptions.emplace_back(no_trials);
+  if (std::ranges::any_of(model.spaces, [](const SpaceModel& space) { return space.base.lacks_trials; }))
+    add_once(prediction.assumptions, no_trials);
   for (const SpaceModel& space : model.spaces) {
     if (!space.allocator) continue;
     if (!space.allocator->settings && !replay.what_ifs.allocator)
@@ -279,9 +278,7 @@ void Planner::add(Forecast rank, const Model& model) {
       warnings.push_back("The job capped PyTorch's allocator at " + format_size(cap) +
                          ". --fit takes that cap as lifted.");
   }
-  for (const std::string& warning : warnings) {
-    if (std::ranges::count(merged.notices, warning) == 0) merged.notices.push_back(warning);
-  }
+  for (const std::string& warning : warnings) add_once(merged.notices, warning);
   Merged one = analysis::merged_from(std::move(rank.figures), merged.options, std::move(rank.steps));
   for (analysis::Detail& detail : one.details) {
     if (detail.steps.size() < 2) continue;

@@ -25,6 +25,11 @@ struct Planner {
   void add(Forecast rank, const Model& model);
 };
 
+/// For warnings and assumptions, which many ranks may share.
+inline void add_once(std::vector<std::string>& lines, const std::string& line) {
+  if (std::ranges::count(lines, line) == 0) lines.push_back(line);
+}
+
 inline constexpr std::size_t most_subjects = 16;
 
 /// One run as it is. With `only_highest`, the ranks that can hold the peak.
