@@ -2,7 +2,7 @@
 include(CMakePackageConfigHelpers)
 
 set(libraries layermem layermem_malloc)
-set(headers include callbacks/pmr callbacks/rocksdb callbacks/training)
+set(headers include callbacks/pools callbacks/rocksdb callbacks/training)
 if(TARGET layermem_mpi)
   list(APPEND libraries layermem_mpi)
   list(APPEND headers src/mpi)

@@ -16,7 +16,7 @@ set(hot_sources activities attribution block_lister block_parts block_table call
 list(TRANSFORM hot_sources REPLACE ".+" "ledger/\\0.cpp")
 list(APPEND hot_sources api/hooks.cpp journal/ring.cpp profile/format.cpp profile/outline.cpp)
 
-set(public_headers include callbacks/pmr callbacks/rocksdb callbacks/training)
+set(public_headers include callbacks/pools callbacks/rocksdb callbacks/training)
 list(TRANSFORM public_headers PREPEND ${PROJECT_SOURCE_DIR}/)
 
 # A shared library `layermem::<name>` that exports only what its version script lists.

@@ -32,7 +32,6 @@ TensorPointer Exchange::give_back(const Tensor& wanted) {
 
 void Exchange::transfer(const Tensor& from, const std::vector<Message>& sent, const Tensor& to,
                         const std::vector<Message>& received) {
-  if (buffer_.data() == nullptr) buffer_ = Buffer(count_);
   std::vector<MPI_Request> requests(sent.size() + received.size());
   MPI_Request* request = requests.data();
   for (const Message& message : received) {

@@ -19,7 +19,9 @@ class Exchange {
   TensorPointer give_back(const Tensor& wanted);
 
   [[nodiscard]] const Box& wanted() const { return wanted_; }
-  /// Holds all that is sent and received. It is made on first use, and kept.
+  /// Call it before the first transfer.
+  void make_buffer() { buffer_ = Buffer(count_); }
+  /// Holds all that is sent and received.
   [[nodiscard]] const Buffer& buffer() const { return buffer_; }
 
  private:

@@ -1,13 +1,11 @@
 #include "layers.hpp"
 
-#include "exchange.hpp"
 #include "kernel.hpp"
 
 #include <mpi.h>
 
 #include <cmath>
 #include <numeric>
-#include <optional>
 #include <utility>
 
 namespace distconv {
@@ -16,14 +14,6 @@ namespace {
 using dnnl::algorithm;
 using Dims = dnnl::memory::dims;
 constexpr auto training = dnnl::prop_kind::forward_training;
-
-void initialize(Layer& layer, std::int64_t outputs, std::int64_t inputs) {
-  layer.weights = {outputs, inputs, Buffer(outputs * (inputs + 1)), Buffer(outputs * (inputs + 1)), {}, {}};
-  const std::uint64_t stream =
-      std::accumulate(layer.name.begin(), layer.name.end(), 0U, [](unsigned sum, char c) { return sum * 31 + c; });
-  const float bound = std::sqrt(6.0F / static_cast<float>(inputs));
-  for (std::int64_t i = 0; i < outputs * inputs; ++i) layer.weights.values.data()[i] = bound * noise(stream, i);
-}
 
 float* bias_in(const Buffer& buffer, const Weights& weights) {
   return buffer.data() + weights.outputs * weights.inputs;
@@ -34,6 +24,11 @@ template <class Forward, class BackwardData, class BackwardWeights>
 class Affine : public Layer {
  public:
   using Layer::Layer;
+
+  void forget() override {
+    input_.reset();
+    input_with_halo.reset();
+  }
 
  protected:
   TensorPointer apply(TensorPointer input) {
@@ -87,11 +82,12 @@ class Convolution
     };
     Dims padding;
     for (const std::int64_t parts : input.grid.parts) padding.push_back(parts > 1 ? 0 : 1);
-    if (input.grid.size() > 1) halo_.emplace(input, with_halo);
+    if (input.grid.size() > 1) exchange.emplace(input, with_halo);
 
     output_ = input;
     output_.channels = channels_;
-    initialize(*this, channels_, input.channels * 27);
+    weights.outputs = channels_;
+    weights.inputs = input.channels * 27;
     const auto in = plain(input, with_halo(input.grid.rank)), out = plain(output_, output_.local());
     const auto kernel = plain({channels_, input.channels, 3, 3, 3}), bias = plain({channels_});
     const auto direct = algorithm::convolution_direct;
@@ -104,25 +100,22 @@ class Convolution
   }
 
   TensorPointer forward(TensorPointer input) override {
-    if (halo_) input = input_with_halo = halo_->fetch(*input);
+    if (exchange) input = input_with_halo = exchange->fetch(*input);
     return apply(std::move(input));
   }
 
   TensorPointer backward(TensorPointer output_gradient) override {
     input_with_halo.reset();
     TensorPointer gradient = differentiate(*output_gradient, !first_);
-    if (!halo_) return gradient;
+    if (!exchange) return gradient;
     MPI_Allreduce(MPI_IN_PLACE, weights.gradient.data(), static_cast<int>(weights.gradient.size()), MPI_FLOAT, MPI_SUM,
                   MPI_COMM_WORLD);
-    return first_ ? nullptr : halo_->give_back(*gradient);
+    return first_ ? nullptr : exchange->give_back(*gradient);
   }
-
-  [[nodiscard]] const Buffer* exchange_buffer() const override { return halo_ ? &halo_->buffer() : nullptr; }
 
  private:
   std::int64_t channels_;
   bool first_;
-  std::optional<Exchange> halo_;
 };
 
 /// Every rank computes the same from the same whole input, so its gradients need no all-reduce.
@@ -134,7 +127,8 @@ class Dense : public Affine<dnnl::inner_product_forward, dnnl::inner_product_bac
   Layout setup(const Layout& input) override {
     const std::int64_t inputs = input.channels * input.local().volume(), outputs = output_.channels;
     output_.batch = input.batch;
-    initialize(*this, outputs, inputs);
+    weights.outputs = outputs;
+    weights.inputs = inputs;
     const auto in = plain({input.batch, inputs}), out = plain({input.batch, outputs});
     const auto matrix = plain({outputs, inputs}), bias = plain({outputs});
     forward_ = decltype(forward_)(std::tuple(training, in, matrix, bias, out));
@@ -161,9 +155,11 @@ class LeakyRelu : public Layer {
 
   TensorPointer backward(TensorPointer output_gradient) override {
     scale_where_negative(*output_gradient);
-    output_.reset();
+    forget();
     return output_gradient;
   }
+
+  void forget() override { output_.reset(); }
 
  private:
   void scale_where_negative(const Tensor& tensor) const {
@@ -191,8 +187,8 @@ class Pooling : public Layer {
       }
       return box;
     };
-    for (int rank = 0; rank < input.grid.size() && !realign_; ++rank) {
-      if (windows_of(rank) != input.grid.part(input.volume, rank)) realign_.emplace(input, windows_of);
+    for (int rank = 0; rank < input.grid.size() && !exchange; ++rank) {
+      if (windows_of(rank) != input.grid.part(input.volume, rank)) exchange.emplace(input, windows_of);
     }
 
     const auto in = plain(input, windows_of(input.grid.rank)), out = plain(output_, output_.local());
@@ -208,23 +204,20 @@ class Pooling : public Layer {
   }
 
   TensorPointer forward(TensorPointer input) override {
-    if (realign_) input = realign_->fetch(*input);
+    if (exchange) input = exchange->fetch(*input);
     auto output = std::make_shared<Tensor>(output_);
     forward_({{DNNL_ARG_SRC, input->values.data()}, {DNNL_ARG_DST, output->values.data()}});
     return output;
   }
 
   TensorPointer backward(TensorPointer output_gradient) override {
-    auto gradient = std::make_shared<Tensor>(input_, realign_ ? realign_->wanted() : input_.local());
+    auto gradient = std::make_shared<Tensor>(input_, exchange ? exchange->wanted() : input_.local());
     backward_({{DNNL_ARG_DIFF_DST, output_gradient->values.data()}, {DNNL_ARG_DIFF_SRC, gradient->values.data()}});
-    return realign_ ? realign_->give_back(*gradient) : gradient;
+    return exchange ? exchange->give_back(*gradient) : gradient;
   }
-
-  [[nodiscard]] const Buffer* exchange_buffer() const override { return realign_ ? &realign_->buffer() : nullptr; }
 
  private:
   Layout input_, output_;
-  std::optional<Exchange> realign_;
   Kernel<dnnl::pooling_forward> forward_;
   Kernel<dnnl::pooling_backward> backward_;
 };
@@ -236,12 +229,12 @@ class Gather : public Layer {
   Layout setup(const Layout& input) override {
     input_ = output_ = input;
     output_.grid = {};
-    exchange_ = std::make_unique<Exchange>(input, [&](int /*rank*/) { return output_.local(); });
+    exchange.emplace(input, [&](int /*rank*/) { return output_.local(); });
     return output_;
   }
 
   TensorPointer forward(TensorPointer input) override {
-    TensorPointer whole = exchange_->fetch(*input);
+    TensorPointer whole = exchange->fetch(*input);
     whole->layout = output_;
     return whole;
   }
@@ -253,14 +246,22 @@ class Gather : public Layer {
     return gradient;
   }
 
-  [[nodiscard]] const Buffer* exchange_buffer() const override { return &exchange_->buffer(); }
-
  private:
   Layout input_, output_;
-  std::unique_ptr<Exchange> exchange_;
 };
 
 }  // namespace
+
+void Layer::make_weights() {
+  for (Buffer* buffer : {&weights.values, &weights.gradient, &weights.first_moment, &weights.second_moment}) {
+    *buffer = Buffer(weights.outputs * (weights.inputs + 1));
+  }
+  const std::uint64_t stream =
+      std::accumulate(name.begin(), name.end(), 0U, [](unsigned sum, char c) { return sum * 31 + c; });
+  for (std::int64_t i = 0; i < weights.outputs * weights.inputs; ++i) {
+    weights.values.data()[i] = std::sqrt(6.0F / static_cast<float>(weights.inputs)) * noise(stream, i);
+  }
+}
 
 void prepare_kernels() {
   constexpr std::int64_t n = 256;

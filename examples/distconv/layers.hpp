@@ -1,8 +1,9 @@
 // The layers of the network. They know nothing of the profiler.
 #pragma once
 
-#include "tensor.hpp"
+#include "exchange.hpp"
 
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -12,7 +13,7 @@ namespace distconv {
 struct Weights {
   std::int64_t outputs = 0, inputs = 0;  // inputs of each output, without the bias
   Buffer values, gradient;
-  Buffer first_moment, second_moment;  // made by the optimizer's first step
+  Buffer first_moment, second_moment;  // Adam's
 };
 
 class Layer {
@@ -22,20 +23,24 @@ class Layer {
   Layer& operator=(const Layer&) = delete;
   virtual ~Layer() = default;
 
-  /// Makes weights and kernels, and returns the layout of the output.
+  /// Makes kernels, sizes the weights, and returns the layout of the output.
   virtual Layout setup(const Layout& input) = 0;
   virtual TensorPointer forward(TensorPointer input) = 0;
   virtual TensorPointer backward(TensorPointer output_gradient) = 0;
+  /// Lets go of what forward has kept for backward.
+  virtual void forget() {}
 
-  [[nodiscard]] virtual const Buffer* exchange_buffer() const { return nullptr; }
+  void make_weights();
 
   std::string name, type;
   Weights weights;
-  TensorPointer input_with_halo;  // from forward to backward, in a sharded convolution
+  std::optional<Exchange> exchange;  // of a halo, a realignment or a gather
+  TensorPointer input_with_halo;     // from forward to backward, in a sharded convolution
   bool copies_at_border = false;
 };
 
 using LayerPointer = std::unique_ptr<Layer>;
+using Layers = std::vector<LayerPointer>;
 
 /// oneDNN generates its matrix-multiplication code on first use, and keeps it. Without this, those 5 to 17 MiB would
 /// be activations of the layer that came first, and would depend on the batch.

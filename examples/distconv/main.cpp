@@ -13,17 +13,21 @@ namespace {
 using namespace distconv;
 
 void train(const Options& options) {
-  Model model(options.grid, options.size, options.batch, options.blocks);
+  Model model(options.grid, options.size, options.batch, options.blocks,
+              options.profile ? std::make_unique<Profiler>() : std::make_unique<Hooks>());
   const bool prints = options.grid.rank == 0;
-  {
-    const std::unique_ptr<Hooks> hooks = options.profile ? std::make_unique<Profiler>() : std::make_unique<Hooks>();
-    model.setup(*hooks);
-    hooks->on_epoch_begin();
-    for (int step = 1; step <= options.steps; ++step) {
-      const float loss = model.step(*hooks);
-      if (prints) std::printf("step %d  loss %.9g\n", step, loss);
+  model.hooks().on_epoch_begin();
+  for (int step = 1; step <= options.steps; ++step) {
+    const float loss = model.step();
+    if (prints) std::printf("step %d  loss %.9g\n", step, loss);
+  }
+  model.hooks().on_epoch_end();
+  if (options.validate != 0) {
+    Model copy = model;
+    for (int batch = 1; batch <= options.validate; ++batch) {
+      const float loss = copy.evaluate();
+      if (prints) std::printf("validation %d  loss %.9g\n", batch, loss);
     }
-    hooks->on_epoch_end();
   }
   if (prints && !options.dump.empty()) {
     std::ofstream file(options.dump, std::ios::binary);

@@ -14,7 +14,7 @@ float target_of(std::uint64_t plane) { return noise(1, plane); }
 /// Each channel of each sample is noise around its target.
 class Input : public Layer {
  public:
-  Input() : Layer("input", "Input") {}
+  explicit Input(std::int64_t first_plane) : Layer("input", "Input"), planes_(first_plane) {}
 
   Layout setup(const Layout& input) override { return layout_ = input; }
 
@@ -33,17 +33,37 @@ class Input : public Layer {
 
  private:
   Layout layout_;
-  std::int64_t planes_ = 0;
+  std::int64_t planes_;
 };
 
 }  // namespace
 
-Model::Model(const Grid& grid, std::int64_t size, std::int64_t batch, std::int64_t blocks)
-    : input_{batch, input_channels, {size, size, size}, grid} {
-  const std::int64_t most_parts = std::ranges::max(grid.parts);
-  bool sharded = grid.size() > 1;
-  layers_.push_back(std::make_unique<Input>());
-  for (int block = 1; blocks == 0 ? size >= 4 : block <= blocks; ++block) {
+Model::Model(const Grid& grid, std::int64_t size, std::int64_t batch, std::int64_t blocks, std::unique_ptr<Hooks> hooks)
+    : input_{batch, input_channels, {size, size, size}, grid}, blocks_(blocks), hooks_(std::move(hooks)) {
+  setup();
+}
+
+Model::Model(const Model& other)
+    : input_(other.input_),
+      blocks_(other.blocks_),
+      batches_(other.batches_),
+      steps_(other.steps_),
+      hooks_(other.hooks_->copy()) {
+  setup();
+  for (std::size_t i = 0; i < layers_.size(); ++i) {
+    for (const Buffer Weights::* member : {&Weights::values, &Weights::first_moment, &Weights::second_moment}) {
+      const Buffer& from = other.layers_[i]->weights.*member;
+      std::copy_n(from.data(), from.size(), (layers_[i]->weights.*member).data());
+    }
+  }
+}
+
+void Model::add_layers() {
+  const std::int64_t most_parts = std::ranges::max(input_.grid.parts);
+  std::int64_t size = input_.volume[0];
+  bool sharded = input_.grid.size() > 1;
+  layers_.push_back(std::make_unique<Input>(batches_ * input_.planes()));
+  for (int block = 1; blocks_ == 0 ? size >= 4 : block <= blocks_; ++block) {
     const std::string number = std::to_string(block);
     layers_.push_back(convolution("conv" + number, std::min(std::int64_t{8} << block, most_channels), block == 1));
     layers_.push_back(leaky_relu("relu" + number));
@@ -61,64 +81,84 @@ Model::Model(const Grid& grid, std::int64_t size, std::int64_t batch, std::int64
   layers_.push_back(dense("fc3", input_channels));
 }
 
-void Model::setup(Hooks& hooks) {
-  hooks.on_setup_begin();
+void Model::setup() {
+  add_layers();
+  hooks_->on_setup_begin();
   prepare_kernels();
   for (Layout layout = input_; const LayerPointer& layer : layers_) {
-    hooks.on_setup_begin(*layer);
+    hooks_->on_setup_begin(*layer);
     layout = layer->setup(layout);
-    hooks.on_setup_end(*layer);
+    hooks_->on_setup_end(*layer);
   }
-  hooks.on_setup_end();
+  for (const LayerPointer& layer : layers_) layer->make_weights();
+  for (const LayerPointer& layer : layers_) {
+    if (layer->exchange) layer->exchange->make_buffer();
+  }
+  hooks_->on_setup_end(layers_);
 }
 
-float Model::step(Hooks& hooks) {
-  TensorPointer tensor;
-  hooks.on_forward_prop_begin();
-  for (const LayerPointer& layer : layers_) {
-    hooks.on_forward_prop_begin(*layer);
-    tensor = layer->forward(std::move(tensor));
-    hooks.on_forward_prop_end(*layer, *tensor);
-  }
-  hooks.on_forward_prop_end();
-
-  // Mean squared error; the prediction becomes its own gradient.
+float Model::loss_of(const Tensor& prediction) {
   float loss = 0;
-  const std::size_t count = tensor->values.size();
+  const std::size_t count = prediction.values.size();
   for (std::size_t i = 0; i < count; ++i) {
-    const float error = tensor->values.data()[i] - target_of(steps_ * count + i);
+    const float error = prediction.values.data()[i] - target_of(batches_ * count + i);
     loss += error * error / static_cast<float>(count);
-    tensor->values.data()[i] = 2 * error / static_cast<float>(count);
+    prediction.values.data()[i] = 2 * error / static_cast<float>(count);
   }
+  ++batches_;
+  return loss;
+}
 
-  hooks.on_backward_prop_begin();
-  for (const LayerPointer& layer : std::views::reverse(layers_)) {
-    hooks.on_backward_prop_begin(*layer);
-    tensor = layer->backward(std::move(tensor));
-    hooks.on_backward_prop_end(*layer);
+float Model::evaluate() {
+  TensorPointer tensor;
+  hooks_->on_evaluate_forward_prop_begin();
+  for (const LayerPointer& layer : layers_) {
+    hooks_->on_evaluate_forward_prop_begin(*layer);
+    tensor = layer->forward(std::move(tensor));
+    layer->forget();
+    hooks_->on_evaluate_forward_prop_end(*layer);
   }
-  hooks.on_backward_prop_end();
+  hooks_->on_evaluate_forward_prop_end();
+  const float loss = loss_of(*tensor);
+  hooks_->on_batch_evaluate_end();
+  return loss;
+}
+
+float Model::step() {
+  TensorPointer tensor;
+  hooks_->on_forward_prop_begin();
+  for (const LayerPointer& layer : layers_) {
+    hooks_->on_forward_prop_begin(*layer);
+    tensor = layer->forward(std::move(tensor));
+    hooks_->on_forward_prop_end(*layer, *tensor);
+  }
+  hooks_->on_forward_prop_end();
+  const float loss = loss_of(*tensor);
+
+  hooks_->on_backward_prop_begin();
+  for (const LayerPointer& layer : std::views::reverse(layers_)) {
+    hooks_->on_backward_prop_begin(*layer);
+    tensor = layer->backward(std::move(tensor));
+    hooks_->on_backward_prop_end(*layer);
+  }
+  hooks_->on_backward_prop_end();
 
   ++steps_;
-  hooks.on_optimize_begin();
+  hooks_->on_optimize_begin();
   for (const LayerPointer& layer : layers_) {
     if (layer->weights.outputs == 0) continue;
-    hooks.on_optimize_begin(*layer);
+    hooks_->on_optimize_begin(*layer);
     update(layer->weights);
-    hooks.on_optimize_end(*layer);
+    hooks_->on_optimize_end(*layer);
   }
-  hooks.on_optimize_end();
-  hooks.on_batch_end();
+  hooks_->on_optimize_end();
+  hooks_->on_batch_end();
   return loss;
 }
 
 void Model::update(Weights& weights) const {
   constexpr float rate = 1e-4F, beta1 = 0.9F, beta2 = 0.999F, epsilon = 1e-4F;
   const auto count = static_cast<std::int64_t>(weights.values.size());
-  if (steps_ == 1) {
-    weights.first_moment = Buffer(count);
-    weights.second_moment = Buffer(count);
-  }
   const auto step = static_cast<float>(steps_);
   const float correction1 = 1 - std::pow(beta1, step), correction2 = 1 - std::pow(beta2, step);
   for (std::int64_t i = 0; i < count; ++i) {

@@ -48,6 +48,8 @@ Options parse_options(std::span<char*> arguments, int rank, int ranks) {
       options.batch = number(value(), option, 1, 4096);
     } else if (option == "--steps") {
       options.steps = number(value(), option, 1, 100'000'000);
+    } else if (option == "--validate") {
+      options.validate = number(value(), option, 0, 100'000'000);
     } else if (option == "--report") {
       options.report = value();
     } else if (option == "--dump") {

@@ -8,13 +8,14 @@
 namespace distconv {
 
 inline constexpr const char* usage =
-    "distconv [--grid DxHxW] [--size N] [--blocks N] [--batch N] [--steps N] [--report FORMAT|none] [--no-profile] "
-    "[--dump FILE]";
+    "distconv [--grid DxHxW] [--size N] [--blocks N] [--batch N] [--steps N] [--validate N] [--report FORMAT|none] "
+    "[--no-profile] [--dump FILE]";
 
 struct Options {
   Grid grid;
   std::int64_t size = 64, batch = 1, steps = 5;
-  std::int64_t blocks = 0;  // or as many as leave the volume under 4 wide
+  std::int64_t blocks = 0;    // or as many as leave the volume under 4 wide
+  std::int64_t validate = 0;  // batches, after training, on a copy of the model
   std::string report = "text", dump;
   bool profile = true;
 };

@@ -92,6 +92,8 @@ LAYERMEM_API void layermem_on_failure(layermem_space space, size_t bytes);
  * Freeing a range of segments, whole or in part, ends the blocks in it. */
 LAYERMEM_API void layermem_on_segment_alloc(layermem_space space, const void* address, size_t bytes);
 LAYERMEM_API void layermem_on_segment_free(layermem_space space, const void* address, size_t bytes);
+/* layermem_on_alloc for a pool that reports no segments. Whatever a source saw it take from the system is one. */
+LAYERMEM_API void layermem_on_pool_alloc(layermem_space space, const void* address, size_t bytes);
 
 /* Gives a range of measured bytes an owner and a role, until its block is freed. */
 LAYERMEM_API void layermem_declare(layermem_space space, const void* address, size_t bytes, uint32_t layer,

@@ -155,6 +155,7 @@ std::vector<std::string> warnings_of(const Merged& merged) {
   std::ranges::move(notices_of(merged), std::back_inserter(warnings));
   const auto is_of_snapshot = [](const auto& space) { return importing::is_of_snapshot(space.second.worst); };
   if (std::ranges::any_of(merged.spaces, is_of_snapshot)) warnings.emplace_back(importing::snapshot_warning);
+  std::ranges::move(silent_pool_warnings(merged), std::back_inserter(warnings));
   return warnings;
 }
 

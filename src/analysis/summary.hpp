@@ -55,7 +55,7 @@ struct Summary {
   std::vector<model::WindowEnergy> energy;
 };
 
-// Its parts, from findings.cpp, hints.cpp and notes.cpp.
+// Its parts, from findings.cpp, hints.cpp, notes.cpp and silent_pools.cpp.
 
 std::vector<Finding> findings_of(const Merged& merged, std::span<const SpaceAcross* const> spaces);
 /// Whether its message says what to change.
@@ -63,6 +63,8 @@ bool names_a_cause(const Finding& finding);
 /// Where there is advice, only one on a finding that comes before it.
 std::vector<Hint> hints_on(const SpaceFigures& space, std::span<const Finding> findings, const AdviceList& advice = {});
 std::vector<std::string> warnings_of(const Merged& merged);
+/// At most one, for the first space whose layers seem to use a pool that reports nothing.
+std::vector<std::string> silent_pool_warnings(const Merged& merged);
 std::vector<Note> notes_of(const Merged& merged, std::span<const SpaceAcross* const> spaces);
 
 }  // namespace layermem::analysis

@@ -175,6 +175,11 @@ void layermem_on_free(layermem_space space, const void* address) {
   if (follows_memory() && address != nullptr) record_range(Kind::free, space, address, 0);
 }
 
+void layermem_on_pool_alloc(layermem_space space, const void* address, size_t bytes) {
+  if (follows_memory() && address != nullptr) record_range(Kind::pooled, space, address, bytes);
+  layermem_on_alloc(space, address, bytes);
+}
+
 void layermem_on_failure(layermem_space space, size_t bytes) {
   if (follows_memory()) record_failure(space, bytes, this_thread.site);
 }

@@ -44,6 +44,7 @@ enum class Kind : std::uint8_t {
   host_part,
   link,
   system_undo,
+  pooled,  // the system block around its address is a pool's
 };
 
 /// What plans need to know of a call. The first two tie it to a block.

@@ -259,6 +259,9 @@ bool Ledger::take(const Event& event, journal::Events later) {
       return true;
     case Kind::segment_alloc:
       return take_segment(event);
+    case Kind::pooled:
+      if (sound) blocks_.in(space).reserve_below(range);
+      return sound;
     case Kind::segment_free:
       if (sound) blocks_.in(space).remove_segment(range);
       return sound;

@@ -113,24 +113,32 @@ void SpaceBlocks::reserve(Address address, BlockPart& part) {
   part.set(BlockPart::backs_segment);
 }
 
+/// For a framework's new block. Declared bytes beside it keep counting.
+void SpaceBlocks::displace_system_blocks(Range range, bool are_segments) {
+  BlockParts& system = tables_.parts[AllocatorKind::system];
+  std::vector<Address> below = system.overlapping(range);
+  if (std::ranges::any_of(below, [&](Address at) { return system.at(at).is(BlockPart::declared); })) {
+    below = system.cut_out(range);
+  }
+  for (const Address address : below) {
+    const Range block = system.block_around(address);
+    for (const Address start : system.overlapping(block)) {
+      BlockPart& part = system.at(start);
+      if (part.is(BlockPart::declared) && (start < range.begin || start >= range.end)) continue;
+      are_segments || is_arena(block, range) ? reserve(start, part) : owners_.hide(space_, part);
+    }
+    pool_blocks_in(block);
+  }
+}
+
+void SpaceBlocks::reserve_below(Range range) {
+  if (!tables_.segments.covers(range)) displace_system_blocks(range, true);
+}
+
 /// For a framework's new block. Returns whether it lies in a segment. The next change is its birth.
 bool SpaceBlocks::make_way(Range range) {
-  BlockParts& system = tables_.parts[AllocatorKind::system];
   if (!tables_.segments.covers(range)) {
-    // Declared bytes beside the block keep counting.
-    std::vector<Address> below = system.overlapping(range);
-    if (std::ranges::any_of(below, [&](Address at) { return system.at(at).is(BlockPart::declared); })) {
-      below = system.cut_out(range);
-    }
-    for (const Address address : below) {
-      const Range block = system.block_around(address);
-      for (const Address start : system.overlapping(block)) {
-        BlockPart& part = system.at(start);
-        if (part.is(BlockPart::declared) && (start < range.begin || start >= range.end)) continue;
-        is_arena(block, range) ? reserve(start, part) : owners_.hide(space_, part);
-      }
-      pool_blocks_in(block);
-    }
+    displace_system_blocks(range, false);
     if (!tables_.segments.covers(range)) return false;
   }
   owners_.changes.add(Change::of_pooled(space_, owners_.changes.next() + 1, range.begin, range.size()));

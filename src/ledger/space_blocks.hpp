@@ -43,6 +43,8 @@ class SpaceBlocks {
   bool move(Address from, Address to);
   void add_segment(Range range, journal::SegmentUse use = {});
   void remove_segment(Range range);
+  /// Takes the system blocks under `range` for segments, whatever their size.
+  void reserve_below(Range range);
   /// Frees a system block, which never counted.
   void undo(Address address);
   void declare(Range range, LayerId layer, Role role);
@@ -69,6 +71,7 @@ class SpaceBlocks {
   void release(Range range, bool stays_reserved);
   bool end_stale(AllocatorKind allocator, BlockParts::Entry* stale, Range range);
   [[nodiscard]] bool make_way(Range range);
+  void displace_system_blocks(Range range, bool are_segments);
   void free_rare(AllocatorKind allocator, Address address, BlockParts::Entry* first);
   void end_block(AllocatorKind allocator, BlockParts::Entry* first);
   void end_part(Address address, BlockPart& part);

@@ -128,6 +128,71 @@ TEST_F(Training, CallbacksShareARecordingThatEndsWithTheLastOfThem) {
   EXPECT_EQ(std::tuple(rank.state, rank.steps, rank.spaces[0].peak_bytes), std::tuple(State::finished, 6, 6 * MiB));
 }
 
+TEST_F(Training, ACopyOutlivesItsOriginalAndKnowsWhoseWeightsItUpdates) {
+  std::optional<training::Callback> original(directory.c_str());
+  original->describe_weights("fc", {{"kernel", allocate(1, 1), {512, 512}}});
+  original->on_forward_prop_begin("fc");
+  std::optional<training::Callback> copy(*original), assigned(std::in_place);
+  *assigned = *copy;
+  copy->on_forward_prop_begin();  // must not close the original's call
+  allocate(2, 2);
+  original->on_forward_prop_end("fc");
+  original.reset();
+  copy.reset();
+  assigned->on_optimize_begin("kernel");
+  allocate(3, 4);
+  assigned->on_optimize_end("kernel");
+  assigned->on_batch_end();
+  EXPECT_EQ(Report::load(directory).ranks().at(0).state, State::running);
+  assigned.reset();
+  const RankFigures rank = Report::load(directory).ranks().at(0);
+  EXPECT_EQ(std::tuple(rank.state, rank.quality.unbalanced_calls), std::tuple(State::finished, 0));
+  EXPECT_EQ(held(layer_of(rank, "fc").live),
+            (Held{{"weight", MiB}, {"activation", 2 * MiB}, {"optimizer_state", 4 * MiB}}));
+}
+
+TEST_F(Training, ACopyStartsNoRecording) {
+  const training::Callback original(directory.c_str());
+  layermem_stop();
+  training::Callback(original).on_batch_end();
+  EXPECT_EQ(Report::load(directory).ranks().at(0).steps, 0);
+  EXPECT_EQ(layermem_profile_path(nullptr, 0), 0);
+}
+
+TEST_F(Training, AShardThatIsMadeAfterSetUpBecomesItsLayers) {
+  {
+    training::Callback callback(directory.c_str());
+    callback.on_setup_begin("conv", "Convolution");
+    callback.on_setup_end("conv");
+    const void* shard = allocate(1, 3);
+    callback.on_setup_end();
+    callback.declare_tensor("conv", {"out", shard, {4, 512, 512}, {2, 512, 512}, {3, 512, 512}});
+  }
+  const LayerFigures layer = layer_of(finish(), "conv");
+  EXPECT_EQ(held(layer.live), (Held{{"activation", 3 * MiB}}));
+  EXPECT_EQ(layer.tensors.at(0).halo_bytes, MiB);
+}
+
+TEST_F(Training, ValidationIsChargedToItsLayersAndIsNoStep) {
+  {
+    training::Callback callback(directory.c_str());
+    callback.on_batch_end();
+    for (int batch = 0; batch < 3; ++batch) {
+      callback.on_evaluate_forward_prop_begin();
+      callback.on_evaluate_forward_prop_begin("fc");
+      const void* output = allocate(1, 2);
+      layermem_on_free(host, allocate(2, 5));
+      callback.on_evaluate_forward_prop_end("fc");
+      callback.on_evaluate_forward_prop_end();
+      layermem_on_free(host, output);
+      callback.on_batch_evaluate_end();
+    }
+  }
+  const RankFigures rank = finish();
+  EXPECT_EQ(held(layer_of(rank, "fc").max), (Held{{"activation", 2 * MiB}, {"workspace", 5 * MiB}}));
+  EXPECT_EQ(std::tuple(rank.steps, rank.quality.unbalanced_calls), std::tuple(1, 0));
+}
+
 TEST_F(Training, ACallbackEndsNoRecordingThatTheProgramStartedOrThatCameAfterItsOwn) {
   std::optional<training::Callback> of_an_earlier(directory.c_str());
   layermem_stop();

@@ -49,6 +49,9 @@ target_sources(driver_script PRIVATE ../programs/scripted.c)
 
 find_cuda_library(cudart_static libcudart_static.a)
 add_cuda_program(runtime_calls_shared runtime_calls ${LAYERMEM_cudart})
+find_path(LAYERMEM_cub cub/util_allocator.cuh REQUIRED ${cuda_places} PATH_SUFFIXES include/cccl nvidia/cu13/include/cccl include)
+add_cuda_program(cub_pool cub_pool ${LAYERMEM_cudart} Threads::Threads)
+target_include_directories(cub_pool SYSTEM PRIVATE ${LAYERMEM_cub})
 add_cuda_program(cuda_callers_shared cuda_callers ${LAYERMEM_cudart} stand_in_driver)
 add_cuda_program(cuda_callers_static cuda_callers ${LAYERMEM_cudart_static} stand_in_driver Threads::Threads rt)
 add_cuda_program(cuda_callers_built_in cuda_callers stand_in_driver)  # as a static cudart is

@@ -1,17 +1,19 @@
 import math
+import re
 from array import array
 from pathlib import Path
 
 import pytest
-from running import MIB, layers, mpirun, report, run
+from running import MIB, ROOT, layers, mpirun, report, run
 
 FLOAT = 4
 
 
-def train(grid, size=32, profile=False, steps=3, batch=2):
+def train(grid, size=32, profile=False, steps=3, batch=2, validate=0):
     """The losses, and the bytes of the weights followed by their gradients."""
     ranks = math.prod(int(parts) for parts in grid.split("x"))
     options = ["--grid", grid, "--size", size, "--batch", batch, "--steps", steps, "--dump", "dump", "--report", "none"]
+    options += ["--validate", validate]
     command = ["layermem", "run", "--malloc", "--", "distconv"] if profile else ["distconv", "--no-profile"]
     output = run(*mpirun(ranks), *command, *options).stdout
     return [float(line.split()[-1]) for line in output.splitlines()], Path("dump").read_bytes()
@@ -84,6 +86,26 @@ def test_the_figures_of_an_uneven_split_are_those_worked_out_by_hand():
         assert (shard["bytes"], shard["halo_bytes"]) == ((depth + 2) * plane, 2 * plane)
         assert layers(result, rank)["conv1"]["max"]["communication"] == 2 * neighbours * plane
         assert tensor(result, rank, "conv2", "in")["stored_shape"] == [2, 16, pooled_depth + 2, 16, 16]
+
+
+def test_a_copy_of_the_model_validates_in_the_same_recording():
+    losses, _ = train("2x1x1", size=16, profile=True, steps=2, validate=2)
+    result = report()
+    assert losses[:3] == train("2x1x1", size=16, steps=3)[0]  # the same weights on the same batch
+    assert len(losses) == 4
+    weights = 32 * (16 * 27 + 1) * FLOAT
+    for rank in result["ranks"]:
+        assert (rank["state"], rank["steps"], any(rank["quality"].values())) == ("finished", 2, False)
+        conv2 = layers(result, rank["rank"])["conv2"]
+        for moment, models in (("max", 2), ("live", 1)):
+            held = [conv2[moment][role] / models for role in ("weight", "gradient", "optimizer_state", "communication")]
+            assert held == [weights, weights, 2 * weights, 2 * (2 * 16 * 8 * 8) * FLOAT]
+
+
+def test_the_adapter_in_the_docs_is_the_examples():
+    [shown] = re.findall(r"```cpp\n(.*?)```", (ROOT / "docs/how-to/training-callback.md").read_text(), re.DOTALL)
+    pattern = ".*".join(re.escape(part) for part in shown.split("  // ...\n"))
+    assert re.search(pattern, (ROOT / "examples/distconv/profiler.hpp").read_text(), re.DOTALL)
 
 
 def test_the_example_prints_the_report_that_its_files_give():

@@ -6,8 +6,10 @@
 #include <layermem/layermem.hpp>
 
 #include <array>
+#include <atomic>
 #include <functional>
 #include <map>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -27,19 +29,32 @@ struct Weights {
   std::array<Buffer, 4> optimizer_state{};
 };
 
-/// Records from construction to destruction, and shares that recording with other callbacks. It is for the one thread
-/// that drives the model, and its own memory is not counted as the job's. Layers and weights are known by name.
+/// Records from construction to destruction, and shares that recording with its copies and with other callbacks. Each
+/// is for the one thread that drives its model. Its own memory is not counted as the job's. Layers and weights are
+/// known by name.
 class Callback {
  public:
   /// `directory` is as for layermem_start.
-  explicit Callback(const char* directory = nullptr) : recording_(directory) {}
+  explicit Callback(const char* directory = nullptr) {
+    const std::uint64_t recording = layermem_hold(directory);
+    const Pause pause;
+    shared_ = std::make_shared<Shared>(recording);
+  }
+  /// For a copy of the model. It knows which layer has which weights, and has no call or epoch open.
+  Callback(const Callback& other) : shared_(other.shared_) { take_owners_from(other); }
+  Callback& operator=(const Callback& other) {
+    if (this == &other) return *this;
+    take_owners_from(other);
+    const Pause pause;
+    shared_ = other.shared_;
+    return *this;
+  }
   ~Callback() {
     const Pause pause;
     layers_.clear();
     owners_.clear();
+    shared_.reset();
   }
-  Callback(const Callback&) = delete;
-  Callback& operator=(const Callback&) = delete;
 
   void on_setup_begin() { mark_once("setup_begin"); }
   void on_setup_end() { mark_once("setup_end"); }
@@ -49,8 +64,7 @@ class Callback {
   void on_setup_end(std::string_view layer) { exit(layer); }
 
   void on_forward_prop_begin() {
-    // Closes whatever a pass that threw has left open.
-    for (auto& [name, known] : layers_) exit_if_open(known);
+    exit_all();
     mark_once("forward_begin");
   }
   void on_forward_prop_end() { mark_once("forward_end"); }
@@ -76,9 +90,20 @@ class Callback {
 
   void on_batch_end() {
     mark_once("step_end");
-    first_step_ = false;
+    shared_->first_step = false;
     end_step();
   }
+
+  /// Validation and testing. Their batches are not steps.
+  void on_evaluate_forward_prop_begin() { exit_all(); }
+  void on_evaluate_forward_prop_end() { exit_all(); }
+  void on_evaluate_forward_prop_begin(std::string_view layer) {
+    on_forward_prop_begin(layer);
+    layermem_no_backward();
+  }
+  void on_evaluate_forward_prop_end(std::string_view layer) { exit(layer); }
+  void on_batch_evaluate_end() { exit_all(); }
+
   /// With this, each epoch is a window.
   void on_epoch_begin() {
     layermem_begin_window("epoch");
@@ -90,7 +115,8 @@ class Callback {
   }
 
   /// Declares and describes a layer's weights. Shared ones stay with the first layer that names them, and those with
-  /// an empty `layer` are listed as `(detached)`. Call it again when a buffer is made or moved.
+  /// an empty `layer` are listed as `(detached)`. Call it once they exist, in any hook, and again when a buffer is
+  /// made or moved.
   void describe_weights(std::string_view layer, Weights weights) {
     if (layer.empty()) layer = detached;
     const Layer owner = layer_named(claim(weights.values, layer)).layer;
@@ -107,6 +133,12 @@ class Callback {
   /// Describes an activation, an error signal, a shard of one, or a border copy. It moves no owner.
   void describe_tensor(std::string_view layer, const Tensor& tensor) { describe(layer_named(layer).layer, tensor); }
 
+  /// The same for one that was made outside the layer's hooks, which becomes the layer's, in the tensor's role.
+  void declare_tensor(std::string_view layer, const Tensor& tensor) {
+    declare_buffer(layer, {tensor.address, bytes_of(tensor)}, tensor.role, tensor.space);
+    describe_tensor(layer, tensor);
+  }
+
   /// Declares a buffer of the layer's, such as a halo exchange's with Role::communication.
   void declare_buffer(std::string_view layer, Buffer buffer, Role role, Space space = host) {
     declare(buffer.address, buffer.bytes, layer_named(layer).layer, role, space);
@@ -114,6 +146,14 @@ class Callback {
 
  private:
   static constexpr std::string_view optimizer = "(optimizer)", detached = "(detached)", shared_name = "(weights)";
+
+  struct Shared : detail::Scope {
+    explicit Shared(std::uint64_t held) : recording(held) {}
+    ~Shared() { layermem_release(recording); }
+
+    std::uint64_t recording;
+    std::atomic<bool> first_step = true;
+  };
 
   struct Known {
     Layer layer;
@@ -147,6 +187,19 @@ class Callback {
     return first;
   }
 
+  /// Without their addresses, since the copy has weights of its own.
+  void take_owners_from(const Callback& other) {
+    const Pause pause;
+    owners_.clear();
+    for (const auto& [name, by_address] : other.owners_) {
+      if (const std::string_view owner = other.owner_of(name); owner != detached) owners_[name][this] = owner;
+    }
+  }
+
+  /// Closes whatever a pass that threw has left open.
+  void exit_all() {
+    for (auto& [name, known] : layers_) exit_if_open(known);
+  }
   static void exit_if_open(Known& known) {
     if (known.call != 0) layermem_exit(std::exchange(known.call, 0));
   }
@@ -157,13 +210,13 @@ class Callback {
   void exit(std::string_view layer) { layermem_exit(std::exchange(layer_named(layer).call, 0)); }
 
   void mark_once(const char* name) const {
-    if (first_step_) mark(name);
+    if (shared_->first_step) mark(name);
   }
 
-  Recording recording_;
+  std::shared_ptr<Shared> shared_;
   std::map<std::string, Known, std::less<>> layers_;
   std::map<std::string, std::map<const void*, std::string>, std::less<>> owners_;  // of weights, by name and address
-  bool first_step_ = true, in_epoch_ = false;
+  bool in_epoch_ = false;
 };
 
 }  // namespace layermem::training

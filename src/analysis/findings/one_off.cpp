@@ -1,5 +1,5 @@
 #include "analysis/blocks.hpp"
-#include "analysis/merged.hpp"
+#include "analysis/early_and_late.hpp"
 #include "analysis/one_offs.hpp"
 #include "model/space.hpp"
 #include "support/sizes.hpp"
@@ -40,31 +40,23 @@ OneOffsAtPeak one_offs_at_peak(const StepTrace& trace, const std::vector<OneOff>
 
 std::optional<Finding> one_off_of(const Merged& merged, const SpaceAcross& across) try {
   const SpaceFigures& space = across.worst;
-  const auto detail = std::ranges::find(merged.details, across.worst_rank, &Detail::rank);
-  const std::string& name = own_name(merged, across.worst_rank, space.name);
-  const std::optional<SpaceId> id = model::Space::of(name).id();
-  if (!id || detail == merged.details.end()) return std::nullopt;
-  const ledger::KeptStep *first = nullptr, *later = nullptr;
-  for (const ledger::KeptStep& step : detail->steps) {
-    if (step.number == 1) first = &step;
-    if (step.number > 1 && step.number < space.series.back().first + space.series.back().count) later = &step;
-  }
-  if (first == nullptr || later == nullptr) return std::nullopt;
-  const std::size_t layers = detail->names_and_types.size();
-  const StepTrace trace = trace_of(*first, layers), later_trace = trace_of(*later, layers);
-  const std::vector<OneOff> kinds = one_offs_in({trace, first->sites}, SitedTrace{later_trace, later->sites}, *id);
-  const auto [bytes, largest] = one_offs_at_peak(trace, kinds, *id);
+  const std::optional<EarlyAndLate> steps = early_and_late(merged, across);
+  if (!steps) return std::nullopt;
+  const StepTrace& trace = steps->first;
+  const std::vector<OneOff> kinds =
+      one_offs_in({trace, steps->first_sites}, SitedTrace{steps->later, steps->later_sites}, steps->space);
+  const auto [bytes, largest] = one_offs_at_peak(trace, kinds, steps->space);
   if (bytes <= space.peak_bytes / 20) return std::nullopt;
 
-  const std::string& layer = detail->names_and_types[trace.blocks[largest].layer].first;
-  const Provenance made = first->sites.at(trace.blocks[largest].site);
+  const std::string& layer = steps->detail.names_and_types[trace.blocks[largest].layer].first;
+  const Provenance made = steps->first_sites.at(trace.blocks[largest].site);
   const std::string where = describe(made);
   std::string message = absl::StrFormat(
       "%s takes %s of scratch in step 1 only%s. Later steps peak at %s. %s", layer, format_size(bytes),
       where.empty() ? "" : ", made " + where, format_size(steady_peak(space).value_or(0)),
       kinds[largest] == OneOff::trial ? "It is a trial like cudnn.benchmark's, which takes only what is free."
                                       : "The job needs room for it once, as for Triton's tuner.");
-  return Finding{"one_off", across.worst_rank, name,         layer, bytes, std::move(message), {},
+  return Finding{"one_off", across.worst_rank, steps->space_name, layer, bytes, std::move(message), {},
                  {},        made.site,         made.own_site};
 } catch (const Error&) {  // a step that makes no sense, which a report does not need
   return std::nullopt;
