@@ -7,7 +7,7 @@ if(NOT CMAKE_BUILD_TYPE AND NOT CMAKE_CONFIGURATION_TYPES AND PROJECT_IS_TOP_LEV
   set(CMAKE_BUILD_TYPE Release CACHE STRING "" FORCE)
 endif()
 
-set(LAYERMEM_MPI AUTO CACHE STRING "Build the MPI component: ON, OFF, or AUTO for whenever MPI is found")
+option(LAYERMEM_MPI "Build the MPI component, which needs no MPI until a program uses it" ON)
 set(LAYERMEM_CUDA AUTO CACHE STRING "Build the CUDA source: ON, OFF, or AUTO for whenever its headers are found")
 option(LAYERMEM_EXAMPLES "Build the examples, which need MPI and oneDNN, and for two of them cuDNN or RocksDB" OFF)
 option(LAYERMEM_TESTS "Build the tests and benchmarks" OFF)
@@ -33,10 +33,10 @@ if(LAYERMEM_SANITIZE)
 endif()
 
 set(MPI_CXX_SKIP_MPICXX ON)
-if(LAYERMEM_MPI STREQUAL "AUTO" AND NOT LAYERMEM_EXAMPLES)
-  find_package(MPI QUIET COMPONENTS CXX)
-elseif(LAYERMEM_MPI)
+if(LAYERMEM_EXAMPLES OR LAYERMEM_TESTS)
   find_package(MPI REQUIRED COMPONENTS CXX)
+elseif(LAYERMEM_MPI AND NOT PROJECT_IS_TOP_LEVEL)
+  find_package(MPI QUIET COMPONENTS CXX)  # for the project that links layermem::mpi
 endif()
 
 include(cmake/cuda.cmake)

@@ -10,7 +10,7 @@ build_packages=(g++ cmake ninja-build ccache libabsl-dev libcli11-dev nlohmann-j
   libelfin-dev zlib1g-dev libopenmpi-dev openmpi-bin libdnnl-dev)
 # shellcheck disable=SC2034  # for the scripts that source this
 test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest python3-pytest-xdist pkg-config valgrind
-  libjemalloc2 libmpich12 librocksdb-dev time)
+  libjemalloc2 librocksdb-dev time)
 
 say() { echo "${0##*/}: $*" >&2; }
 
@@ -95,6 +95,24 @@ build() {
 use_local_mpi() {
   export OMPI_ALLOW_RUN_AS_ROOT=1 OMPI_ALLOW_RUN_AS_ROOT_CONFIRM=1
   export OMPI_MCA_pml=ob1 OMPI_MCA_btl=self,vader OMPI_MCA_btl_vader_single_copy_mechanism=none
+}
+
+# Unpacks MPICH's headers and launcher into the cache. Installing them would add to the system's mpicc and mpirun.
+find_mpich() {
+  command -v apt-get >/dev/null || return 0
+  install_packages libmpich12 libslurm38
+  if one_at_a_time mpich unpack_mpich; then
+    export LAYERMEM_TEST_MPICH=$cache/mpich/usr
+  else
+    say "MPICH cannot be downloaded, so its tests are skipped; try apt-get update"
+  fi
+}
+
+unpack_mpich() {
+  [[ -e $cache/mpich/complete ]] && return
+  rm -rf "$cache/mpich" && mkdir "$cache/mpich" && cd "$cache/mpich" &&
+    apt-get download -qq mpich libmpich-dev >&2 &&
+    dpkg-deb --extract mpich_*.deb . && dpkg-deb --extract libmpich-dev_*.deb . && touch complete
 }
 
 # python_environment PIP_ARGUMENT...: sets `environment` to a cached virtual environment with those packages.

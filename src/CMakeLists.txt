@@ -112,11 +112,13 @@ if(TARGET cuda_headers)
   target_compile_options(layermem_cuda PRIVATE ${rarely_run})
 endif()
 
-if(TARGET MPI::MPI_CXX)
-  add_public_library(layermem_mpi mpi ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map mpi/report.cpp)
+if(LAYERMEM_MPI)
+  # It links no MPI: its header compiles the calls into the program.
+  add_public_library(layermem_mpi mpi ${CMAKE_CURRENT_SOURCE_DIR}/api/exports.map mpi/released.cpp mpi/report.cpp)
   target_include_directories(layermem_mpi PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/mpi> PRIVATE .)
   # The installed package adds the MPI of whichever language its user has enabled.
-  target_link_libraries(layermem_mpi PUBLIC layermem $<BUILD_INTERFACE:MPI::MPI_CXX>)
+  target_link_libraries(layermem_mpi
+    PUBLIC layermem PRIVATE ${CMAKE_DL_LIBS} INTERFACE $<BUILD_INTERFACE:$<TARGET_NAME_IF_EXISTS:MPI::MPI_CXX>>)
 endif()
 
 add_executable(layermem_cli

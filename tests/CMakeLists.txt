@@ -55,6 +55,8 @@ add_program(pooled_training.cpp layermem)
 add_program(many_ranks.cpp layermem layermem_pipeline)
 add_program(linked.c layermem::malloc)
 add_program(pipeline.cpp layermem::mpi)
+add_program(collective.cpp layermem::mpi)
+set_target_properties(collective PROPERTIES EXCLUDE_FROM_ALL ON)  # for clang-tidy: its test compiles it for each MPI
 
 if(TARGET cuda_training)
   add_subdirectory(cuda)

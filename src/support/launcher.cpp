@@ -29,10 +29,10 @@ std::optional<int> number_in(const char* name) {
   return absl::SimpleAtoi(environment(name), &number) ? std::optional(number) : std::nullopt;
 }
 
-std::string values_of(Names names) {
+std::string values_of(Names names, std::string_view except = {}) {
   std::string values;
   for (const char* name : names) {
-    if (const std::string value = environment(name); !value.empty()) values += "-" + value;
+    if (const std::string value = environment(name); !value.empty() && name != except) values += "-" + value;
   }
   return values;
 }
@@ -55,6 +55,11 @@ std::string torchrun_ids() {
 /// Ranks on mpirun's own node are in no step, and those that it reaches through ssh see nothing of PBS or LSF.
 std::string open_mpi_ids() { return values_of({"PMIX_NAMESPACE", "SLURM_JOB_ID", "FLUX_JOB_ID"}); }
 
+/// Under Hydra, Open MPI starts each process as a job of its own, and sets a PMIX_NAMESPACE for it.
+std::string pmi_ids() {
+  return values_of(job_ids) + values_of(launch_ids, environment("OMPI_MCA_ess") == "singleton" ? "PMIX_NAMESPACE" : "");
+}
+
 struct Variables {
   const char* name;
   const char* rank;
@@ -66,7 +71,7 @@ struct Variables {
 constexpr std::array launchers{
     Variables{"torchrun", "RANK", "WORLD_SIZE", torchrun_ids},
     Variables{"mpi", "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", open_mpi_ids},
-    Variables{"pmi", "PMI_RANK", "PMI_SIZE"},
+    Variables{"pmi", "PMI_RANK", "PMI_SIZE", pmi_ids},
     Variables{"flux", "FLUX_TASK_RANK", "FLUX_JOB_SIZE"},
     Variables{"slurm", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS"},
     Variables{"pals", "PALS_RANKID", nullptr},

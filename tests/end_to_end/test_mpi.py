@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from running import BUILD, MIB, ROOT, mpirun, report, run, without_sanitizers
+from running import MIB, mpirun, report, run
 
 
 def peaks_in_mib(result):
@@ -42,11 +42,3 @@ def test_a_rank_that_recorded_nothing_is_missing_and_hangs_nobody():
 def test_files_merge_when_mpi_ends_first():
     assert "MPI is not running" in run(*mpirun(2), "pipeline", "text", "finalized").stderr
     assert peaks_in_mib(report()) == {0: 11, 1: 21}
-
-
-@without_sanitizers("the program is built without them")
-def test_a_job_on_another_mpi_gets_a_message_and_goes_on():
-    libraries = ["-l:libmpich.so.12", BUILD / "lib/liblayermem_mpi.so", f"-Wl,-rpath,{BUILD / 'lib'}"]
-    run("cc", ROOT / "tests/programs/other_mpi.c", *libraries, "-o", "job")
-    result = run("./job")
-    assert (result.stdout, result.stderr.count("built for Open MPI, and the job uses MPICH")) == ("-1\n", 2)
