@@ -16,6 +16,9 @@ install(TARGETS launcher DESTINATION ${SKBUILD_SCRIPTS_DIR})
 
 # Abseil goes with them, if it is shared. Its libraries find each other by the inherited kind of search path.
 set(targets layermem layermem_report layermem_malloc layermem_cli)
+if(TARGET layermem_nvtx)
+  list(APPEND targets layermem_nvtx)
+endif()
 if(TARGET layermem_cuda)
   list(APPEND targets layermem_cuda)
 endif()

@@ -58,6 +58,14 @@ add_program(pipeline.cpp layermem::mpi)
 add_program(collective.cpp layermem::mpi)
 set_target_properties(collective PROPERTIES EXCLUDE_FROM_ALL ON)  # for clang-tidy: its test compiles it for each MPI
 
+if(TARGET layermem_nvtx)
+  add_program(ranges.cpp Threads::Threads ${CMAKE_DL_LIBS})
+  add_library(ranges_plug_in MODULE programs/ranges_plug_in.c)
+  foreach(target ranges ranges_plug_in)
+    target_include_directories(${target} SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})
+  endforeach()
+endif()
+
 if(TARGET cuda_training)
   add_subdirectory(cuda)
 endif()

@@ -3,7 +3,9 @@
 
 #include "cli/progress.hpp"
 #include "render/formats.hpp"
+#include "support/range_options.hpp"
 
+#include <array>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,7 +19,8 @@ struct RunArguments {
   std::optional<int> log_every;
   bool no_sites = false;
   std::optional<bool> cupti;
-  std::optional<std::string> min_block;
+  std::optional<std::string> min_block, layers_from;
+  std::array<std::vector<std::string>, range_options.size()> range_patterns;
   std::vector<std::string> tags, loggers, command;
 };
 

@@ -46,6 +46,14 @@ CLI::App& add_run(CLI::App& app, cli::RunArguments& arguments) {
       ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
   run.add_flag("--no-sites", arguments.no_sites, "Do not record the lines, operators and shapes of blocks");
   run.add_flag("--nvtx", arguments.nvtx, "Make an NVTX range of each layer's call, for Nsight");
+  add_text(run, "--layers-from", "nvtx", arguments.layers_from,
+           "Make layers of the program's own NVTX ranges; implies --malloc");
+  for (std::size_t i = 0; i < range_options.size(); ++i) {
+    run.add_option(range_options[i].flag, arguments.range_patterns[i], range_options[i].help)
+        ->type_name("PATTERNS")
+        ->allow_extra_args(false)
+        ->group("With --layers-from nvtx");
+  }
   run.add_flag("--energy", arguments.energy, "Measure the energy of GPUs, CPU packages and DRAM");
   run.add_option("--log", arguments.loggers,
                  "Log as the job runs: jsonl, or from PyTorch tensorboard or wandb; may be repeated")

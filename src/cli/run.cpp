@@ -9,6 +9,7 @@
 #include "support/text.hpp"
 #include "support/variables.hpp"
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/str_join.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -29,19 +30,55 @@ void prepend(const char* name, const std::string& value) {
   set(name, rest.empty() ? value : value + ":" + rest);
 }
 
-void preload_malloc_source() {
-  const std::string library = library_path(LAYERMEM_MALLOC_LIBRARY);
+void preload(const char* name, const std::string& option) {
+  const std::string library = library_path(name);
   if (!fs::exists(library)) {
-    throw Error(library + ": --malloc needs this library, and it is missing; reinstall layermem");
+    throw Error(library + ": " + option + " needs this library, and it is missing; reinstall layermem");
   }
   if (library.find(':') != std::string::npos) {
-    throw Error(library + ": --malloc cannot preload a path with a colon; install layermem elsewhere");
+    throw Error(library + ": " + option + " cannot preload a path with a colon; install layermem elsewhere");
   }
   // The loader splits LD_PRELOAD at spaces, but not LD_LIBRARY_PATH.
   const bool has_space = library.find(' ') != std::string::npos;
   if (has_space) prepend("LD_LIBRARY_PATH", fs::path(library).parent_path());
-  prepend("LD_PRELOAD", has_space ? LAYERMEM_MALLOC_LIBRARY : library);
-  set("LAYERMEM_MALLOC", "1");
+  prepend("LD_PRELOAD", has_space ? name : library);
+}
+
+bool wants_nvtx_source(const RunArguments& arguments) {
+  const std::string typed = arguments.layers_from.value_or(environment("LAYERMEM_LAYERS_FROM"));
+  const std::string source = absl::AsciiStrToLower(absl::StripAsciiWhitespace(typed));
+  if (source.empty() && !arguments.layers_from) return false;
+  if (source == "nvtx") return true;
+  throw Error(std::string(arguments.layers_from ? "--layers-from" : "LAYERMEM_LAYERS_FROM") + ": '" + typed +
+              "' is no source of layers; use nvtx");
+}
+
+void export_range_patterns(const RunArguments& arguments, bool has_nvtx_source) {
+  for (std::size_t i = 0; i < range_options.size(); ++i) {
+    if (arguments.range_patterns[i].empty()) continue;
+    const std::string flag = range_options[i].flag, patterns = absl::StrJoin(arguments.range_patterns[i], ",");
+    if (!has_nvtx_source) throw Error(flag + " needs --layers-from nvtx");
+    if (patterns.find_first_not_of(", \t\r\n") == std::string::npos)
+      throw Error(flag + ": name a pattern, or '!*' for no range");
+    set(range_options[i].variable, patterns);
+  }
+}
+
+void add_nvtx_source() {
+  const fs::path library = library_path(nvtx_source_name);
+  if (!fs::exists(library)) {
+    throw Error(library.string() +
+                ": --layers-from nvtx needs this library; build layermem with NVTX's headers in NVTX_INCLUDE_DIR");
+  }
+  preload(nvtx_source_name, "--layers-from nvtx");
+  set("LAYERMEM_LAYERS_FROM", "nvtx");
+  if (const std::string tool = environment(nvtx_tool_variable); !tool.empty() && !tool.ends_with(nvtx_source_name)) {
+    return warn(std::string(nvtx_tool_variable) + " names " + tool +
+                ", which keeps the ranges, so they are no layers; run without that tool, or unset the variable");
+  }
+  set(nvtx_tool_variable, library);
+  if (environment_switch("LAYERMEM_NVTX").value_or(false))
+    warn("--nvtx does nothing with --layers-from nvtx, because NVTX serves one tool at a time");
 }
 
 void export_options(const RunArguments& arguments) {
@@ -64,7 +101,13 @@ void export_options(const RunArguments& arguments) {
   }
   if (!tags.empty()) set("LAYERMEM_TAG", format_tags(tags));
   if (!arguments.target.empty()) set("LAYERMEM_TARGET", arguments.target);
-  if (arguments.malloc || environment_switch("LAYERMEM_MALLOC").value_or(false)) preload_malloc_source();
+  const bool has_nvtx_source = wants_nvtx_source(arguments);
+  export_range_patterns(arguments, has_nvtx_source);
+  if (has_nvtx_source) add_nvtx_source();
+  if (arguments.malloc || environment_switch("LAYERMEM_MALLOC").value_or(has_nvtx_source)) {
+    preload(LAYERMEM_MALLOC_LIBRARY, "--malloc");
+    set("LAYERMEM_MALLOC", "1");
+  }
 
   // The driver then loads the source before the program's first allocation. Nsight sets this too, and keeps it.
   const fs::path cuda = library_path(cuda_source_name);
