@@ -1,4 +1,6 @@
 cmake_minimum_required(VERSION 3.22)
+
+include(cmake/routes.cmake)
 project(layermem VERSION 0.1.0 DESCRIPTION "Layer-level memory profiler for deep-learning training" LANGUAGES C CXX)
 
 include(GNUInstallDirs)
@@ -39,6 +41,9 @@ elseif(LAYERMEM_MPI AND NOT PROJECT_IS_TOP_LEVEL)
   find_package(MPI QUIET COMPONENTS CXX)  # for the project that links layermem::mpi
 endif()
 
+include(cmake/dependencies.cmake)
+include(cmake/runtime.cmake)
+include(cmake/bundle.cmake)
 include(cmake/cuda.cmake)
 include(cmake/unity.cmake)
 

@@ -6,8 +6,8 @@ cores=$(env -u OMP_NUM_THREADS -u OMP_THREAD_LIMIT nproc)
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/layermem
 mkdir -p "$cache" "$root/build"
 
-build_packages=(g++ cmake ninja-build ccache libabsl-dev libcli11-dev nlohmann-json3-dev libprotozero-dev libxxhash-dev
-  libelfin-dev zlib1g-dev libopenmpi-dev openmpi-bin libdnnl-dev)
+build_packages=(g++ cmake ninja-build ccache libabsl-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
+  zlib1g-dev libopenmpi-dev openmpi-bin libdnnl-dev)
 # shellcheck disable=SC2034  # for the scripts that source this
 test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest python3-pytest-xdist pkg-config valgrind
   libjemalloc2 librocksdb-dev time)
@@ -161,6 +161,28 @@ install_python() {
   rm -rf "$cache/python-$1"
   micromamba create --quiet --yes --prefix "$cache/python-$1" --channel conda-forge "python=$1" >&2 &&
     touch "$cache/python-$1/complete"
+}
+
+conda_tool() { type -P micromamba || type -P mamba || type -P conda || type -P "${MAMBA_EXE:-${CONDA_EXE:-}}"; }
+
+# Sets `environment` to a cached one from environment.yml, with what builds and checks a wheel.
+portable_environment() {
+  environment=$cache/conda-$({ cat "$root/environment.yml" && sed '/^]/q' "$root/pyproject.toml"; } | sha256sum | cut -c1-12)
+  one_at_a_time "${environment##*/}" fill_portable_environment
+}
+
+fill_portable_environment() {
+  [[ -e $environment/complete ]] && return
+  local tool requirements
+  tool=$(conda_tool) || die "it needs micromamba, mamba or conda on PATH, for conda-forge's compiler; none needs root"
+  say "installing environment.yml in $environment"
+  rm -rf "$environment"
+  # The licences are only in the downloaded packages, so those stay with the environment.
+  CONDA_PKGS_DIRS=$cache/conda-packages CONDA_ALWAYS_YES=true MAMBA_ALWAYS_YES=true \
+    "$tool" env create --quiet --prefix "$environment" --file "$root/environment.yml" >&2
+  mapfile -t requirements < <(sed -n '/^]/q; s/^  "\(.*\)",$/\1/p' "$root/pyproject.toml")
+  "$environment/bin/python" -I -m pip install --quiet "${requirements[@]}" auditwheel patchelf >&2
+  touch "$environment/complete"
 }
 
 has_cuda_toolkit() { [[ -n ${CUDA_HOME:-} || -e /usr/local/cuda/include/cudnn.h ]]; }

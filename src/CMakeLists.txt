@@ -1,13 +1,3 @@
-find_package(Threads REQUIRED)
-find_package(absl REQUIRED)
-find_package(nlohmann_json 3.9 REQUIRED)
-find_package(CLI11 2 REQUIRED)
-find_package(ZLIB REQUIRED)
-find_path(PROTOZERO_INCLUDE_DIR protozero/pbf_reader.hpp REQUIRED)
-find_path(XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
-find_path(ELFIN_INCLUDE_DIR libelfin/elf/elf++.hh REQUIRED)
-find_library(ELFIN_LIBRARY libelf++.a REQUIRED)
-
 # Every job loads this code, so it is kept small. The hot paths say for themselves what is inlined.
 add_compile_options($<$<CONFIG:Release>:-O2> -ffunction-sections)
 set(rarely_run $<$<CONFIG:Release>:-Os>)
@@ -30,8 +20,7 @@ function(add_public_library target name exports)
   endif()
   # Hooks run until the process ends, so the library is never unloaded; and lazy binding would run inside malloc.
   target_link_options(${target} PRIVATE LINKER:--version-script=${exports},--as-needed,--gc-sections,-z,nodelete,-z,now)
-  # With a RUNPATH the loader would pass over the program's RPATH, and give a conda program the system's libstdc++.
-  target_link_options(${target} PRIVATE LINKER:--disable-new-dtags)
+  link_runtime(${target})
 endfunction()
 
 # Sets `sources` to all of those folders'.
@@ -51,7 +40,7 @@ target_compile_options(layermem_support PRIVATE ${rarely_run})
 sources_in(model journal ledger profile)
 add_library(layermem_recording STATIC ${sources})
 target_compile_options(layermem_recording PRIVATE ${rarely_run})
-target_include_directories(layermem_recording SYSTEM PUBLIC ${PROTOZERO_INCLUDE_DIR} ${XXHASH_INCLUDE_DIR})
+target_include_directories(layermem_recording SYSTEM PUBLIC ${XXHASH_INCLUDE_DIR})
 target_link_libraries(layermem_recording
   PUBLIC layermem_support absl::btree absl::cleanup absl::flat_hash_map absl::inlined_vector Threads::Threads)
 
@@ -59,10 +48,9 @@ target_link_libraries(layermem_recording
 sources_in(import analysis plan render)
 add_library(layermem_pipeline STATIC ${sources})
 include(render/html/page/embed.cmake)
-target_include_directories(layermem_pipeline SYSTEM PRIVATE ${ELFIN_INCLUDE_DIR})
 target_include_directories(layermem_pipeline PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/generated)
 target_link_libraries(layermem_pipeline
-  PUBLIC layermem_recording PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB ${ELFIN_LIBRARY})
+  PUBLIC layermem_recording PRIVATE nlohmann_json::nlohmann_json ZLIB::ZLIB)
 
 # Nobody links it: liblayermem loads it. Both know the headers between them by their hash.
 add_public_library(layermem_report report ${CMAKE_CURRENT_SOURCE_DIR}/report/exports.map report/library.cpp)
@@ -142,6 +130,7 @@ set_target_properties(layermem_cli PROPERTIES OUTPUT_NAME layermem EXPORT_NAME c
 target_compile_definitions(layermem_cli PRIVATE
   LAYERMEM_VERSION="${PROJECT_VERSION}" LAYERMEM_MALLOC_LIBRARY="$<TARGET_SONAME_FILE_NAME:layermem_malloc>")
 target_link_libraries(layermem_cli PRIVATE layermem layermem_pipeline CLI11::CLI11 ${CMAKE_DL_LIBS})
+link_runtime(layermem_cli)
 add_dependencies(layermem_cli layermem_malloc)
 if(TARGET layermem_nvtx)
   add_dependencies(layermem_cli layermem_nvtx)

@@ -5,13 +5,16 @@
 
 #include <absl/cleanup/cleanup.h>
 #include <cxxabi.h>
+#include <elf.h>
 #include <fcntl.h>
 #include <unistd.h>
-#include <libelfin/elf/elf++.hh>
 
 #include <algorithm>
 #include <cstdlib>
+#include <cstring>
 #include <ranges>
+#include <stdexcept>
+#include <vector>
 
 namespace layermem::analysis {
 namespace {
@@ -19,26 +22,38 @@ namespace {
 constexpr std::size_t most_name_bytes = 1024;
 
 /// It reads the file, where a mapping would raise SIGBUS if the file were cut short meanwhile.
-class ElfLoader : public elf::loader {
- public:
-  explicit ElfLoader(int file) : file_(file) {}
+template <class Item>
+std::vector<Item> read_elf_part(int file, std::uint64_t offset, std::uint64_t size) {
+  constexpr std::uint64_t most_bytes = 1U << 30U;
+  const auto file_bytes = static_cast<std::uint64_t>(std::max<off_t>(lseek(file, 0, SEEK_END), 0));
+  if (size > std::min(most_bytes, file_bytes) || offset > file_bytes - size || size % sizeof(Item) != 0) {
+    throw std::runtime_error("a part lies outside the file");
+  }
+  std::vector<Item> part(size / sizeof(Item));
+  if (counted_in(own_bytes_read, pread(file, part.data(), size, static_cast<off_t>(offset))) !=
+      static_cast<ssize_t>(size)) {
+    throw std::runtime_error("a part cannot be read");
+  }
+  return part;
+}
 
-  const void* load(off_t offset, std::size_t size) override {
-    constexpr std::size_t most_bytes = 1U << 30U;
-    constexpr std::size_t largest_header = 64;  // libelfin reads one whole, whatever size the file gives
-    if (offset < 0 || size > most_bytes || offset > lseek(file_, 0, SEEK_END) - static_cast<off_t>(size)) {
-      throw elf::format_error("a part lies outside the file");
+struct ElfFile {
+  /// It has no sections unless it is ELF of this machine's kind.
+  explicit ElfFile(int descriptor) : file(descriptor) {
+    const Elf64_Ehdr header = read_elf_part<Elf64_Ehdr>(file, 0, sizeof(Elf64_Ehdr)).front();
+    if (std::memcmp(header.e_ident, ELFMAG, SELFMAG) == 0 && header.e_ident[EI_CLASS] == ELFCLASS64 &&
+        header.e_ident[EI_DATA] == ELFDATA2LSB && header.e_shentsize == sizeof(Elf64_Shdr)) {
+      sections = read_elf_part<Elf64_Shdr>(file, header.e_shoff, header.e_shnum * sizeof(Elf64_Shdr));
     }
-    std::vector<char>& part = parts_.emplace_back(size + largest_header);
-    if (counted_in(own_bytes_read, pread(file_, part.data(), size, offset)) != static_cast<ssize_t>(size)) {
-      throw elf::format_error("a part cannot be read");
-    }
-    return part.data();
   }
 
- private:
-  int file_;
-  std::vector<std::vector<char>> parts_;
+  template <class Item>
+  [[nodiscard]] std::vector<Item> read(const Elf64_Shdr& section) const {
+    return read_elf_part<Item>(file, section.sh_offset, section.sh_size);
+  }
+
+  int file;
+  std::vector<Elf64_Shdr> sections;
 };
 
 /// `f(int) const` becomes `f`.
@@ -65,32 +80,31 @@ std::string plain_name(std::string symbol) {
   return symbol.substr(0, most_name_bytes);
 }
 
-std::string build_id_of(const elf::elf& library, const struct stat& file) {
-  for (const elf::section& section : library.sections()) {
-    if (section.get_hdr().type != elf::sht::note) continue;
-    const BuildId id =
-        BuildId::in_notes({static_cast<const char*>(section.data()), section.size()}, section.get_hdr().addralign);
+std::string build_id_of(const ElfFile& library, const struct stat& file) {
+  for (const Elf64_Shdr& section : library.sections) {
+    if (section.sh_type != SHT_NOTE) continue;
+    const std::vector<char> notes = library.read<char>(section);
+    const BuildId id = BuildId::in_notes({notes.data(), notes.size()}, section.sh_addralign);
     if (!id.text().empty()) return std::string(id.text());
   }
   return std::string(BuildId::of_file(file).text());
 }
 
 /// Only a function that covers an address names it: the nearest one before it may be another.
-void name_from_table(const elf::elf& library, elf::sht type, FunctionNames& names) {
-  for (const elf::section& section : library.sections()) {
-    // libelfin checks neither the link nor the size.
-    if (section.get_hdr().type != type || section.get_hdr().link >= library.sections().size() ||
-        section.size() % sizeof(elf::Sym<>) != 0 || std::ranges::count(names | std::views::values, "") == 0) {
-      continue;
-    }
-    for (const elf::sym symbol : section.as_symtab()) {
-      const elf::Sym<>& data = symbol.get_data();
-      if (data.type() != elf::stt::func || data.shnxd == elf::shn::undef) continue;
-      for (auto at = names.lower_bound(data.value); at != names.end() && at->first - data.value < data.size; ++at) {
-        if (at->second.empty()) at->second = plain_name(symbol.get_name());
-      }
-    }
+void name_from_table(const ElfFile& library, Elf64_Word type, FunctionNames& names) {
+  const auto table = std::ranges::find(library.sections, type, &Elf64_Shdr::sh_type);
+  if (table == library.sections.end() || table->sh_link >= library.sections.size() ||
+      std::ranges::count(names | std::views::values, "") == 0) {
     return;
+  }
+  const std::vector<char> texts = library.read<char>(library.sections[table->sh_link]);
+  if (texts.empty() || texts.back() != '\0') return;
+  for (const Elf64_Sym& symbol : library.read<Elf64_Sym>(*table)) {
+    if (ELF64_ST_TYPE(symbol.st_info) != STT_FUNC || symbol.st_shndx == SHN_UNDEF) continue;
+    for (auto at = names.lower_bound(symbol.st_value);
+         at != names.end() && at->first - symbol.st_value < symbol.st_size; ++at) {
+      if (at->second.empty()) at->second = plain_name(&texts.at(symbol.st_name));
+    }
   }
 }
 
@@ -105,17 +119,11 @@ void read_function_names(const std::string& path, const std::string& build_id, F
   const absl::Cleanup closes = [file] { close(file); };
   if (fstat(file, &status) != 0 || !S_ISREG(status.st_mode)) return;
 
-  // A libelfin file and its parts own each other. So it only borrows the loader, and is taken apart at the end.
-  ElfLoader loader(file);
-  const elf::elf library(std::shared_ptr<elf::loader>(std::shared_ptr<void>(), &loader));
-  const absl::Cleanup takes_apart = [&] {
-    const_cast<std::vector<elf::section>&>(library.sections()).clear();
-    const_cast<std::vector<elf::segment>&>(library.segments()).clear();
-  };
-  if (library.get_hdr().ei_class != elf::elfclass::_64 || build_id_of(library, status) != build_id) return;
+  const ElfFile library(file);
+  if (build_id_of(library, status) != build_id) return;
   // Exported names come first, because the others may be their private aliases.
-  name_from_table(library, elf::sht::dynsym, names);
-  name_from_table(library, elf::sht::symtab, names);
+  name_from_table(library, SHT_DYNSYM, names);
+  name_from_table(library, SHT_SYMTAB, names);
 } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the sites keep their library
 }
 

@@ -1,12 +1,10 @@
 #include "analysis/step_trace.hpp"
 
 #include "model/figure_fields.hpp"
+#include "model/protobuf.hpp"
 
 #include <absl/container/flat_hash_map.h>
 #include <absl/container/inlined_vector.h>
-
-#include <protozero/exception.hpp>
-#include <protozero/varint.hpp>
 
 #include <algorithm>
 
@@ -19,17 +17,17 @@ using ledger::Change;
 std::vector<Change> unpack_format_3(const std::string& packed) try {
   std::vector<Change> changes;
   const char *at = packed.data(), *const end = at + packed.size();
-  const auto next = [&] { return protozero::decode_varint(&at, end); };
+  const auto next = [&] { return protobuf::read_varint(at, end); };
   ledger::Position birth = 0;
   while (at != end) {
     const std::uint64_t head = next(), layer = next(), call = next(), operand = next();
-    Change change{.bytes = protozero::decode_zigzag64(next()),
+    Change change{.bytes = protobuf::decode_zigzag(next()),
                   .subject = static_cast<std::uint32_t>(layer),
                   .space = static_cast<SpaceId>(head >> 7U),
                   .call = static_cast<CallSlot>(call),
                   .kind = static_cast<Change::Kind>(head & 7U),
                   .role = static_cast<Role>(head >> 3U & 15U)};
-    if (change.kind == Change::use) change.operand = birth += protozero::decode_zigzag64(operand);
+    if (change.kind == Change::use) change.operand = birth += protobuf::decode_zigzag(operand);
     if (change.kind == Change::enter) {
       change = Change::of_enter(change.call, change.layer(), static_cast<Phase>(change.bytes),
                                 static_cast<CallSlot>(operand));
@@ -37,7 +35,7 @@ std::vector<Change> unpack_format_3(const std::string& packed) try {
     if (change.kind < Change::thinned) changes.push_back(change);
   }
   return changes;
-} catch (const protozero::exception& error) {
+} catch (const protobuf::Malformed& error) {
   throw Error(error.what());
 }
 

@@ -3,8 +3,7 @@
 
 #include "journal/event.hpp"
 #include "model/ids.hpp"
-
-#include <protozero/varint.hpp>
+#include "model/protobuf.hpp"
 
 #include <algorithm>
 #include <array>
@@ -87,8 +86,8 @@ template <class Append>
 void write_shape(std::uint8_t space, std::uint64_t address, std::string_view dtype,
                  std::span<const std::int64_t> extents, Append&& append) {
   std::array<char, most_shape_events * shape_bytes> text;
-  std::size_t size = protozero::add_varint_to_buffer(text.data(), extents.size());
-  for (const std::int64_t extent : extents) size += protozero::add_varint_to_buffer(&text[size], extent);
+  std::size_t size = protobuf::write_varint(text.data(), extents.size());
+  for (const std::int64_t extent : extents) size += protobuf::write_varint(&text[size], extent);
   size += dtype.copy(&text[size], most_dtype_bytes);
   std::memset(&text[size], 0, shape_bytes - 1);
   for (std::size_t at = 0; at < size; at += shape_bytes) {

@@ -1,8 +1,7 @@
 #include "ledger/births.hpp"
 
 #include "journal/packing.hpp"
-
-#include <protozero/exception.hpp>
+#include "model/protobuf.hpp"
 
 #include <algorithm>
 
@@ -33,14 +32,14 @@ void keep_needed(std::vector<Entry>& entries, const std::vector<char>& is_needed
 void BlockShape::copy_to(BlockFigures& blocks) const try {
   const char *at = text.data(), *const end = at + text.size();
   std::vector<std::int64_t> extents;
-  for (std::uint64_t left = protozero::decode_varint(&at, end); left > 0; --left) {
-    const std::uint64_t extent = protozero::decode_varint(&at, end);
+  for (std::uint64_t left = protobuf::read_varint(at, end); left > 0; --left) {
+    const std::uint64_t extent = protobuf::read_varint(at, end);
     if (extent > largest_block) return;
     extents.push_back(static_cast<std::int64_t>(extent));
   }
   blocks.dtype = at;  // up to the zeros that fill the last event
   if (!blocks.dtype.empty()) blocks.shape = std::move(extents);
-} catch (const protozero::exception&) {  // NOLINT(bugprone-empty-catch): its last event was lost
+} catch (const protobuf::Malformed&) {  // NOLINT(bugprone-empty-catch): its last event was lost
 }
 
 void Births::add_shape(const BlockPart& part, const journal::Event& event) {

@@ -1,9 +1,7 @@
 #include "ledger/kept_step.hpp"
 
 #include "journal/packing.hpp"
-
-#include <protozero/buffer_string.hpp>
-#include <protozero/exception.hpp>
+#include "model/protobuf.hpp"
 
 #include <bit>
 
@@ -21,7 +19,7 @@ bool is_of_call(Change::Kind kind) { return kind == Change::enter || kind == Cha
 
 [[gnu::always_inline]] inline PackedFields fields_of_amount(const Change& change) {
   return {static_cast<unsigned>(change.role) | unsigned{change.space} << 4U, change.subject, change.call,
-          protozero::encode_zigzag64(change.bytes), change.detail};
+          protobuf::encode_zigzag(change.bytes), change.detail};
 }
 
 /// What packer and unpacker both know of the changes so far.
@@ -70,26 +68,26 @@ class PackingContext {
 
 /// Returns the difference, and moves `last` on.
 std::uint64_t step_to(std::uint64_t value, std::uint64_t& last) {
-  return protozero::encode_zigzag64(static_cast<std::int64_t>(value - std::exchange(last, value)));
+  return protobuf::encode_zigzag(static_cast<std::int64_t>(value - std::exchange(last, value)));
 }
 
 /// 0 is for no block.
 std::uint64_t distance_to(Position birth, const PackingContext& context) {
-  return birth == 0 ? 0 : 1 + protozero::encode_zigzag64(static_cast<std::int64_t>(birth - context.birth));
+  return birth == 0 ? 0 : 1 + protobuf::encode_zigzag(static_cast<std::int64_t>(birth - context.birth));
 }
 
 Position birth_at(std::uint64_t distance, const PackingContext& context) {
-  return distance == 0 ? 0 : context.birth + protozero::decode_zigzag64(distance - 1);
+  return distance == 0 ? 0 : context.birth + protobuf::decode_zigzag(distance - 1);
 }
 
 PackedFields fields_of_segment(const Change& change) {
   const auto [stream, pool, flags] = change.segment_use();
   return {1U | unsigned{change.space} << 4U, flags | std::uint64_t{stream} << 8U, pool,
-          protozero::encode_zigzag64(change.bytes), change.begin()};
+          protobuf::encode_zigzag(change.bytes), change.begin()};
 }
 
 Change segment_of(const PackedFields& fields) {
-  return Change::of_segment(static_cast<SpaceId>(fields[0] >> 4U), fields[4], protozero::decode_zigzag64(fields[3]),
+  return Change::of_segment(static_cast<SpaceId>(fields[0] >> 4U), fields[4], protobuf::decode_zigzag(fields[3]),
                             {static_cast<std::uint32_t>(fields[1] >> 8U), static_cast<std::uint32_t>(fields[2]),
                              static_cast<std::uint8_t>(fields[1])});
 }
@@ -104,7 +102,7 @@ Change segment_of(const PackedFields& fields) {
   char* at = buffer.data();
   for (std::size_t end = 0; const Change& change : changes) {
     char* const first = at++;
-    if (change.kind == Change::use) at += protozero::add_varint_to_buffer(at, step_to(change.birth(), context.birth));
+    if (change.kind == Change::use) at += protobuf::write_varint(at, step_to(change.birth(), context.birth));
     const PackedFields expected = context.expected(change.kind, changes.data());
     PackedFields fields = fields_of_amount(change);
     if (is_of_call(change.kind)) {
@@ -123,7 +121,7 @@ Change segment_of(const PackedFields& fields) {
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if (fields[i] == expected[i]) continue;
       head |= 1U << (kind_bits + i);
-      at += protozero::add_varint_to_buffer(at, fields[i]);
+      at += protobuf::write_varint(at, fields[i]);
     }
     *first = static_cast<char>(head);
     context.learn(change, ++end, fields);
@@ -136,13 +134,13 @@ Change segment_of(const PackedFields& fields) {
 std::vector<Change> unpack(const std::string& packed) try {
   std::vector<Change> changes;
   const char *at = packed.data(), *const end = at + packed.size();
-  const auto next = [&] { return protozero::decode_varint(&at, end); };
+  const auto next = [&] { return protobuf::read_varint(at, end); };
   PackingContext context(std::min<std::uint64_t>(next(), most_cache_bits));
   for (std::uint64_t room = std::uint64_t{1} << 62U; at != end;) {
     const auto head = static_cast<std::uint8_t>(*at++);
     Change& change = changes.emplace_back();
     change.kind = static_cast<Change::Kind>(head & ((1U << kind_bits) - 1));
-    if (change.kind == Change::use) change.operand = context.birth += protozero::decode_zigzag64(next());
+    if (change.kind == Change::use) change.operand = context.birth += protobuf::decode_zigzag(next());
     PackedFields fields = context.expected(change.kind, changes.data());
     for (std::size_t i = 0; i < fields.size(); ++i) {
       if ((head >> (kind_bits + i) & 1U) != 0) fields[i] = next();
@@ -153,7 +151,7 @@ std::vector<Change> unpack(const std::string& packed) try {
     change.space = static_cast<SpaceId>(fields[0] >> 4U);
     change.subject = fields[1];
     change.call = static_cast<CallSlot>(fields[2]);
-    change.bytes = protozero::decode_zigzag64(fields[3]);
+    change.bytes = protobuf::decode_zigzag(fields[3]);
     if (is_of_call(change.kind))
       change.bytes = static_cast<Bytes>((context.tick += change.bytes) << journal::tick_bits);
     if (change.kind == Change::link && std::exchange(change.bytes, 0) != 0)
@@ -161,7 +159,7 @@ std::vector<Change> unpack(const std::string& packed) try {
     change.detail = change.kind == Change::enter ? fields[4] & UINT16_MAX : fields[4];
     if (change.kind == Change::enter) change.thread = static_cast<ThreadId>(fields[4] >> 16U);
     if (change.kind == Change::pool && fields[1] != 0) {
-      context.address += protozero::decode_zigzag64(fields[4]);
+      context.address += protobuf::decode_zigzag(fields[4]);
       change = Change::of_pooled(change.space, birth_at(fields[1], context), context.address, change.bytes);
     }
     if (change.kind == Change::thinned && (fields[0] & 15U) != 0) {
@@ -171,7 +169,7 @@ std::vector<Change> unpack(const std::string& packed) try {
     context.learn(change, changes.size(), fields);
   }
   return changes;
-} catch (const protozero::exception& error) {
+} catch (const protobuf::Malformed& error) {
   throw Error(error.what());
 }
 

@@ -6,9 +6,9 @@ template void wire::encode_onto(std::string&, const RankFigures&);
 template void wire::encode_onto(std::string&, const SpaceFigures&);
 template void wire::encode_onto(std::string&, const LayerFigures&);
 template void wire::encode_onto(std::string&, const Provenance&);
-template void wire::decode_field(protozero::pbf_reader&, Provenance&);
-template void wire::decode_field(protozero::pbf_reader&, RankFigures&);
-template void wire::decode_field(protozero::pbf_reader&, SpaceFigures&);
-template void wire::decode_field(protozero::pbf_reader&, LayerFigures&);
+template void wire::decode_field(protobuf::Reader&, Provenance&);
+template void wire::decode_field(protobuf::Reader&, RankFigures&);
+template void wire::decode_field(protobuf::Reader&, SpaceFigures&);
+template void wire::decode_field(protobuf::Reader&, LayerFigures&);
 
 }  // namespace layermem

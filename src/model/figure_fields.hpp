@@ -105,9 +105,9 @@ extern template void wire::encode_onto(std::string&, const RankFigures&);
 extern template void wire::encode_onto(std::string&, const SpaceFigures&);
 extern template void wire::encode_onto(std::string&, const LayerFigures&);
 extern template void wire::encode_onto(std::string&, const Provenance&);
-extern template void wire::decode_field(protozero::pbf_reader&, Provenance&);
-extern template void wire::decode_field(protozero::pbf_reader&, RankFigures&);
-extern template void wire::decode_field(protozero::pbf_reader&, SpaceFigures&);
-extern template void wire::decode_field(protozero::pbf_reader&, LayerFigures&);
+extern template void wire::decode_field(protobuf::Reader&, Provenance&);
+extern template void wire::decode_field(protobuf::Reader&, RankFigures&);
+extern template void wire::decode_field(protobuf::Reader&, SpaceFigures&);
+extern template void wire::decode_field(protobuf::Reader&, LayerFigures&);
 
 }  // namespace layermem

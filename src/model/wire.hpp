@@ -5,12 +5,12 @@
 // default must be zero or empty.
 #pragma once
 
+#include "model/protobuf.hpp"
+
 #include <layermem/report.hpp>
 
-#include <protozero/pbf_reader.hpp>
-#include <protozero/pbf_writer.hpp>
-
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <iterator>
 #include <map>
@@ -47,17 +47,17 @@ void fields(EnumArray<Key, Value, Size>& array, auto&& f) {
 template <class T>
 std::string encode(const T& message);
 template <class T>
-void decode_into(protozero::pbf_reader reader, T& message);
+void decode_into(protobuf::Reader reader, T& message);
 
 template <Scalar T>
 std::uint64_t to_varint(T value) {
-  if constexpr (std::is_signed_v<T>) return protozero::encode_zigzag64(value);
+  if constexpr (std::is_signed_v<T>) return protobuf::encode_zigzag(value);
   return static_cast<std::uint64_t>(value);
 }
 
 template <Scalar T>
 T from_varint(std::uint64_t value) {
-  if constexpr (std::is_signed_v<T>) return static_cast<T>(protozero::decode_zigzag64(value));
+  if constexpr (std::is_signed_v<T>) return static_cast<T>(protobuf::decode_zigzag(value));
   if constexpr (std::is_enum_v<T>) {
     if (!is_known(static_cast<T>(value))) throw Error("an unknown role, phase, state or kind");
   }
@@ -66,50 +66,42 @@ T from_varint(std::uint64_t value) {
 
 /// `needed`: write it even if it is zero, because its presence means something.
 template <class T>
-[[gnu::noinline]] void put(protozero::pbf_writer& writer, std::uint32_t tag, const T& value, bool needed) {
+[[gnu::noinline]] void put(std::string& bytes, std::uint32_t tag, const T& value, bool needed) {
   if constexpr (Scalar<T>) {
-    if (needed || value != T{}) writer.add_uint64(tag, to_varint(value));
+    if (needed || value != T{}) protobuf::add_varint(bytes, tag, to_varint(value));
   } else if constexpr (std::is_same_v<T, double>) {
-    if (needed || value != 0) writer.add_double(tag, value);
+    if (needed || value != 0) protobuf::add_fixed64(bytes, tag, std::bit_cast<std::uint64_t>(value));
   } else if constexpr (std::is_same_v<T, std::string>) {
-    if (needed || !value.empty()) writer.add_bytes(tag, value);
+    if (needed || !value.empty()) protobuf::add_bytes(bytes, tag, value);
   } else if constexpr (is_a<T, std::optional>) {
-    if (value) put(writer, tag, *value, true);
+    if (value) put(bytes, tag, *value, true);
   } else if constexpr (is_a<T, std::map>) {
-    for (const auto& entry : value) put(writer, tag, entry, true);
+    for (const auto& entry : value) put(bytes, tag, entry, true);
   } else if constexpr (is_a<T, std::vector>) {
     using Item = typename T::value_type;
     if (value.empty()) return;
     if constexpr (Raw<Item>) {
-      writer.add_bytes(tag, reinterpret_cast<const char*>(value.data()), value.size() * sizeof(Item));
+      protobuf::add_bytes(bytes, tag, {reinterpret_cast<const char*>(value.data()), value.size() * sizeof(Item)});
     } else if constexpr (Scalar<Item>) {
-      protozero::packed_field_uint64 packed(writer, tag);
-      for (const Item item : value) packed.add_element(to_varint(item));
+      std::string packed;
+      for (const Item item : value) protobuf::append_varint(packed, to_varint(item));
+      protobuf::add_bytes(bytes, tag, packed);
     } else {
-      for (const Item& item : value) put(writer, tag, item, true);
+      for (const Item& item : value) put(bytes, tag, item, true);
     }
   } else {
-    put(writer, tag, encode(value), needed);
+    put(bytes, tag, encode(value), needed);
   }
 }
 
-inline protozero::pbf_reader& expect(protozero::pbf_reader& reader, protozero::pbf_wire_type type) {
-  if (reader.wire_type() != type) throw Error("a field of the wrong type");
-  return reader;
-}
-
-inline protozero::data_view get_bytes(protozero::pbf_reader& reader) {
-  return expect(reader, protozero::pbf_wire_type::length_delimited).get_view();
-}
-
 template <class T>
-void get(protozero::pbf_reader& reader, T& value) {
+void get(protobuf::Reader& reader, T& value) {
   if constexpr (Scalar<T>) {
-    value = from_varint<T>(expect(reader, protozero::pbf_wire_type::varint).get_uint64());
+    value = from_varint<T>(reader.get_varint());
   } else if constexpr (std::is_same_v<T, double>) {
-    value = expect(reader, protozero::pbf_wire_type::fixed64).get_double();
+    value = std::bit_cast<double>(reader.get_fixed64());
   } else if constexpr (std::is_same_v<T, std::string>) {
-    value = get_bytes(reader).to_string();
+    value = reader.get_bytes();
   } else if constexpr (is_a<T, std::optional>) {
     get(reader, value.emplace());
   } else if constexpr (is_a<T, std::map>) {
@@ -119,29 +111,28 @@ void get(protozero::pbf_reader& reader, T& value) {
   } else if constexpr (is_a<T, std::vector>) {
     using Item = typename T::value_type;
     if constexpr (Raw<Item>) {
-      const protozero::data_view bytes = get_bytes(reader);
+      const std::string_view bytes = reader.get_bytes();
       value.resize(bytes.size() / sizeof(Item));
       std::copy_n(bytes.data(), value.size() * sizeof(Item), reinterpret_cast<char*>(value.data()));
     } else if constexpr (Scalar<Item>) {
-      const protozero::data_view bytes = get_bytes(reader);
+      const std::string_view bytes = reader.get_bytes();
       const char* end = bytes.data() + bytes.size();
       value.reserve(std::min<std::size_t>(bytes.size(), LAYERMEM_MAX_DIMENSIONS));
       for (const char* at = bytes.data(); at != end;) {
-        value.push_back(from_varint<Item>(protozero::decode_varint(&at, end)));
+        value.push_back(from_varint<Item>(protobuf::read_varint(at, end)));
       }
     } else {
       get(reader, value.emplace_back());
     }
   } else {
-    decode_into(protozero::pbf_reader(get_bytes(reader)), value);
+    decode_into(protobuf::Reader(reader.get_bytes()), value);
   }
 }
 
 template <class T>
 void encode_onto(std::string& bytes, const T& message) {
-  protozero::pbf_writer writer(bytes);
   // One list of fields serves reading and writing; nothing is changed here.
-  fields(const_cast<T&>(message), [&](std::uint32_t tag, const auto& field) { put(writer, tag, field, false); });
+  fields(const_cast<T&>(message), [&](std::uint32_t tag, const auto& field) { put(bytes, tag, field, false); });
 }
 
 template <class T>
@@ -153,7 +144,7 @@ std::string encode(const T& message) {
 
 /// The one that `reader` is at.
 template <class T>
-void decode_field(protozero::pbf_reader& reader, T& message) {
+void decode_field(protobuf::Reader& reader, T& message) {
   const std::uint32_t wanted = reader.tag();
   bool known = false;
   fields(message, [&](std::uint32_t tag, auto& field) {
@@ -165,7 +156,7 @@ void decode_field(protozero::pbf_reader& reader, T& message) {
 }
 
 template <class T>
-void decode_into(protozero::pbf_reader reader, T& message) {
+void decode_into(protobuf::Reader reader, T& message) {
   while (reader.next()) decode_field(reader, message);
 }
 
@@ -174,8 +165,8 @@ template <class T>
 T decode(std::string_view bytes) {
   T message{};
   try {
-    decode_into(protozero::pbf_reader(bytes.data(), bytes.size()), message);
-  } catch (const protozero::exception& error) {
+    decode_into(protobuf::Reader(bytes), message);
+  } catch (const protobuf::Malformed& error) {
     throw Error(error.what());
   }
   return message;

@@ -13,7 +13,7 @@ constexpr std::uint64_t events_at_once = 2048;
 void add_section(std::string& bytes, const ledger::SavedState& section) {
   const std::size_t begin = bytes.size();
   wire::encode_onto(bytes, section);
-  protozero::pbf_writer(bytes).add_fixed64(hash_field, hash(std::string_view(bytes).substr(begin)));
+  protobuf::add_fixed64(bytes, hash_field, hash(std::string_view(bytes).substr(begin)));
 }
 
 }  // namespace
@@ -60,18 +60,18 @@ void emit_turn(journal::Events turn, const Emit& emit) {
 std::string_view sound_sections(std::string_view bytes) {
   std::size_t sound = 0;
   try {
-    protozero::pbf_reader reader(bytes.data(), bytes.size());
-    for (std::size_t end = 0; reader.next(); end = bytes.size() - reader.length()) {
+    protobuf::Reader reader(bytes);
+    for (std::size_t end = 0; reader.next(); end = bytes.size() - reader.bytes_left()) {
       if (reader.tag() == figures_field && sound != 0) break;  // the next saved state
-      if (reader.tag() != hash_field || reader.wire_type() != protozero::pbf_wire_type::fixed64) {
+      if (reader.tag() != hash_field || reader.type() != protobuf::Type::fixed64) {
         reader.skip();
       } else if (reader.get_fixed64() == hash(bytes.substr(sound, end - sound))) {
-        sound = bytes.size() - reader.length();
+        sound = bytes.size() - reader.bytes_left();
       } else {
         break;
       }
     }
-  } catch (const protozero::exception&) {  // NOLINT(bugprone-empty-catch): the damage begins here
+  } catch (const protobuf::Malformed&) {  // NOLINT(bugprone-empty-catch): the damage begins here
   }
   return bytes.substr(0, sound);
 }

@@ -12,6 +12,7 @@ MAY_INCLUDE = {folder: PIPELINE[: place + 1] for place, folder in enumerate(PIPE
     "report": ["report", *PIPELINE, "api/report_library.hpp"],
     "cli": ["cli", *PIPELINE, "sources/cuda/library.hpp"],  # doctor loads the driver as the source does
     **{folder: [folder, "support", "model/space.hpp"] for folder in ("monitors", "sources")},
+    "runtime": [],
     "mpi": ["mpi", "api/released.hpp"],
 }
 FOLDERS = {path.name for path in (ROOT / "src").iterdir() if path.is_dir()}

@@ -53,6 +53,27 @@ def test_the_archive_runs_where_it_is_unpacked():
     counted = int(run(layermem, "run", "--malloc", "--min-block", "0", "--", "plain").stdout)
     assert f'"peak_bytes":{counted},' in run(layermem, "report", "--format=json").stdout
 
+    unpacked = layermem.parents[1]
+    for file in (layermem, *unpacked.rglob("liblayermem*.so.0")):
+        needed = re.findall(r"(lib[\w+]+?)\.so\S* => (.*) \(", run("ldd", file).stdout)
+        outside = {name for name, path in needed if not Path(path).resolve().is_relative_to(unpacked)}
+        assert outside <= {"libc", "libm", "libdl", "libpthread", "librt", "libgcc_s", "libstdc++", "libz"}, file
+    licences = {path.parent.name for path in unpacked.glob("share/doc/layermem/licenses/*/*")}
+    assert licences >= {"abseil", "cli11", "nlohmann-json", "xxhash"}
+
+
+@without_sanitizers("it does not use the build")
+@pytest.mark.parametrize("missing", ["absl, CLI11", "a C++ compiler"])
+def test_a_failed_build_names_all_that_is_missing_and_each_route(missing, monkeypatch):
+    monkeypatch.delenv("CXX", raising=False)
+    options = ["-DLAYERMEM_MPI=OFF", "-DCMAKE_DISABLE_FIND_PACKAGE_absl=ON", "-DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON"]
+    command = [shutil.which("cmake"), "-G", "Ninja", "-S", ROOT, "-B", "build", *options]
+    said = run(*command, status=1, env={"PATH": ""} if "compiler" in missing else {}).stderr
+    assert f"Not found: {missing}." in said
+    for route in ("apt install", "environment.yml", "spack_repo/layermem", "scripts/wheel"):
+        assert route in said
+        assert route == "apt install" or (ROOT / route).exists()
+
 
 def test_only_the_public_api_is_exported():
     symbols = run("nm", "--dynamic", "--defined-only", "--demangle", "-j", BUILD / "lib/liblayermem.so").stdout

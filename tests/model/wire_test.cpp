@@ -110,9 +110,9 @@ std::vector<std::string> sections_of(const std::string& state) {
   constexpr std::size_t hash_bytes = 1 + 8;
   std::vector<std::string> sections;
   std::size_t begin = 0;
-  for (protozero::pbf_reader reader(state); reader.next(hash_field);) {
+  for (protobuf::Reader reader(state); reader.next(hash_field);) {
     reader.skip();
-    const std::size_t end = state.size() - reader.length();
+    const std::size_t end = state.size() - reader.bytes_left();
     sections.push_back(state.substr(begin, end - hash_bytes - begin));
     begin = end;
   }

@@ -1,0 +1,3 @@
+repo:
+  namespace: layermem
+  api: v2.0
