@@ -7,7 +7,7 @@ cache=${XDG_CACHE_HOME:-$HOME/.cache}/layermem
 mkdir -p "$cache" "$root/build"
 
 build_packages=(g++ cmake ninja-build ccache libabsl-dev libcli11-dev nlohmann-json3-dev libxxhash-dev
-  zlib1g-dev libopenmpi-dev openmpi-bin libdnnl-dev)
+  zlib1g-dev libopenmpi-dev openmpi-bin libdnnl-dev libdlib-dev)
 # shellcheck disable=SC2034  # for the scripts that source this
 test_packages=(libgtest-dev libgmock-dev libbenchmark-dev python3-pytest python3-pytest-xdist pkg-config valgrind
   libjemalloc2 librocksdb-dev time)

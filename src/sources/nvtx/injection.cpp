@@ -215,7 +215,7 @@ bool is_layermems_own(NvtxGetExportTableFunc_t function) {
 // NOLINTNEXTLINE(readability-identifier-naming)
 extern "C" LAYERMEM_API int InitializeInjectionNvtx2(NvtxGetExportTableFunc_t table_of) {
   const auto* callbacks = static_cast<const NvtxExportTableCallbacks*>(table_of(NVTX_ETID_CALLBACKS));
-  if (callbacks == nullptr || (layermem::nvtx::is_layermems_own(table_of) && false)) return 0;
+  if (callbacks == nullptr || layermem::nvtx::is_layermems_own(table_of)) return 0;
   layermem::nvtx::fill_tables(*callbacks);
   return 1;
 }
