@@ -150,17 +150,20 @@ other_pythons() {
   local version
   for version in 3.10 3.11 3.12 3.13 3.14; do
     [[ -x /usr/bin/python$version ]] && continue
-    one_at_a_time python install_python "$version" || say "Python $version cannot be installed, so its test is skipped"
+    conda_environment "python-$version" "python=$version" || say "Python $version cannot be installed, so its test is skipped"
     PATH=$PATH:$cache/python-$version/bin
   done
 }
 
-install_python() {
-  [[ -e $cache/python-$1/complete ]] && return
-  say "installing Python $1 in $cache/python-$1"
-  rm -rf "$cache/python-$1"
-  micromamba create --quiet --yes --prefix "$cache/python-$1" --channel conda-forge "python=$1" >&2 &&
-    touch "$cache/python-$1/complete"
+# conda_environment NAME PACKAGE...: makes sure that the cache has it, as NAME.
+conda_environment() { one_at_a_time "$1" fill_conda_environment "$@"; }
+
+fill_conda_environment() {
+  [[ -e $cache/$1/complete ]] && return
+  say "installing ${*:2} in $cache/$1"
+  rm -rf "${cache:?}/$1"
+  "$(conda_tool)" create --quiet --yes --prefix "$cache/$1" --channel conda-forge "${@:2}" >&2 &&
+    touch "$cache/$1/complete"
 }
 
 conda_tool() { type -P micromamba || type -P mamba || type -P conda || type -P "${MAMBA_EXE:-${CONDA_EXE:-}}"; }
@@ -230,7 +233,7 @@ install_wheel() {
   install_wheel_beside "$environment" python
 }
 
-# install_wheel_beside ENVIRONMENT NAME: the same for any environment, in build/NAME.
+# install_wheel_beside ENVIRONMENT NAME [FOLDER_OF_WHEEL]: the same for any environment, in build/NAME.
 install_wheel_beside() {
   local shared=$1 borrowed
   borrowed=$(environment=$shared site_packages)
@@ -239,5 +242,5 @@ install_wheel_beside() {
   echo "import site; site.addsitedir('$borrowed')" >"$(site_packages)/borrowed.pth"
   printf '#!/bin/bash\nexec %q %q "$@"\n' "$environment/bin/python" "$shared/bin/torchrun" >"$environment/bin/torchrun"
   chmod +x "$environment/bin/torchrun"
-  "$environment/bin/python" -m pip install --quiet --ignore-installed --no-index "$root"/build/wheel/*.whl >&2
+  "$environment/bin/python" -m pip install --quiet --ignore-installed --no-index "${3:-$root/build/wheel}"/*.whl >&2
 }

@@ -180,7 +180,7 @@ std::vector<const LayerAcross*> SpaceAcross::in_model_order() const {
 
 Merged merged_without(int rank, const ReportOptions& options) {
   Merged merged = empty_with(options);
-  merged.missing_ranks = {rank};
+  merged.missing_ranks.push_back(rank);
   return merged;
 }
 

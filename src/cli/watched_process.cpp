@@ -16,6 +16,8 @@
 namespace layermem::cli {
 namespace {
 
+constexpr long pidfd_open_call = 434;  // on every architecture; older headers lack it
+
 std::string directory_of(pid_t pid) { return pid == getpid() ? "/proc/self" : "/proc/" + std::to_string(pid); }
 
 /// PIDFD_GET_INFO, which older headers lack.
@@ -61,7 +63,7 @@ struct Stat {
 WatchedProcess::WatchedProcess(pid_t pid)
     : pid_(pid),
       stat_(open((directory_of(pid) + "/stat").c_str(), O_RDONLY | O_CLOEXEC)),
-      pidfd_(static_cast<int>(syscall(SYS_pidfd_open, pid, 0))) {
+      pidfd_(static_cast<int>(syscall(pidfd_open_call, pid, 0))) {
   if (const std::vector<Cgroup> cgroups = cgroups_of(directory_of(pid)); !cgroups.empty()) {
     cgroup_ = cgroups.back().directory;
   }

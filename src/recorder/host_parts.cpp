@@ -10,11 +10,29 @@
 #include <ctime>
 
 namespace layermem::recorder {
+
+#if !__GLIBC_PREREQ(2, 33)
+/// What is built for an older glibc may run on a newer one.
+struct WideMallinfo {
+  std::size_t earlier_fields[8], fordblks, keepcost;
+};
+[[gnu::weak, gnu::visibility("default")]] WideMallinfo wide_mallinfo() asm("mallinfo2");
+#endif
+
 namespace {
 
 using journal::HostPart;
 
 constexpr std::uint64_t kibibyte = 1024, mebibyte = kibibyte * kibibyte;
+
+std::uint64_t free_heap_bytes() {
+#if __GLIBC_PREREQ(2, 33)
+  return mallinfo2().fordblks;
+#else
+  // The older call counts modulo 4 GiB.
+  return wide_mallinfo != nullptr ? wide_mallinfo().fordblks : static_cast<unsigned>(mallinfo().fordblks);
+#endif
+}
 
 journal::Event part_event(HostPart part, std::uint64_t bytes, int pid = 0) {
   return {0, bytes, {static_cast<std::uint32_t>(pid), journal::Kind::host_part, 0, static_cast<std::uint8_t>(part)}};
@@ -112,11 +130,7 @@ void HostParts::read_heap(Events& events, std::uint64_t anonymous) {
   heap_time_.spend([&](bool is_full) {
     if (!is_full && anonymous < anonymous_high_ + std::max(128 * kibibyte, anonymous / 4096)) return;
     anonymous_high_ = anonymous;
-#if __GLIBC_PREREQ(2, 33)
-    events.push_back(part_event(HostPart::free_heap, mallinfo2().fordblks));
-#else
-    events.push_back(part_event(HostPart::free_heap, static_cast<unsigned>(mallinfo().fordblks)));  // modulo 4 GiB
-#endif
+    events.push_back(part_event(HostPart::free_heap, free_heap_bytes()));
   });
 }
 

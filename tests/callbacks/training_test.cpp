@@ -154,9 +154,10 @@ TEST_F(Training, ACopyOutlivesItsOriginalAndKnowsWhoseWeightsItUpdates) {
 TEST_F(Training, ACopyStartsNoRecording) {
   const training::Callback original(directory.c_str());
   layermem_stop();
-  training::Callback(original).on_batch_end();
+  training::Callback copy = original;
+  EXPECT_EQ(layermem_enter(0, LAYERMEM_FORWARD), LAYERMEM_UNRECORDED_CALL);
+  copy.on_batch_end();
   EXPECT_EQ(Report::load(directory).ranks().at(0).steps, 0);
-  EXPECT_EQ(layermem_profile_path(nullptr, 0), 0);
 }
 
 TEST_F(Training, AShardThatIsMadeAfterSetUpBecomesItsLayers) {
