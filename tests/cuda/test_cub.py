@@ -25,7 +25,8 @@ def test_layers_have_what_they_asked_for_and_the_bins_are_reserved(machine, cupt
 
 @with_and_without_cupti
 @pytest.mark.parametrize(
-    ("scene", "live", "cached", "most"), [("overflow", 0, 16, 16 + 16 + 17), ("emptied", 5, 3, 16), ("failure", 0, 0, 16)]
+    ("scene", "live", "cached", "most"),
+    [("overflow", 0, 16, 16 + 16 + 17), ("emptied", 5, 3, 16), ("failure", 0, 0, 16)],
 )
 def test_what_cub_gives_back_is_no_longer_reserved(machine, cupti, scene, live, cached, most):
     profile = profile_of(machine, scene, cupti)

@@ -29,7 +29,8 @@ def without_zeros(sizes):
 
 def test_each_layer_has_the_bytes_of_its_shapes_and_the_network_learns():
     losses = [
-        float(line.split()[-1]) for line in run("layermem", "run", "--malloc", "--", "dlib_training").stdout.splitlines()
+        float(line.split()[-1])
+        for line in run("layermem", "run", "--malloc", "--", "dlib_training").stdout.splitlines()
     ]
     assert losses[-1] < losses[0] / 2
     result = report()

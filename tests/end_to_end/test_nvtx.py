@@ -181,7 +181,9 @@ def test_a_program_that_ends_its_own_steps_has_no_others():
     assert steps(record("repeat=3 push=step own_step pop done")) == 3
 
 
-SCRIPT = "repeat=2 push=tick% push='a,b>' keep=1 pop push=Noise push='<a,b' keep=2 pop pop push=step keep=4 pop pop done"
+SCRIPT = (
+    "repeat=2 push=tick% push='a,b>' keep=1 pop push=Noise push='<a,b' keep=2 pop pop push=step keep=4 pop pop done"
+)
 PATTERNS = {"step": "TICK#", "ignore": " x , noise,", "forward": "*>", "backward": r"<*,x\,y", "optimizer": "step"}
 
 
@@ -242,7 +244,9 @@ def test_a_long_chain_of_overlapping_ranges():
 
 
 def test_a_range_may_end_on_another_thread_and_after_its_own():
-    result = record("start=a keep=1 thread keep=2 end done keep=4 thread start=b keep=8 done thread push=c end pop done")
+    result = record(
+        "start=a keep=1 thread keep=2 end done keep=4 thread start=b keep=8 done thread push=c end pop done"
+    )
     assert (sizes(result), unbalanced(result)) == ({"a": 1, "(outside)": 6, "b": 8}, 0)
 
 
@@ -253,7 +257,9 @@ def test_what_is_unbalanced_is_counted_and_moves_nothing(wrong):
 
 
 def test_threads_have_their_own_ranges():
-    result = record("push=outer thread=4 push=t% repeat=500 start=s end push=op pop done push=op keep=1 pop pop done pop")
+    result = record(
+        "push=outer thread=4 push=t% repeat=500 start=s end push=op pop done push=op keep=1 pop pop done pop"
+    )
     assert sizes(result) == {f"t{thread}.op": 1 for thread in range(4)}
     assert [layers(result)[f"t{thread}.op"]["phases"]["forward"]["calls"] for thread in range(4)] == [501] * 4
 

@@ -192,7 +192,8 @@ bool is_layermems_own(NvtxGetExportTableFunc_t function) {
     if (!any.layer) {
       layermem_notice("every NVTX range was a step or was ignored; --step-ranges and --ignore-ranges choose those");
     } else if (!any.phase) {
-      layermem_notice("no range's name gave a phase, so all are forwards; if the program trains, see --backward-ranges");
+      layermem_notice(
+          "no range's name gave a phase, so all are forwards; if the program trains, see --backward-ranges");
     }
     hook([] {
       const Pause pause;

@@ -44,7 +44,8 @@ struct Thread {
 constinit std::atomic<Thread*> newest_thread = nullptr;
 /// The first that had a step. Else a loader's `batch 7` and the trainer's would be two steps.
 constinit std::atomic<Thread*> stepping_thread = nullptr;
-constinit std::atomic<bool> saw_range = false, saw_layer = false, saw_phase = false, program_ends_steps = false, was_too_deep = false;
+constinit std::atomic<bool> saw_range = false, saw_layer = false, saw_phase = false, program_ends_steps = false,
+                            was_too_deep = false;
 constinit pthread_key_t thread_key{};
 // Initial-exec, because the other models call malloc.
 [[gnu::tls_model("initial-exec")]] constinit thread_local Thread* own_thread = nullptr;
