@@ -1,6 +1,5 @@
-"""Counts the instructions that sites add to PyTorch's allocations and steps. It starts itself again under callgrind."""
+"""Counts the instructions of a steady PyTorch step under each tool. It starts itself again under callgrind."""
 
-import contextlib
 import ctypes
 import gc
 import os
@@ -8,7 +7,6 @@ import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
 
 from measuring import print_row
@@ -17,51 +15,32 @@ COUNTER = """#include <valgrind/callgrind.h>
 void start(void) { CALLGRIND_START_INSTRUMENTATION; CALLGRIND_ZERO_STATS; }
 void stop(const char* name) { CALLGRIND_DUMP_STATS_AT(name); CALLGRIND_STOP_INSTRUMENTATION; }
 """
-TOOLS = ["bare", "no sites", "sites"]
-TENSORS = 2000
+WARM_UP_STEPS = 5
+# layermem's steps are enough to include a save of the profile, for the two models with many events.
+STEPS = {"bare": 2, "no sites": 24, "layermem": 24, "torch.profiler": 2}
+TARGETS = {"200 tiny layers": 1.08, "A narrow transformer": 1.08, "GPT-2": 1.02}
 
 
 def count(scratch: str) -> None:
-    import layermem
     import torch
-    from step_time import Load, gpt2, tiny_layers
-
-    def allocations(make: Callable[[], object]) -> Callable[[], None]:
-        def work() -> None:
-            for _ in range(TENSORS):
-                make()
-
-        return work
-
-    def steps(load: Load) -> Callable[[], None]:
-        optimizer = torch.optim.Adam(load[0].parameters())
-
-        def work() -> None:
-            optimizer.zero_grad()
-            load[1]().backward()
-            optimizer.step()
-
-        return work
+    from step_time import LOADS, running
 
     torch.set_num_threads(1)
-    counter, storage = ctypes.CDLL(f"{scratch}/counter.so"), torch.empty(1).untyped_storage()
-    loads: dict[str, Callable[[], Callable[[], None]]] = {
-        "storage": lambda: allocations(lambda: (storage.resize_(64), storage.resize_(0))),
-        "empty": lambda: allocations(lambda: torch.empty(16)),
-        "tiny": lambda: steps(tiny_layers()),
-        "gpt2": lambda: steps(gpt2()),
-    }
+    counter = ctypes.CDLL(f"{scratch}/counter.so")
     gc.disable()
-    for name, load in loads.items():
-        work = load()
-        for tool in TOOLS:
-            profile = layermem.profile(output=f"{scratch}/profiles", sites=tool == "sites")
-            with contextlib.nullcontext() if tool == "bare" else profile:
-                work()
-                counter.start()
-                work()
-                counter.stop(f"{name}, {tool}".encode())
-        del work, profile
+    for title in TARGETS:
+        model, loss = LOADS[title]()
+        optimizer = torch.optim.Adam(model.parameters())
+        for tool, steps in STEPS.items():
+            with running(tool, model, optimizer):
+                for step in range(WARM_UP_STEPS + steps):
+                    if step == WARM_UP_STEPS:
+                        counter.start()
+                    optimizer.zero_grad()
+                    loss().backward()
+                    optimizer.step()
+                counter.stop(f"{title}, {tool}".encode())
+        del model, loss, optimizer
         gc.collect()
 
 
@@ -78,16 +57,15 @@ def main() -> None:
             [*callgrind, sys.executable, __file__, scratch], env={**os.environ, "PYTHONHASHSEED": "0"}, check=True
         )
         for dump in Path(scratch).glob("out.*"):
-            if found := re.search(r"Client Request: (\w+), ([\w ]+)$.*^totals: (\d+)", dump.read_text(), re.M | re.S):
-                counts[found[1], found[2]] = int(found[3])
-    for name, title in [("storage", "an allocation alone"), ("empty", "torch.empty, with its operator")]:
-        bare, without, sites = (counts[name, tool] // TENSORS for tool in TOOLS)
-        print_row(f"Sites: {title}", "100 ns", f"{sites - without} instructions; {bare}, {without}, {sites}", None)
-    for name, title in [("gpt2", "GPT-2"), ("tiny", "200 tiny layers")]:
-        bare, without, sites = (counts[name, tool] for tool in TOOLS)
-        share = (sites - without) / bare
-        target, is_met = ("2%", share <= 0.02) if name == "gpt2" else ("", None)
-        print_row(f"Sites: a step of {title}", target, f"{share:.1%}; {bare:,}, {without:,}, {sites:,}", is_met)
+            if found := re.search(r"Request: ([^,]+), ([\w .]+)$.*^totals: (\d+)", dump.read_text(), re.M | re.S):
+                counts[found[1], found[2]] = int(found[3]) / STEPS[found[2]]
+    for title, target in TARGETS.items():
+        bare = counts[title, "bare"]
+        ratios = {tool: counts[title, tool] / bare for tool in STEPS if tool != "bare"}
+        measured = (
+            ", ".join(f"{tool} {ratio:.3f}" for tool, ratio in ratios.items()) + f"; bare {bare / 1e6:.1f} million"
+        )
+        print_row(f"Instructions: {title}", str(target), measured, ratios["layermem"] <= target)
 
 
 if __name__ == "__main__":

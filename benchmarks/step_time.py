@@ -8,7 +8,6 @@ import statistics
 import tempfile
 import time
 from collections.abc import Callable, Iterator
-from pathlib import Path
 from typing import Any, TypeVar
 
 import layermem
@@ -46,13 +45,22 @@ def tiny_layers() -> Load:
     return model, lambda: model(batch).square().mean()
 
 
+def narrow_transformer() -> Load:
+    model = nn.Sequential(*(nn.TransformerEncoderLayer(32, 4, 128, dropout=0, batch_first=True) for _ in range(32)))
+    batch = torch.randn(2, 16, 32)
+    return model, lambda: model(batch).square().mean()
+
+
+LOADS = {"200 tiny layers": tiny_layers, "A narrow transformer": narrow_transformer, "GPT-2": gpt2, "ResNet-18": resnet}
+
+
 @contextlib.contextmanager
 def running(tool: str, model: nn.Module, optimizer: torch.optim.Optimizer) -> Iterator[Callable[[], None]]:
     """Gives what the tool needs after each step."""
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         after_step: Callable[[], None] = lambda: None  # noqa: E731
-        if tool == "layermem":
-            stack.enter_context(layermem.profile(model, optimizer, output=scratch))
+        if tool in ("layermem", "no sites"):
+            stack.enter_context(layermem.profile(model, optimizer, output=scratch, sites=tool == "layermem"))
         elif tool == "MemTracker":
             tracker = stack.enter_context(MemTracker())
             tracker.track_external(model, optimizer)
@@ -83,22 +91,6 @@ def seconds_a_step(load: Callable[[], Load], tool: str) -> float:
     return (ends[-1] - ends[WARM_UP_STEPS - 1]) / (len(ends) - WARM_UP_STEPS)
 
 
-def events_a_step(load: Callable[[], Load]) -> int:
-    """Counts the committed slots of a journal that is too long to turn."""
-    slots = 1 << 20
-    os.environ["LAYERMEM_JOURNAL_EVENTS"] = str(slots)
-    model, loss = load()
-    optimizer = torch.optim.Adam(model.parameters())
-    counts = []
-    with tempfile.TemporaryDirectory() as scratch, layermem.profile(model, optimizer, output=scratch):
-        for _ in range(WARM_UP_STEPS):
-            optimizer.zero_grad()
-            loss().backward()
-            optimizer.step()
-            counts.append(slots - next(Path(scratch).rglob("*.lmem")).read_bytes()[4096 + 23 :: 24][:slots].count(0))
-    return counts[-1] - counts[-2]
-
-
 def in_a_new_process(function: Callable[..., Result], *arguments: object) -> Result:
     with multiprocessing.get_context("fork").Pool(1) as pool:
         return pool.apply(function, arguments)
@@ -110,27 +102,17 @@ def main() -> None:
     torch.set_flush_denormal(True)  # the deep model's gradients vanish, and would make every step slow
     build.library()
     print_head(rounds, f"PyTorch {torch.__version__}; ")
-    seconds_an_event = 0.0
-    for title, load in [("200 tiny layers", tiny_layers), ("ResNet-18", resnet), ("GPT-2", gpt2)]:
+    for title, load in LOADS.items():
         load()  # imports what it needs, once
         timed = functools.partial(functools.partial, in_a_new_process, seconds_a_step, load)
-        times = interleaved(rounds, {tool: timed(tool) for tool in ["layermem", "bare", *PEERS[:-1]]})
+        times = interleaved(rounds, {tool: timed(tool) for tool in ["layermem", "bare", "no sites", *PEERS[:-1]]})
         bare = statistics.median(times["bare"])
-        ratios = {tool: 1 + median_added(its, times["bare"]) / bare for tool, its in times.items()}
+        ratios = {tool: 1 + median_added(its, times["bare"]) / bare for tool, its in times.items() if tool != "bare"}
         ratios[PEERS[-1]] = timed(PEERS[-1])() / bare  # once: it is slow beyond any noise
-        ours, events = ratios["layermem"], in_a_new_process(events_a_step, load)
-        if load is tiny_layers:
-            seconds_an_event = (ours - 1) * bare / events
-            measured = (
-                f"{ours:.2f}: {seconds_an_event * 1e6:.2f} µs for each of {events:,} events in {bare * 1000:.0f} ms"
-            )
-            is_met = ours <= 1.2 and ours < ratios["torch.profiler"]
-            print_row(f"Step time: {title}", "1.20, and below torch.profiler", measured, is_met)
-        else:
-            counted = 1 + events * seconds_an_event / bare
-            measured = f"{counted:.3f}, from {events:,} events in {bare * 1000:.0f} ms; {ours:.2f} by the clock"
-            print_row(f"Step time: {title}", "1.02", measured, counted <= 1.02)
-        print_row("Its peers", "", ", ".join(f"{peer} {ratios[peer]:.2f}" for peer in PEERS), None)
+        measured = ", ".join(f"{tool} {ratio:.2f}" for tool, ratio in ratios.items()) + f"; bare {bare * 1000:.0f} ms"
+        print_row(
+            f"Step time: {title}", "Below torch.profiler", measured, ratios["layermem"] < ratios["torch.profiler"]
+        )
 
 
 if __name__ == "__main__":

@@ -2,8 +2,8 @@
 find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.SABIModule)
 
 Python_add_library(_core MODULE USE_SABI 3.10 WITH_SOABI
-  extension/frames.cpp extension/intercept.cpp extension/links.cpp extension/module.cpp extension/objects.cpp extension/paths.cpp
-  extension/records.cpp extension/report.cpp)
+  extension/contents.cpp extension/frames.cpp extension/intercept.cpp extension/links.cpp extension/module.cpp
+  extension/objects.cpp extension/paths.cpp extension/records.cpp extension/report.cpp)
 set_source_files_properties(extension/frames.cpp PROPERTIES INCLUDE_DIRECTORIES ${PROJECT_SOURCE_DIR}/callbacks/torch)
 target_link_libraries(_core PRIVATE layermem ${CMAKE_DL_LIBS})
 set_target_properties(_core PROPERTIES INSTALL_RPATH $ORIGIN/lib)

@@ -14,9 +14,9 @@ at::CallbackHandle backward_callback = 0;
 
 /// Null unless the node accumulates a leaf's gradient. Only those have the highest sequence number.
 const c10::TensorImpl* leaf_of(const autograd::Node* node) {
-  if (node == nullptr || node->sequence_nr() != UINT64_MAX) return nullptr;
-  const auto* accumulator = dynamic_cast<const autograd::AccumulateGrad*>(node);
-  return accumulator == nullptr ? nullptr : accumulator->variable.unsafeGetTensorImpl();
+  if (node == nullptr || node->sequence_nr() != UINT64_MAX || typeid(*node) != typeid(autograd::AccumulateGrad))
+    return nullptr;
+  return static_cast<const autograd::AccumulateGrad*>(node)->variable.unsafeGetTensorImpl();
 }
 
 std::optional<Owner> parameter_of(const autograd::Node* node) {

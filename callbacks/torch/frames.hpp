@@ -26,8 +26,8 @@ struct SourceLine {
 
 struct FrameReader {
   const void* (*innermost_frame)();
-  /// Among the frames inside `outer`, or all if that is null.
-  void (*find)(const void* outer, Places* found);
+  /// Among the frames from `inner` to before `outer`. Null is no bound.
+  void (*find)(const void* inner, const void* outer, Places* found);
   /// Only while the place's code is running.
   void (*describe)(const Place* place, SourceLine* line);
 };

@@ -124,14 +124,14 @@ const void* innermost_frame() {
   return reader == nullptr ? nullptr : reader->innermost_frame();
 }
 
-LinesId current_lines(const RunningNode& node) {
+LinesId current_lines(const RunningNode& node, const void* inner) {
   if (running_graph.lines != 0) return running_graph.lines;
   if (node.lines != 0 && !node.has_lines_inside) return node.lines;
   const Reading reading;
   const python::FrameReader* reader = frame_reader;
   if (reader == nullptr) return 0;
   python::Places places;
-  reader->find(node.frame, &places);
+  reader->find(inner, node.frame, &places);
   if (places.site.code == nullptr || (places.is_internal && node.lines != 0)) return node.lines;
 
   const auto code = [](const python::Place& place) { return reinterpret_cast<std::uintptr_t>(place.code); };

@@ -22,8 +22,10 @@ struct LargeBlock {
 struct Operators {
   const at::RecordFunction* outermost;
   std::uint64_t first_node;
-  LinesId lines;
-  std::uint32_t site;  // 0 until it allocates
+  RunningNode node;
+  const void* frame;             // Python's innermost when it began
+  std::uint32_t site;            // 0 until it allocates
+  std::optional<LinesId> lines;  // most operators make no block and no node, and need none
   std::uint32_t depth;
   std::size_t large_count;
   std::array<LargeBlock, 16> large;  // the latest
@@ -32,6 +34,36 @@ thread_local Operators operators;
 
 at::CallbackHandle operator_callback = 0;
 std::atomic<bool> chooses_results = false;
+
+/// PyTorch allocates to hand over results. So they are not asked for once an operator has run this often, and has never
+/// had a large block. If one comes after all, it may get no shape, and all operators are asked again.
+constexpr std::uint16_t most_quiet_runs = 2048, has_had_large_block = UINT16_MAX;
+std::array<std::atomic<std::uint16_t>, 4096> quiet_runs;
+
+std::atomic<std::uint16_t>& quiet_runs_of(const char* name) {
+  return quiet_runs[reinterpret_cast<std::uintptr_t>(name) * 0x9E3779B97F4A7C15 >> 52U];
+}
+
+bool may_have_large_block(const char* name) {
+  std::uint16_t runs = quiet_runs_of(name).load(std::memory_order_relaxed);
+  if (runs < most_quiet_runs) quiet_runs_of(name).compare_exchange_strong(runs, runs + 1);
+  return runs != most_quiet_runs;
+}
+
+void ask_all_for_results() {
+  for (auto& runs : quiet_runs) {
+    if (runs.load(std::memory_order_relaxed) != has_had_large_block) runs.store(0, std::memory_order_relaxed);
+  }
+}
+
+/// Python that the operator runs itself, such as a hook, does not count.
+LinesId lines_of(Operators& running) {
+  if (!running.lines) {
+    const bool has_no_python = running.frame == nullptr && running_graph.lines == 0;
+    running.lines = has_no_python ? running.node.lines : current_lines(running.node, running.frame);
+  }
+  return *running.lines;
+}
 
 /// PyTorch reads this after an operator's start callbacks, and has no setter for it.
 bool& needs_results(const at::RecordFunction& function) {
@@ -86,6 +118,11 @@ void shape_block(Operators& running, const c10::TensorImpl& result) {
 
 /// At once, and not when the outermost operator ends: a block may be freed, or the job killed, before that.
 void shape_blocks(Operators& running, const at::RecordFunction& function) {
+  const auto is_its = [&](const LargeBlock& block) { return block.depth >= running.depth; };
+  if (std::none_of(running.large.begin(), running.large.begin() + std::min(running.large_count, running.large.size()),
+                   is_its))
+    return;
+  if (quiet_runs_of(function.name()).exchange(has_had_large_block) == most_quiet_runs) ask_all_for_results();
   try {
     for (const c10::IValue& result : function.outputs()) {
       if (result.isTensor()) shape_block(running, *result.toTensor().unsafeGetTensorImpl());
@@ -109,13 +146,15 @@ std::unique_ptr<at::ObserverContext> before_operator(const at::RecordFunction& f
       }
       return nullptr;
     }
-    running.lines = current_lines(running_node());
+    running.node = running_node();
+    running.frame = innermost_frame();
+    running.lines.reset();
     running.outermost = &function;
     running.first_node = at::sequence_number::peek();
     running.site = 0;
   }
   ++running.depth;
-  if (chooses_results.load(std::memory_order_relaxed) && !returns_its_argument(name)) needs_results(function) = true;
+  if (may_have_large_block(name) && chooses_results && !returns_its_argument(name)) needs_results(function) = true;
   return nullptr;
 }
 
@@ -124,7 +163,8 @@ void after_operator(const at::RecordFunction& function, at::ObserverContext* /*c
   if (running.depth == 0) return;
   if (running.large_count != 0) shape_blocks(running, function);
   if (&function == running.outermost) {
-    set_lines_of_nodes(running.first_node, at::sequence_number::peek(), running.lines);
+    if (const std::uint64_t end = at::sequence_number::peek(); end != running.first_node)
+      set_lines_of_nodes(running.first_node, end, lines_of(running));
     running.depth = running.large_count = 0;
   } else if (running.depth > 1) {
     --running.depth;
@@ -135,6 +175,7 @@ void after_operator(const at::RecordFunction& function, at::ObserverContext* /*c
 
 void follow_operators() {
   chooses_results = can_choose_results();
+  ask_all_for_results();
   operator_callback = at::addGlobalCallback(at::RecordFunctionCallback(before_operator, after_operator)
                                                 .scopes({at::RecordScope::FUNCTION})
                                                 .needsOutputs(!chooses_results));
@@ -155,7 +196,7 @@ std::uint32_t site_of_new_block(const void* address, std::size_t bytes) {
   if (bytes >= least_shaped_bytes) {
     running.large[running.large_count++ % running.large.size()] = {address, bytes, 0, running.depth};
   }
-  if (running.site == 0) running.site = site_of(running.lines, running.outermost->name());
+  if (running.site == 0) running.site = site_of(lines_of(running), running.outermost->name());
   return running.site;
 }
 

@@ -151,7 +151,8 @@ void leave_lines();
 /// For a forked child.
 void forget_other_threads_readings();
 const void* innermost_frame();
-LinesId current_lines(const RunningNode& node);
+/// From the frame `inner` outwards, if there is one.
+LinesId current_lines(const RunningNode& node, const void* inner = nullptr);
 LinesId define_lines(const layermem_site& site);
 /// If `lines` have no own site, they get that of `outer`.
 LinesId lines_within(LinesId lines, LinesId outer);

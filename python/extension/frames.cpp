@@ -137,11 +137,11 @@ Kind kind_of(const void* code) {
   return kind;
 }
 
-void find_places(const void* outer, Places* found) {
+void find_places(const void* inner, const void* outer, Places* found) {
   *found = {};
   Kind best = profiler;
-  for (const void* frame = top_frame(layout); frame != nullptr && frame != outer && best != own;
-       frame = field<const void*>(frame, layout.previous)) {
+  for (const void* frame = inner != nullptr ? inner : top_frame(layout);
+       frame != nullptr && frame != outer && best != own; frame = field<const void*>(frame, layout.previous)) {
     const char* code = code_of(layout, frame);
     const Kind kind = code == nullptr ? profiler : kind_of(code);
     const std::ptrdiff_t offset = kind < best ? offset_of(layout, frame, code) : -1;

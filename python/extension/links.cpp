@@ -14,15 +14,19 @@ constexpr Py_ssize_t most_items = 16;
 enum Use : std::uint8_t { as_input, as_output, as_neither };
 
 // Python's lock guards these.
-PyTypeObject* tensor_type = nullptr;
+PyTypeObject *tensor_type = nullptr, *parameter_type = nullptr;
 Py_ssize_t impl_offset = 0;
 std::uint32_t (*link_tensor)(const void* impl, int use) = nullptr;
+
+const void* impl_of(PyObject* tensor) {
+  return *reinterpret_cast<void**>(reinterpret_cast<char*>(tensor) + impl_offset);
+}
 
 /// Returns the sum of the tensors' versions. A list may grow after the call, so as an input it counts as changed.
 std::uint64_t link_tensors_in(PyObject* value, Use use, int depth) {
   if (tensor_type == nullptr || value == Py_None) return 0;
   if (PyObject_TypeCheck(value, tensor_type) != 0) {
-    const void* impl = *reinterpret_cast<void**>(reinterpret_cast<char*>(value) + impl_offset);
+    const void* impl = impl_of(value);
     return impl == nullptr ? 0 : 1 + link_tensor(impl, use);
   }
   std::uint64_t sum = 0;
@@ -50,6 +54,10 @@ std::uint64_t link_all(std::span<PyObject* const> values, Use use) {
 
 }  // namespace
 
+const void* impl_of_plain(PyObject* value) {
+  return Py_TYPE(value) == tensor_type || Py_TYPE(value) == parameter_type ? impl_of(value) : nullptr;
+}
+
 std::uint64_t link_arguments(std::span<PyObject* const> arguments) { return link_all(arguments, as_input); }
 
 void link_result(PyObject* result, std::span<PyObject* const> arguments, std::uint64_t versions) {
@@ -58,11 +66,14 @@ void link_result(PyObject* result, std::span<PyObject* const> arguments, std::ui
 }
 
 PyObject* follow_tensors(PyObject* /*module*/, PyObject* arguments) {
-  PyObject* type = nullptr;
+  PyObject *type = nullptr, *parameter = nullptr;
   unsigned long long function = 0;
-  if (PyArg_ParseTuple(arguments, "O!nK", &PyType_Type, &type, &impl_offset, &function) == 0) return nullptr;
+  if (PyArg_ParseTuple(arguments, "O!O!nK", &PyType_Type, &type, &PyType_Type, &parameter, &impl_offset, &function) ==
+      0)
+    return nullptr;
   link_tensor = reinterpret_cast<decltype(link_tensor)>(function);
   tensor_type = reinterpret_cast<PyTypeObject*>(Py_NewRef(type));
+  parameter_type = reinterpret_cast<PyTypeObject*>(Py_NewRef(parameter));
   Py_RETURN_NONE;
 }
 

@@ -12,7 +12,7 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
     PyErr_SetString(PyExc_ImportError, "layermem does not support free-threaded Python; use a build with the GIL");
     return nullptr;
   }
-  static std::array<PyMethodDef, 20> methods{{{"load", load, METH_VARARGS},
+  static std::array<PyMethodDef, 23> methods{{{"load", load, METH_VARARGS},
                                               {"plan", plan, METH_VARARGS},
                                               {"advise", advise, METH_VARARGS},
                                               {"render", render, METH_VARARGS},
@@ -29,6 +29,9 @@ PyMODINIT_FUNC PyInit__core() {  // NOLINT(bugprone-reserved-identifier,readabil
                                               {"follow_tensors", follow_tensors, METH_VARARGS},
                                               {"link_inputs", link_inputs, METH_VARARGS},
                                               {"link_output", link_output, METH_VARARGS},
+                                              {"module_contents", module_contents, METH_O},
+                                              {"plain_tensors", plain_tensors, METH_O},
+                                              {"plain_state", plain_state, METH_O},
                                               {"release", release, METH_NOARGS},
                                               {"proceed", proceed, METH_VARARGS}}};
   static PyModuleDef definition{PyModuleDef_HEAD_INIT, "layermem._core", nullptr, -1, methods.data()};

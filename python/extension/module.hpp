@@ -44,6 +44,12 @@ PyObject* follow_tensors(PyObject* module, PyObject* arguments);
 PyObject* link_inputs(PyObject* module, PyObject* arguments);
 PyObject* link_output(PyObject* module, PyObject* arguments);
 
+/// The TensorImpl of a Tensor or a Parameter. Null for anything else, subclasses included.
+const void* impl_of_plain(PyObject* value);
+PyObject* module_contents(PyObject* module, PyObject* members);
+PyObject* plain_tensors(PyObject* module, PyObject* tensors);
+PyObject* plain_state(PyObject* module, PyObject* state);
+
 PyObject* intercept(PyObject* module, PyObject* arguments);
 PyObject* release(PyObject* module, PyObject* unused);
 PyObject* proceed(PyObject* module, PyObject* arguments);

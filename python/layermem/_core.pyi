@@ -83,12 +83,22 @@ def intercept(
 def proceed(function: FunctionType, frame_callback: object, args: tuple[Any, ...], kwargs: dict[str, Any], /) -> Any:
     """Makes the call that was intercepted."""
 
-def follow_tensors(tensor_type: type, impl_offset: int, link: int, /) -> None:
+def follow_tensors(tensor_type: type, parameter_type: type, impl_offset: int, link: int, /) -> None:
     """From now on, the native function at `link` gets the tensors that intercepted layers take and return."""
 
 def link_inputs(args: object, kwargs: object, /) -> int:
     """The same for a call that Python makes. Returns the `versions` for its end."""
 
 def link_output(result: object, args: object, kwargs: object, versions: int, /) -> None: ...
+def module_contents(members: list[Any], /) -> tuple[bytes, bytes] | None:
+    """The ids of the children, and the `_cdata` of the tensors, of the modules behind these weak references.
+
+    This and the next two give None if a tensor is of a subclass, or anything else needs a closer look.
+    """
+
+def plain_tensors(tensors: list[Any], /) -> bytes | None: ...
+def plain_state(state: object, /) -> bytes | None:
+    """For each tensor in an optimizer's state, its parameter's `_cdata` and its own."""
+
 def release() -> None:
     """Ends every interception."""

@@ -100,7 +100,7 @@ struct Change {
 
   [[nodiscard]] LayerId layer() const { return static_cast<LayerId>(subject); }
   /// Where the block was born, which identifies it.
-  [[nodiscard]] Position birth() const { return operand; }
+  [[nodiscard, gnu::always_inline]] Position birth() const { return operand; }
   [[nodiscard]] std::uint64_t address() const { return detail | std::uint64_t{thread} << 32U; }
   [[nodiscard]] std::uint64_t begin() const { return operand; }
   [[nodiscard]] journal::SegmentUse segment_use() const { return {thread, detail, static_cast<std::uint8_t>(subject)}; }
@@ -124,7 +124,7 @@ struct Change {
   [[nodiscard]] Change undone() const { return of_block(space, layer(), role, -bytes, birth(), no_call, site()); }
 
   /// The third word, as it lies in memory.
-  [[nodiscard]] std::uint64_t account() const {
+  [[nodiscard, gnu::always_inline]] std::uint64_t account() const {
     return subject | std::uint64_t{space} << 24U | std::uint64_t{call} << 32U | std::uint64_t{kind} << 48U |
            static_cast<std::uint64_t>(role) << 56U;
   }

@@ -12,6 +12,7 @@ namespace {
 constexpr Bytes kib = 1024, mib = kib * kib;
 /// A heap takes some steps to reach its size, and layermem's own memory is untracked too.
 constexpr Bytes least_untracked_growth = 4 * mib;
+constexpr Bytes own_bytes_of_layer = 2 * kib;
 constexpr std::uint64_t least_untracked_steps = 8;
 /// A cache that is filling looks like a leak, so a warning waits this many steps, unless memory would not last as many.
 constexpr std::uint64_t patience = 32;
@@ -29,11 +30,21 @@ bool has_many_caches(const LayerFigures& layer) {
   return one != 0 && layer.live[Role::kv_cache] / 8 > one;
 }
 
+/// Unless they add up. Token ids and masks grow beside a KV cache.
+void drop_small(std::vector<Leak>& leaks, const SpaceFigures& space) {
+  Bytes caches = 0, in_small_leaks = 0;
+  for (const LayerFigures& layer : space.layers) caches += layer.max[Role::kv_cache];
+  const Bytes least = std::max(caches / 16, std::clamp(space.peak_bytes / 1000, 4 * kib, mib));
+  for (const Leak& leak : leaks) in_small_leaks += leak.bytes < least ? leak.bytes : 0;
+  if (in_small_leaks < least) std::erase_if(leaks, [&](const Leak& leak) { return leak.bytes < least; });
+}
+
 }  // namespace
 
-void Trends::end_step(std::uint64_t step, const SpaceFigures& space, std::optional<Bytes> untracked_bytes) {
+void Trends::end_step(std::uint64_t step, const SpaceFigures& space, std::span<const LayerId> changed,
+                      std::optional<Bytes> untracked_bytes) {
   before.resize(space.layers.size());
-  for (LayerId layer{}; layer < before.size(); ++layer) {
+  for (const LayerId layer : changed) {
     const ByRole& live = space.layers[layer].live;
     if (live.values == before[layer].values) continue;
     for (const Role role : roles) {
@@ -88,12 +99,8 @@ std::vector<Leak> Trends::ended(const std::vector<Leak>& leaks) const {
 }
 
 std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) const {
-  // Token ids and masks grow beside a KV cache.
-  Bytes caches = 0;
-  for (const LayerFigures& layer : space.layers) caches += layer.max[Role::kv_cache];
-  const Bytes least = std::max(caches / 16, std::clamp(space.peak_bytes / 1000, 4 * kib, mib));
   std::vector<Leak> leaks;
-  Bytes tracked = 0, in_small_leaks = 0;
+  Bytes tracked = 0;
   for (const auto& [account, trend] : held) {
     std::optional<Leak> leak = trend.growth(steps);
     if (!leak) continue;
@@ -102,13 +109,14 @@ std::vector<Leak> Trends::leaks(std::uint64_t steps, const SpaceFigures& space) 
     if (const auto clue = clues.find(account.first); clue != clues.end()) leak->clue = clue->second;
     tracked += leak->bytes;
     if (account.second == Role::kv_cache && !has_many_caches(space.layers[account.first])) continue;
-    in_small_leaks += leak->bytes < least ? leak->bytes : 0;
     leaks.push_back(std::move(*leak));
   }
-  if (in_small_leaks < least) std::erase_if(leaks, [&](const Leak& leak) { return leak.bytes < least; });
+  if (!leaks.empty()) drop_small(leaks, space);
   // Blocks that leak take their allocator's overhead with them.
   if (const std::optional<Leak> leak = untracked ? untracked->growth(steps) : std::nullopt;
-      leak && leak->bytes >= std::max({least_untracked_growth, tracked / 4, untracked->now / 50}) &&
+      leak &&
+      leak->bytes >= std::max({least_untracked_growth, std::ssize(space.layers) * own_bytes_of_layer, tracked / 4,
+                               untracked->now / 50}) &&
       steps - leak->first_step + 1 >= least_untracked_steps) {
     leaks.push_back(*leak);
     leaks.back().clue = untracked_clue;

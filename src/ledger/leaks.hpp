@@ -24,8 +24,9 @@ struct Trends {
   std::map<LayerId, std::uint32_t> clues{};  // as Leak::clue
   std::uint32_t untracked_clue = 0;
 
-  /// `untracked_bytes` is nothing if the step had no reading.
-  void end_step(std::uint64_t step, const SpaceFigures& space, std::optional<Bytes> untracked_bytes);
+  /// Only the `changed` layers are looked at. `untracked_bytes` is nothing if the step had no reading.
+  void end_step(std::uint64_t step, const SpaceFigures& space, std::span<const LayerId> changed,
+                std::optional<Bytes> untracked_bytes);
   /// Looks for new and for alarming leaks, once a step has ended and its limits are known.
   void review(std::uint64_t step, const SpaceFigures& space);
   /// The fastest first.

@@ -162,7 +162,7 @@ void Ledger::take(journal::Events events) {
   }
 }
 
-/// Takes the blocks and calls that `events` starts with, and returns the position after them.
+/// Takes the blocks, calls and links that `events` starts with, and returns the position after them.
 [[gnu::flatten]] std::uint64_t Ledger::take_common(journal::Events events) {
   while (events.begin < events.end) {
     const Event& event = events[events.begin];
@@ -175,9 +175,9 @@ void Ledger::take(journal::Events events) {
     if (kind == Kind::exit) {
       if (event.bytes != 0) blocks_.now() = event.bytes;
       blocks_.exit(ThreadId{event.stamp.subject}, event.address);
-    } else if (kind != Kind::enter) {
+    } else if (kind != Kind::enter && kind != Kind::link) {
       break;
-    } else if (!take_enter(event)) {
+    } else if (!(kind == Kind::enter ? take_enter(event) : take_link(event))) {
       ++blocks_.quality().dropped_events;
     }
     ++events.begin;
@@ -325,14 +325,13 @@ bool Ledger::take(const Event& event, journal::Events later) {
     case Kind::shape:
       if (const BlockPart* part = blocks_.in(space).part_at(event.address)) births_.add_shape(*part, event);
       return true;
-    case Kind::link:
-      return take_link(event);
     case Kind::no_backward:
       blocks_.changes().add({.kind = Change::no_backward});
       return true;
     case Kind::nothing:
       return true;
-    case Kind::enter:  // these six go to take_common
+    case Kind::enter:  // these seven go to take_common
+    case Kind::link:
     case Kind::exit:
     case Kind::system_alloc:
     case Kind::system_free:

@@ -14,7 +14,21 @@ bool is_arena(Range system_block, Range framework_block) {
 
 // Blocks
 
+/// Adapters declare the same whole blocks in every step.
 void SpaceBlocks::declare(Range range, LayerId layer, Role role) {
+  BlockParts::Entry* const entry = parts(AllocatorKind::framework).find(range.begin);
+  if (entry == nullptr || range.size() == 0 || entry->value.bytes != range.size() || entry->value.is(BlockPart::hidden))
+    return declare_parts(range, layer, role);
+  BlockPart& part = entry->value;
+  if (!part.is(BlockPart::declared)) {
+    owners_.relabel(space_, part, layer, role);
+    part.set(BlockPart::declared);
+  } else if (part.layer != layer || part.role != role) {
+    declare_parts(range, layer, role);
+  }
+}
+
+void SpaceBlocks::declare_parts(Range range, LayerId layer, Role role) {
   bool seen = false;
   Bytes moved = 0;
   std::vector<Change> gains;

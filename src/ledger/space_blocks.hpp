@@ -64,6 +64,7 @@ class SpaceBlocks {
   void add_to_segments(Change::Kind kind, Bytes bytes) {
     owners_.changes.add(Change::of_segments(kind, space_, bytes));
   }
+  void declare_parts(Range range, LayerId layer, Role role);
   void reserve(Address address, BlockPart& part);
   void hide_within_segments(Range range);
   void pool_blocks_in(Range range);
@@ -100,7 +101,8 @@ class SpaceBlocks {
     entry = parts(allocator).insert(range.begin).first;
   }
   bool pooled = false;
-  if (allocator == AllocatorKind::framework) {
+  if (allocator == AllocatorKind::framework &&
+      (parts(AllocatorKind::system).size() != 0 || !tables_.segments.ends.empty())) {
     entry->value = {.bytes = range.size(), .flags = BlockPart::pooled};  // so that make_way passes over it
     pooled = copy().make_way(range);
   }
@@ -110,7 +112,7 @@ class SpaceBlocks {
 
 [[gnu::always_inline]] inline void SpaceBlocks::free(AllocatorKind allocator, Address address) {
   BlockParts::Entry* entry = parts(allocator).find(address);
-  if (entry == nullptr || entry->value.flags != 0) [[unlikely]] {
+  if (entry == nullptr || (entry->value.flags & ~BlockPart::declared) != 0) [[unlikely]] {
     copy().free_rare(allocator, address, entry);
     return;
   }

@@ -25,6 +25,8 @@ void join(StepFigures& earlier, const StepFigures& later) {
     const ByRole& live = figures_.layers[layer].live;
     nodes_[layer].parent = parents[layer];
     nodes_[layer].live = total(live);
+    nodes_[layer].has_changed = true;
+    changed_.push_back(layer);
     if (figures_.layers[layer].name == shared_memory_layer) shared_memory_ = layer;
     if (parents[layer] != outside) nodes_[parents[layer]].has_children = true;
     for (LayerId id = layer; id != outside; id = parents[id]) {
@@ -157,7 +159,9 @@ bool SpaceTally::mark(const std::string& name, std::uint64_t step) {
 
 void SpaceTally::end_step(std::uint64_t step) {
   append_thinning(figures_.series, {step, 1, progress_.step_peak, figures_.live_bytes}, most_series_entries, join);
-  progress_.trends.end_step(step, figures_, std::exchange(progress_.untracked, std::nullopt));
+  progress_.trends.end_step(step, figures_, changed_, std::exchange(progress_.untracked, std::nullopt));
+  for (const LayerId layer : changed_) nodes_[layer].has_changed = false;
+  changed_.clear();
   estimate_device_use(figures_.limits);
   for (Limit& limit : figures_.limits) {
     limit.spare_bytes = std::max<Bytes>(0, limit.room_bytes() + cached() - (progress_.step_peak - figures_.live_bytes));
@@ -175,7 +179,11 @@ void SpaceTally::enter(CallSlot slot, const std::vector<CallSlot>& open) {
 void SpaceTally::exit(CallSlot slot, CallSlot parent, const std::vector<CallSlot>& open, PhaseFigures& phase,
                       bool first_step) {
   pass_on_high(open);
-  const CallTally& call = progress_.calls[slot];
+  CallTally& call = progress_.calls[slot];
+  auto older = open.rbegin();
+  for (; older != open.rend() && *older != slot; ++older) call.high = std::max(call.high, progress_.calls[*older].high);
+  if (older != open.rend() && ++older != open.rend())
+    progress_.calls[*older].high = std::max(progress_.calls[*older].high, call.high);
   const Bytes growth = figures_.live_bytes - call.at_entry;
   phase.workspace_bytes = std::max(phase.workspace_bytes, call.most_workspace);
   phase.retained_bytes = std::max(phase.retained_bytes, call.retained);
@@ -186,7 +194,7 @@ void SpaceTally::exit(CallSlot slot, CallSlot parent, const std::vector<CallSlot
 
 void SpaceTally::pass_on_high(const std::vector<CallSlot>& open) {
   if (progress_.high == 0) return;
-  for (const CallSlot slot : open) progress_.calls[slot].high = std::max(progress_.calls[slot].high, progress_.high);
+  if (!open.empty()) progress_.calls[open.back()].high = std::max(progress_.calls[open.back()].high, progress_.high);
   progress_.active_high = std::max(progress_.active_high, std::exchange(progress_.high, 0));
 }
 

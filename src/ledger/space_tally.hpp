@@ -7,12 +7,14 @@
 
 #include <algorithm>
 #include <string>
+#include <utility>
 #include <vector>
 
 namespace layermem::ledger {
 
 /// What one open call has done in one space.
 struct CallTally {
+  // `high` lacks those of the newer calls that are still open.
   Bytes at_entry = 0, high = 0, retained = 0, workspace = 0, most_workspace = 0, growth_of_children = 0;
 };
 void fields(CallTally& v, auto&& f) {
@@ -71,6 +73,7 @@ class SpaceTally {
       layer.at_peak = layer.live;
       node.peak = peak_;
     }
+    if (!std::exchange(node.has_changed, true)) changed_.push_back(change.layer());
     add(bytes, layer.live[role], layer.max[role]);
     add(bytes, node.live, layer.max_bytes);
     for (LayerId id = node.has_children ? change.layer() : node.parent; id != outside; id = nodes_[id].parent) {
@@ -117,7 +120,7 @@ class SpaceTally {
     std::uint64_t peak = 0;
     Bytes live = 0;
     LayerId parent{};
-    bool has_children = false;
+    bool has_children = false, has_changed = false;
     Bytes subtree_live_bytes = 0;
     ByRole subtree_live{};
   };
@@ -134,8 +137,9 @@ class SpaceTally {
   SpaceFigures figures_;
   SpaceProgress progress_;
   std::vector<Node> nodes_;
-  LayerId shared_memory_{};  // the layer of blocks in shared memory, if there is one
-  std::uint64_t peak_ = 0;   // counts new peaks
+  std::vector<LayerId> changed_;  // in this step
+  LayerId shared_memory_{};       // the layer of blocks in shared memory, if there is one
+  std::uint64_t peak_ = 0;        // counts new peaks
 };
 
 }  // namespace layermem::ledger

@@ -1,4 +1,4 @@
-"""`run --layers-from nvtx`, on tests/programs/ranges.cpp, which says what the words of a script do. Sizes are in MiB."""
+"""`run --layers-from nvtx`, on tests/programs/ranges.cpp, which explains the words of a script. Sizes are in MiB."""
 
 import json
 import re

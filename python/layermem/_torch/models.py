@@ -3,7 +3,6 @@
 import collections
 import dataclasses
 import functools
-import itertools
 import weakref
 from typing import Any
 
@@ -27,6 +26,8 @@ WRAPPERS = {
 }
 # A search for parents goes through every object, so a program that makes modules in each step gets only a few.
 MOST_SEARCHES_OF_A_CLASS = 8
+# A new module is looked for in so many of the oldest models, and as many of the newest.
+MOST_SEARCHED_ROOTS = 16
 
 
 def wrapped(module: Module) -> Module | None:
@@ -59,6 +60,7 @@ class Root:
     members: list[weakref.ref[Module]] = dataclasses.field(default_factory=list)
     children: list[int] = dataclasses.field(default_factory=list)  # as they were when it was last named
     weights: list[int] = dataclasses.field(default_factory=list)
+    contents: tuple[bytes, bytes] | None = None  # those two, as the native code lists them
     owned: list[int] = dataclasses.field(default_factory=list)
     wrapped_roots: list["Root"] = dataclasses.field(default_factory=list)  # models that were named before it
     has_packed_weights: bool = False
@@ -86,6 +88,10 @@ class Models:
         self.gathered: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()
         self.loose_layer = _api.layer("(weights)")
         self._known: dict[int, Known] = {}
+        self._known_after_sweep = 0
+        self._dead: list[weakref.ref[Module]] = []  # of roots
+        self._names: set[str] = set()
+        self._numbers: collections.Counter[str] = collections.Counter()  # of a class's names; none below is free
         self._searches: collections.Counter[str] = collections.Counter()
         self._native = native.functions()
 
@@ -103,7 +109,9 @@ class Models:
             known = self.add(inner, given)
             return self.known(module) or self._register(module, known.name, known.root)
         if not given and self.known(module) is None:
-            self.declare_all()
+            few = MOST_SEARCHED_ROOTS
+            for root in self.roots[:few] + self.roots[max(few, len(self.roots) - few) :]:
+                self.declare(root)
         if not given and self.known(module) is None:
             name = class_name(module)
             self._searches[name] += 1 if has_weights(module) else MOST_SEARCHES_OF_A_CLASS
@@ -134,6 +142,13 @@ class Models:
         """Declares its weights again, and names it again if a module or a tensor of it has been replaced."""
         for inner in root.wrapped_roots:
             self.declare(inner)
+        contents = _core.module_contents(root.members)
+        if (
+            contents
+            and contents == root.contents
+            and not native.call_with_all(self._native.declare_weights, contents[1])
+        ):
+            return
         children, weights = self._contents(root)
         pointers = [tensor._cdata for tensor in weights]
         changed = children != root.children or pointers != root.weights
@@ -166,21 +181,30 @@ class Models:
     def _add_root(self, module: Module, given: bool) -> None:
         if self.known(module) is not None:
             return
-        base, taken = class_name(module), {root.name for root in self.roots}
-        names = itertools.chain([base], (f"{base}#{number}" for number in itertools.count(2)))
-        self.roots.append(Root(weakref.ref(module), next(name for name in names if name not in taken), given))
+        name = base = class_name(module)
+        while name in self._names:
+            self._numbers[base] += 1
+            name = f"{base}#{self._numbers[base] + 1}"
+        self._names.add(name)
+        self.roots.append(Root(weakref.ref(module, self._dead.append), name, given))
         self._name(self.roots[-1])
 
     def _drop_dead_roots(self) -> None:
+        if not self._dead:
+            return
+        self._dead.clear()
+        self._numbers.clear()
         for root in [root for root in self.roots if root.module() is None]:
             self.roots.remove(root)
+            self._names.remove(root.name)
             self._disown(root)
-            self._keep_known(lambda known, dead=root: known.root is not dead)
+        self._sweep_known()
 
-    def _keep_known(self, keep: Any) -> None:
-        for key in [key for key, known in self._known.items() if known.module() is None or not keep(known)]:
+    def _sweep_known(self) -> None:
+        for key in [key for key in self._known if self.with_id(key) is None]:
             del self._known[key]
             self.described.pop(key, None)
+        self._known_after_sweep = len(self._known)
 
     def _disown(self, root: Root) -> None:
         native.call_with_all(self._native.forget, root.owned)
@@ -200,7 +224,8 @@ class Models:
 
     def _name(self, root: Root) -> None:
         self._disown(root)
-        self._keep_known(lambda known: True)
+        if len(self._known) > 2 * self._known_after_sweep:
+            self._sweep_known()
         visited: set[int] = set()
         owners: dict[int, int] = {}  # by address: tied weights may be different tensors
 
@@ -226,6 +251,7 @@ class Models:
             visit(module, root.name, (id(module),))
         root.children, weights = self._contents(root)
         root.weights = [tensor._cdata for tensor in weights]
+        root.contents = _core.module_contents(root.members)
 
     def _own(self, root: Root, tensor: torch.Tensor, name: str, layer: int, owners: dict[int, int]) -> None:
         if tensor._cdata in self.gathered:

@@ -98,6 +98,6 @@ def object_in(wrapper: object) -> c_void_p:
     return c_void_p.from_address(id(wrapper) + object.__basicsize__)
 
 
-def call_with_all(function: Callable[..., Any], pointers: list[int], *more: int) -> Any:
+def call_with_all(function: Callable[..., Any], pointers: list[int] | bytes, *more: int) -> Any:
     packed = array.array("Q", pointers)
     return function(*packed.buffer_info(), *more)

@@ -13,6 +13,8 @@ from layermem._torch import native, tensors
 from layermem._torch.models import Models
 
 MOST_DESCRIBED = 4
+# A search for models goes through every object, so a program that makes an optimizer in each step gets only a few.
+MOST_SEARCHES = 16
 
 
 def _kind_of_step(optimizer: Optimizer, group: dict[str, Any]) -> str:
@@ -65,15 +67,18 @@ class Optimizers:
         self.flat: weakref.WeakValueDictionary[int, torch.Tensor] = weakref.WeakValueDictionary()  # of many layers
         self._searched: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
         self._described: weakref.WeakValueDictionary[int, Optimizer] = weakref.WeakValueDictionary()
-        self._models, self._native = models, native.functions()
+        self._models, self._native, self._searches = models, native.functions(), 0
 
     def declare_parameters(self, optimizer: Optimizer) -> None:
         """With their gradients. Those that are in no module get the row `(weights)`."""
+        groups = (None if self.flat else _core.plain_tensors(group["params"]) for group in optimizer.param_groups)
+        if all(each is not None and native.call_with_all(self._native.declare_weights, each) == 0 for each in groups):
+            return
         parameters = [each for each in parameters_of(optimizer) if each._cdata not in self.flat]
         pointers = [parameter._cdata for parameter in parameters]
         if native.call_with_all(self._native.declare_weights, pointers) != 0:
-            if id(optimizer) not in self._searched:
-                self._searched[id(optimizer)] = optimizer
+            if id(optimizer) not in self._searched and self._searches < MOST_SEARCHES:
+                self._searched[id(optimizer)], self._searches = optimizer, self._searches + 1
                 self._models.add_others(holding=set(pointers))
             pointers += [part._cdata for parameter in parameters for part in tensors.parts(parameter)]
             for pointer in pointers:
@@ -126,14 +131,14 @@ class Optimizers:
         # L-BFGS keeps the history of all parameters under the first.
         if isinstance(optimizer, torch.optim.LBFGS):
             return
+        if (plain := _core.plain_state(optimizer.state)) is not None:
+            native.call_with_all(self._native.declare_state, plain)
+            return
         pairs: list[int] = []
         for parameter, state in optimizer.state.items():
             if isinstance(parameter, torch.Tensor):
                 pointer = parameter._cdata
                 for value in state.values() if isinstance(state, dict) else (state,):
-                    if type(value) is torch.Tensor:
-                        pairs += pointer, value._cdata
-                        continue
                     for _, tensor in tensors.named_in(value, ""):
                         pairs += (each for part in tensors.parts(tensor) for each in (pointer, part._cdata))
         native.call_with_all(self._native.declare_state, pairs)

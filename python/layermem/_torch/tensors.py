@@ -87,7 +87,7 @@ def follow_links() -> None:
     for offset in range(object.__basicsize__, torch._C.TensorBase.__basicsize__, word):
         if ctypes.c_void_p.from_address(id(probe) + offset).value == probe._cdata:
             link = ctypes.cast(native.functions().link, ctypes.c_void_p).value or 0
-            _core.follow_tensors(torch.Tensor, offset, link)
+            _core.follow_tensors(*PLAIN, offset, link)
             return
     _api.notice("this PyTorch's tensors cannot be read in a layer's arguments, so checkpoints cannot be planned")
 

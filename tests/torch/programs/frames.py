@@ -31,7 +31,7 @@ class FrameReader(Structure):
 
     _fields_ = (
         ("innermost_frame", CFUNCTYPE(c_void_p)),
-        ("find", CFUNCTYPE(None, c_void_p, POINTER(Places))),
+        ("find", CFUNCTYPE(None, c_void_p, c_void_p, POINTER(Places))),
         ("describe", CFUNCTYPE(None, POINTER(Place), POINTER(SourceLine))),
     )
 
@@ -60,7 +60,7 @@ look = function_in(
     "/framework/operators.py",
     """def f(outer=None):
     places = Places()
-    reader.find(outer, places)
+    reader.find(None, outer, places)
     return line_of(places.site), line_of(places.own_site), places.is_internal""",
 )
 INSTALLED = "/lib/site-packages/models.py"
