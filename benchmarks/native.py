@@ -24,17 +24,18 @@ with memray.Tracker("capture") if tool == "memray" else contextlib.nullcontext()
 def run_load(binaries: Path, tool: str, live: int = 10_000, threads: int = 1, largest: int = LARGEST) -> Usage:
     program = binaries / "allocation_load"
     in_python = [sys.executable, "-c", IN_PYTHON, tool, binaries.parent / "lib/liballocation_load_library.so"]
+    recorded = [binaries / "layermem", "run", "--malloc", "--min-block", "0"]
     commands: dict[str, list[object]] = {
         "bare": [program],
-        "layermem": [binaries / "layermem", "run", "--malloc", "--min-block", "0", "--", program],
+        "layermem": [*recorded, "--no-sites", "--", program],
+        "sites": [*recorded, "--", program],
         "heaptrack": ["heaptrack", program],
     }
     with tempfile.TemporaryDirectory() as scratch:
         usage = usage_of(*TIME, *commands.get(tool, in_python), live, threads, PAIRS, largest, cwd=scratch)
-        if tool == "layermem":
-            rank = json.loads(usage_of(binaries / "layermem", "report", "--format=json", cwd=scratch).output)["ranks"][
-                0
-            ]
+        if tool in ("layermem", "sites"):
+            report = usage_of(binaries / "layermem", "report", "--format=json", cwd=scratch).output
+            rank = json.loads(report)["ranks"][0]
             if rank["quality"]["dropped_events"] or rank["spaces"]["host"]["peak_bytes"] < live * largest / 8:
                 raise SystemExit("layermem did not record the whole load")
     return usage
@@ -89,7 +90,7 @@ def print_own_memory(binaries: Path) -> None:
 def main() -> None:
     binaries, rounds = parse_arguments(__doc__, 9)
     load = functools.partial(functools.partial, run_load, binaries)
-    measures = {tool: load(tool) for tool in ("bare", "layermem", "heaptrack", "python", "memray")}
+    measures = {tool: load(tool) for tool in ("bare", "layermem", "sites", "heaptrack", "python", "memray")}
     for tool in ("bare", "layermem"):
         measures |= {f"{tool} million": load(tool, MILLION), f"{tool} threads": load(tool, threads=2)}
     runs = interleaved(rounds, measures)
@@ -109,6 +110,10 @@ def main() -> None:
         print_row(
             f"As a share of {peer}'s", f"1/{share}", f"1/{theirs / ours:.1f} of {theirs:.0f} ns", ours * share <= theirs
         )
+    sites, theirs = (
+        median_added(map(in_all, runs[tool]), map(in_all, runs["bare"])) for tool in ("sites", "heaptrack")
+    )
+    print_row("With sites, of heaptrack's", "1/8", f"1/{theirs / sites:.1f}: {sites:.0f} ns", sites * 8 <= theirs)
     for title, name in [("With a million live blocks", "million"), ("From two threads at once", "threads")]:
         its = median_added(map(in_loop, runs[f"layermem {name}"]), map(in_loop, runs[f"bare {name}"]))
         print_row(title, "3 times that", f"{its:.0f} ns, {its / ours:.1f} times", its <= 3 * ours)
