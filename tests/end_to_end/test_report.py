@@ -114,9 +114,13 @@ def contains(actual, expected):
     return actual == expected
 
 
-@pytest.mark.parametrize("ending", ["finished", "died"])
-@pytest.mark.parametrize("version", [1, 2, 3, 4])
-def test_profiles_of_every_format_open_whole(version, ending):
-    name = f"format-{version}-{ending}"
+@pytest.mark.parametrize("name", sorted(path.stem for path in FIXTURES.glob("format-*.lmem")))
+def test_profiles_of_every_format_open_whole(name):
     expected = json.loads((FIXTURES / f"{name}.json").read_text())
     assert contains(report(FIXTURES / f"{name}.lmem")["ranks"], expected["ranks"])
+
+
+def test_a_profile_of_format_4_keeps_what_advice_needs():
+    advice = run("layermem", "advise", FIXTURES / "format-4-training.lmem", "--peak-only").stdout
+    for change in ("Compute the loss in", "Use fused AdamW", "Checkpoint net.{0-1}"):
+        assert change in advice

@@ -33,6 +33,9 @@ void step(std::uintptr_t number) {
                   .shard_index = {0, 0}});
   layermem_on_segment_alloc(cuda(0), at(number), 4096);
   layermem_on_alloc(cuda(0), at(number), 512);
+  layermem_on_segment_alloc_for(cuda(1), at(number), 2048, 1, number % 2, 0);
+  layermem_on_system_alloc(pinned, at(number), 7000);
+  layermem_on_pool_alloc(pinned, at(number), 5000);
   layermem_on_capacity(cuda(0), 1U << 20U);
   layermem_on_pooled_charge(cuda(0), 1U << 18U, 100);
   layermem_on_failure(cuda(0), 4000);

@@ -154,6 +154,15 @@ TEST_F(Leaks, UntrackedGrowthIsWhatTheBlocksDoNotExplain) {
             std::tuple("", std::nullopt, 2 * MiB));
 }
 
+TEST_F(Leaks, WhatLayermemTakesForNewLayersIsNone) {
+  for (int step = 1; step <= 50; ++step) {
+    for (int i = 0; i < 100; ++i) layer("batch" + std::to_string(100 * step + i));
+    add({0, static_cast<std::uint64_t>(10 * MiB + 100 * KiB * step), {.kind = Kind::charge}});
+    end_step();
+  }
+  EXPECT_TRUE(leaks().empty());
+}
+
 TEST_F(Leaks, PagesOfAMappedFileAreNone) {
   for (int step = 1; step <= 20; ++step) {
     add({10 * MiB,

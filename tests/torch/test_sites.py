@@ -220,6 +220,25 @@ def test_only_the_operator_that_made_a_block_gives_it_a_shape():
     assert lines_of(found[-1]) == (None, None)
 
 
+def test_an_operator_that_has_had_a_large_block_gives_shapes_however_many_small_ones_follow():
+    with layermem.profile() as profile:
+        torch.empty(300, 300)
+        for _ in range(5000):
+            torch.empty(1)
+        large = torch.empty(301, 300)
+        assert sized(profile, large.nbytes)["shape"] == [301, 300]
+
+
+def test_after_many_small_runs_only_an_operators_first_large_block_may_lack_a_shape():
+    small, large = torch.ones(1), torch.ones(301, 300)[1:]
+    with layermem.profile() as profile:
+        for _ in range(5000):
+            small.erfinv(), small.lgamma()
+        first, second, other = large.erfinv(), large[1:].erfinv(), large[2:].lgamma()
+        assert made(profile, first) == (here(1), "aten::erfinv")
+        assert [sized(profile, each.nbytes)["shape"] for each in (second, other)] == [[299, 300], [298, 300]]
+
+
 def test_blocks_that_no_operator_makes_have_their_line():
     torch.save(torch.ones(1001), "saved.pt")
     original = torch.ones(1002)
