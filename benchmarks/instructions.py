@@ -11,14 +11,29 @@ from pathlib import Path
 
 from measuring import print_row
 
-COUNTER = """#include <valgrind/callgrind.h>
+# The heartbeat goes by the clock, so that is slowed down about as much as callgrind slows the job.
+COUNTER = """#include <sys/syscall.h>
+#include <time.h>
+#include <unistd.h>
+#include <valgrind/callgrind.h>
+int clock_gettime(clockid_t clock, struct timespec* now) {
+  const int result = syscall(SYS_clock_gettime, clock, now);
+  const long slow = (now->tv_sec * 1000000000 + now->tv_nsec) / 200;
+  if (clock == CLOCK_MONOTONIC || clock == CLOCK_MONOTONIC_COARSE)
+    *now = (struct timespec){slow / 1000000000, slow % 1000000000};
+  return result;
+}
 void start(void) { CALLGRIND_START_INSTRUMENTATION; CALLGRIND_ZERO_STATS; }
 void stop(const char* name) { CALLGRIND_DUMP_STATS_AT(name); CALLGRIND_STOP_INSTRUMENTATION; }
 """
-WARM_UP_STEPS = 5
-# layermem's steps are enough to include a save of the profile, for the two models with many events.
-STEPS = {"bare": 2, "no sites": 24, "layermem": 24, "torch.profiler": 2}
-TARGETS = {"200 tiny layers": 1.08, "A narrow transformer": 1.08, "GPT-2": 1.02}
+TOOLS = ["bare", "no sites", "layermem", "torch.profiler"]
+# A target; steps of warm-up; and layermem's counted steps, which include a save of the profile. GPT-2 has few events,
+# and is slow to emulate.
+MODELS = {"200 tiny layers": (1.08, 5, 20), "A narrow transformer": (1.08, 5, 20), "GPT-2": (1.02, 3, 1)}
+
+
+def steps_of(title: str, tool: str) -> int:
+    return MODELS[title][2] if tool in ("no sites", "layermem") else 1
 
 
 def count(scratch: str) -> None:
@@ -28,13 +43,13 @@ def count(scratch: str) -> None:
     torch.set_num_threads(1)
     counter = ctypes.CDLL(f"{scratch}/counter.so")
     gc.disable()
-    for title in TARGETS:
+    for title, (_, warm_up, _) in MODELS.items():
         model, loss = LOADS[title]()
         optimizer = torch.optim.Adam(model.parameters())
-        for tool, steps in STEPS.items():
+        for tool in TOOLS:
             with running(tool, model, optimizer):
-                for step in range(WARM_UP_STEPS + steps):
-                    if step == WARM_UP_STEPS:
+                for step in range(warm_up + steps_of(title, tool)):
+                    if step == warm_up:
                         counter.start()
                     optimizer.zero_grad()
                     loss().backward()
@@ -53,15 +68,14 @@ def main() -> None:
         compiler = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", f"{scratch}/counter.so"]
         subprocess.run(compiler, input=COUNTER, text=True, check=True)
         callgrind = ["valgrind", "-q", "--tool=callgrind", "--instr-atstart=no", f"--callgrind-out-file={scratch}/out"]
-        subprocess.run(
-            [*callgrind, sys.executable, __file__, scratch], env={**os.environ, "PYTHONHASHSEED": "0"}, check=True
-        )
+        variables = {"PYTHONHASHSEED": "0", "LD_PRELOAD": f"{scratch}/counter.so"}
+        subprocess.run([*callgrind, sys.executable, __file__, scratch], env=os.environ | variables, check=True)
         for dump in Path(scratch).glob("out.*"):
             if found := re.search(r"Request: ([^,]+), ([\w .]+)$.*^totals: (\d+)", dump.read_text(), re.M | re.S):
-                counts[found[1], found[2]] = int(found[3]) / STEPS[found[2]]
-    for title, target in TARGETS.items():
+                counts[found[1], found[2]] = int(found[3]) / steps_of(found[1], found[2])
+    for title, (target, _, _) in MODELS.items():
         bare = counts[title, "bare"]
-        ratios = {tool: counts[title, tool] / bare for tool in STEPS if tool != "bare"}
+        ratios = {tool: counts[title, tool] / bare for tool in TOOLS[1:]}
         measured = (
             ", ".join(f"{tool} {ratio:.3f}" for tool, ratio in ratios.items()) + f"; bare {bare / 1e6:.1f} million"
         )

@@ -47,7 +47,7 @@ void BlockHistory::after_batch(const BlockLister& lister, Tally& tally, Births& 
   }
   const std::size_t parts = lister.blocks.part_count();
   const bool prunes = births.needs_pruning(births.kept + parts + 1024);
-  if (prunes || undone > parts / 2 + 16384) list_peaks(lister, tally);
+  if (prunes || undone > parts / 16 + 16384) list_peaks(lister, tally);
   if (prunes) births.prune(lister.blocks);
 }
 
@@ -56,7 +56,7 @@ void BlockHistory::list_peaks(const BlockLister& lister, Tally& tally) {
     std::optional<Rewind>& rewind = spaces_[i].to_peak;
     if (!rewind) continue;
     const SpaceId space = tally.spaces()[i].progress().id;
-    tally.figures_of(space).blocks_at_peak = lister.list(space, *rewind, entries_of_space);
+    tally.figures_of(space).blocks_at_peak = lister.list(space, std::move(*rewind), entries_of_space);
     rewind.reset();
   }
 }

@@ -101,16 +101,17 @@ void Rewind::follow(const Changes& changes, SpaceId space, const std::function<b
 BlockLists BlockLister::list(SpaceId space, Rewind rewind, std::size_t most) const {
   net(rewind.undo);
   AlikeSums sums;
-  std::vector<Change> in_parts = rewind.undo;
+  std::vector<Change> in_parts = std::move(rewind.undo);
+  const auto undo = [&in_parts, count = in_parts.size()] { return std::span(in_parts).first(count); };
   // Most blocks that have changed since are gone. So this spares nearly all the others a search.
-  std::vector<bool> may_have_changed(std::bit_ceil(32 * rewind.undo.size()));
+  std::vector<bool> may_have_changed(std::bit_ceil(32 * undo().size()));
   const auto bit_of = [&](const Change& block) {
     return may_have_changed[block.birth() & (may_have_changed.size() - 1)];
   };
-  for (const Change& change : rewind.undo) bit_of(change) = true;
+  for (const Change& change : undo()) bit_of(change) = true;
   blocks.for_each_holding(space, [&](const Change& held, bool is_split) {
     if (held.birth() > rewind.newest) return;
-    if (is_split || (bit_of(held) && std::ranges::binary_search(rewind.undo, held.birth(), {}, &Change::birth))) {
+    if (is_split || (bit_of(held) && std::ranges::binary_search(undo(), held.birth(), {}, &Change::birth))) {
       in_parts.push_back(held);
     } else {
       sums.add_block(held, births);
