@@ -128,9 +128,9 @@ const std::vector<KeptStep>& Ledger::kept_steps() {
 }
 
 std::uint64_t Ledger::bulk_bytes() const {
-  constexpr std::uint64_t packed_change = 5;
+  constexpr std::uint64_t packed_change = 5, stored_layer = 100;
   return blocks_.part_count() * sizeof(StoredPart) + sites_.size() * sizeof(StoredSite) +
-         keeper_.logged() * packed_change;
+         keeper_.logged() * packed_change + tally_.layer_count() * tally_.spaces().size() * stored_layer;
 }
 
 [[gnu::cold]] void Ledger::for_each_block(bool only_leaked, BlockVisitor visit) {

@@ -72,7 +72,7 @@ class Ledger {
   [[nodiscard]] SavedState state();
   /// The same without the lists of live blocks, which whoever continues it makes anew.
   [[nodiscard]] SavedState state_to_continue();
-  /// About how much of a saved state its blocks, sites and unfinished step take.
+  /// About how much of a saved state its blocks, sites, layers and unfinished step take.
   [[nodiscard]] std::uint64_t bulk_bytes() const;
   using BlockVisitor = absl::FunctionRef<void(Address, const BlockPart& first_part, std::uint64_t step)>;
   /// Those of frameworks that are live.

@@ -84,8 +84,8 @@ void Writer::set_identity(const Identity& identity) {
 
 void Writer::write(ledger::Ledger& ledger, journal::Events turn, bool publish) {
   check_not_deleted();
-  // With many live blocks or sites, writing them all at each turn would make every event dear. So turns are added to
-  // the saved state as they are, until that has tripled.
+  // With many live blocks, sites or layers, writing them all at each turn would make every event dear. So turns are
+  // added to the saved state as they are, until that has tripled.
   const std::uint64_t turn_bytes = (turn.end - turn.begin) * sizeof(journal::Event);
   const std::uint64_t part_bytes = bytes_of_parts(ledger.blocks());
   const bool is_bulky = ledger.bulk_bytes() > turn_bytes;
