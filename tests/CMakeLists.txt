@@ -68,6 +68,7 @@ set_target_properties(collective PROPERTIES EXCLUDE_FROM_ALL ON)  # for clang-ti
 
 if(TARGET layermem_nvtx)
   add_program(ranges.cpp Threads::Threads ${CMAKE_DL_LIBS})
+  target_include_directories(ranges PRIVATE ${PROJECT_SOURCE_DIR}/include)
   add_library(ranges_plug_in MODULE programs/ranges_plug_in.c)
   foreach(target ranges ranges_plug_in)
     target_include_directories(${target} SYSTEM PRIVATE ${NVTX_INCLUDE_DIR})

@@ -234,7 +234,7 @@ class Gather : public Layer {
   }
 
   TensorPointer forward(TensorPointer input) override {
-    TensorPointer whole = exchange->fetch(*input);
+    TensorPointer whole = exchange->fetch(*input);  // NOLINT(bugprone-unchecked-optional-access): setup made it
     whole->layout = output_;
     return whole;
   }

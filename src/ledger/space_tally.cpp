@@ -182,8 +182,7 @@ void SpaceTally::exit(CallSlot slot, CallSlot parent, const std::vector<CallSlot
   CallTally& call = progress_.calls[slot];
   auto older = open.rbegin();
   for (; older != open.rend() && *older != slot; ++older) call.high = std::max(call.high, progress_.calls[*older].high);
-  if (older != open.rend() && ++older != open.rend())
-    progress_.calls[*older].high = std::max(progress_.calls[*older].high, call.high);
+  if (open.rend() - older > 1) progress_.calls[older[1]].high = std::max(progress_.calls[older[1]].high, call.high);
   const Bytes growth = figures_.live_bytes - call.at_entry;
   phase.workspace_bytes = std::max(phase.workspace_bytes, call.most_workspace);
   phase.retained_bytes = std::max(phase.retained_bytes, call.retained);

@@ -113,7 +113,7 @@ void get(protobuf::Reader& reader, T& value) {
     if constexpr (Raw<Item>) {
       const std::string_view bytes = reader.get_bytes();
       value.resize(bytes.size() / sizeof(Item));
-      std::copy_n(bytes.data(), value.size() * sizeof(Item), reinterpret_cast<char*>(value.data()));
+      std::copy_n(bytes.begin(), value.size() * sizeof(Item), reinterpret_cast<char*>(value.data()));
     } else if constexpr (Scalar<Item>) {
       const std::string_view bytes = reader.get_bytes();
       const char* end = bytes.data() + bytes.size();

@@ -132,7 +132,7 @@ TEST_F(Training, ACopyOutlivesItsOriginalAndKnowsWhoseWeightsItUpdates) {
   std::optional<training::Callback> original(directory.c_str());
   original->describe_weights("fc", {{"kernel", allocate(1, 1), {512, 512}}});
   original->on_forward_prop_begin("fc");
-  std::optional<training::Callback> copy(*original), assigned(std::in_place);
+  std::optional<training::Callback> copy(original), assigned(std::in_place);
   *assigned = *copy;
   copy->on_forward_prop_begin();  // must not close the original's call
   allocate(2, 2);

@@ -1,5 +1,7 @@
 // A program that has NVTX ranges, and is not linked to layermem. Each argument is an action, as VERB or VERB=TEXT.
 // `thread`, `fork` and `repeat=N` take the actions up to their `done`. In a text, % is the count of the repeat.
+#include <layermem/layermem.h>  // for its types alone
+
 #include <dlfcn.h>
 #include <nvtx3/nvToolsExt.h>
 #include <sys/resource.h>
@@ -85,7 +87,8 @@ void act(const std::string& verb, const std::string& text) {
         domain_name.c_str(), text.c_str());
   } else if (verb == "own_call") {
     const auto layer = find<std::uint32_t(const char*, const char*)>("layermem_layer")(text.c_str(), nullptr);
-    find<void(std::uint64_t)>("layermem_exit")(find<std::uint64_t(std::uint32_t, int)>("layermem_enter")(layer, 1));
+    find<void(std::uint64_t)>("layermem_exit")(
+        find<layermem_call(std::uint32_t, layermem_phase)>("layermem_enter")(layer, LAYERMEM_FORWARD));
   } else if (verb == "own_step") {
     find<void()>("layermem_end_step")();
   } else if (verb == "results") {

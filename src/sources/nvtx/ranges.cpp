@@ -124,7 +124,7 @@ bool make_room(Thread& thread) {
 /// Inside a step or a phase, `step 3` is a solver's or a recurrent layer's. But started steps may overlap.
 bool can_be_step(Thread& thread, bool is_started) {
   return nullptr == innermost(thread, [&](const Range& range) {
-           return says_phase(range) || (range.kind == RangeKind::step && !(is_started && range.id != 0));
+           return says_phase(range) || (range.kind == RangeKind::step && (!is_started || range.id == 0));
          });
 }
 
