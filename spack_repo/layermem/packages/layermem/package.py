@@ -4,7 +4,7 @@ from spack.package import depends_on, license, variant, version
 from spack_repo.builtin.build_systems.cmake import CMakePackage
 
 
-class Layermem(CMakePackage):
+class Layermem(CMakePackage):  # type: ignore[misc]
     """A layer-level memory profiler for deep-learning training: its C and C++ libraries, and its command."""
 
     git = Path(__file__).resolve().parents[4].as_uri()  # the clone that holds this recipe
