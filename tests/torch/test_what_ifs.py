@@ -89,7 +89,9 @@ def test_checkpoints_are_within_half_a_percent(build, sets, how):
         (functools.partial(models.gpt2, 8000), {}),
     ],
 )
-def test_a_chunked_loss_is_within_two_percent(build, how):
+def test_a_chunked_loss_is_within_two_percent(build, how, monkeypatch):
+    if how:  # with oneDNN, bfloat16's memory depends on the CPU; docs/reference/advice.md has that error
+        monkeypatch.setattr(torch.backends.mkldnn, "enabled", False)
     base = recorded(build, **how)
     assert "loss" in [finding["kind"] for finding in Rank(base).run["findings"]]
     errors = [error_of(layermem.plan(base, chunk_loss=chunks), build, **how) for chunks in (2, 16)]
