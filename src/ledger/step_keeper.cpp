@@ -108,10 +108,13 @@ void StepKeeper::log(BlockTable& blocks, const Tally& tally, bool is_last) {
 
 void StepKeeper::keep(std::uint64_t step, Time now, const Tally& tally, const SiteTable& sites) {
   if (!log_) return;
+  StepLog log = std::move(*log_);
+  log_.reset();
   std::erase_if(steps_,
                 [&](const KeptStep& kept) { return kept.number != tally.steps() && !stays(kept.number, tally); });
-  log_->copy_to(steps_.emplace_back(KeptStep{.number = step, .began_ns = began_ns_, .ended_ns = now}), sites);
-  log_.reset();
+  KeptStep latest{.number = step, .began_ns = began_ns_, .ended_ns = now};
+  std::move(log).move_to(latest, sites);
+  steps_.push_back(std::move(latest));
 }
 
 }  // namespace layermem::ledger

@@ -216,13 +216,15 @@ bool StepLog::join_thinned() {
   return true;
 }
 
-void StepLog::copy_to(KeptStep& step, const SiteTable& sites) const {
+void StepLog::move_to(KeptStep& step, const SiteTable& sites) && {
   std::vector<Change> start = unpack(log_.start), all;
+  all.reserve(size() + 2 * changes_.size());
   for (std::size_t i = 0; i < changes_.size(); ++i) {
     const Stretch& stretch = log_.stretches[i];
     const auto left_out = static_cast<Bytes>(stretch.whole_count - std::min(stretch.whole_count, changes_[i].size()));
     if (stretch.thinness != Thinness::whole) all.push_back({.bytes = left_out, .kind = Change::thinned});
-    all.insert(all.end(), changes_[i].begin(), changes_[i].end());
+    const std::vector<Change> some = std::move(changes_[i]);
+    all.insert(all.end(), some.begin(), some.end());
     if (stretch.thinness != Thinness::whole) all.push_back({.bytes = -1, .kind = Change::thinned});
   }
   step.is_compact = true;

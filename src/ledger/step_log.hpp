@@ -45,7 +45,7 @@ class StepLog {
   /// In changes.
   [[nodiscard]] std::size_t size() const;
   /// Sets the start, the changes and the sites.
-  void copy_to(KeptStep& step, const SiteTable& sites) const;
+  void move_to(KeptStep& step, const SiteTable& sites) &&;
 
  private:
   void add_whole(std::span<const Change> changes);

@@ -37,6 +37,13 @@ void add_bytes(std::string& message, std::uint32_t tag, std::string_view value) 
   message.append(value);
 }
 
+void wrap(std::string& message, std::uint32_t tag, std::size_t begin) {
+  std::string head;
+  append_key(head, tag, Type::bytes);
+  append_varint(head, message.size() - begin);
+  message.insert(begin, head);
+}
+
 std::uint64_t Reader::get_fixed64() {
   expect(Type::fixed64);
   std::uint64_t value = 0;

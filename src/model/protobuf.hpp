@@ -59,6 +59,8 @@ void append_varint(std::string& bytes, std::uint64_t value);
 void add_varint(std::string& message, std::uint32_t tag, std::uint64_t value);
 void add_fixed64(std::string& message, std::uint32_t tag, std::uint64_t value);
 void add_bytes(std::string& message, std::uint32_t tag, std::string_view value);
+/// Makes a field of the bytes from `begin` on. So a nested message is written in place, and never held twice.
+void wrap(std::string& message, std::uint32_t tag, std::size_t begin);
 
 /// After each `next`, get or skip the field once. Functions throw Malformed.
 class Reader {

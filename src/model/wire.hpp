@@ -45,7 +45,7 @@ void fields(EnumArray<Key, Value, Size>& array, auto&& f) {
 }
 
 template <class T>
-std::string encode(const T& message);
+void encode_onto(std::string& bytes, const T& message);
 template <class T>
 void decode_into(protobuf::Reader reader, T& message);
 
@@ -83,14 +83,16 @@ template <class T>
     if constexpr (Raw<Item>) {
       protobuf::add_bytes(bytes, tag, {reinterpret_cast<const char*>(value.data()), value.size() * sizeof(Item)});
     } else if constexpr (Scalar<Item>) {
-      std::string packed;
-      for (const Item item : value) protobuf::append_varint(packed, to_varint(item));
-      protobuf::add_bytes(bytes, tag, packed);
+      const std::size_t begin = bytes.size();
+      for (const Item item : value) protobuf::append_varint(bytes, to_varint(item));
+      protobuf::wrap(bytes, tag, begin);
     } else {
       for (const Item& item : value) put(bytes, tag, item, true);
     }
   } else {
-    put(bytes, tag, encode(value), needed);
+    const std::size_t begin = bytes.size();
+    encode_onto(bytes, value);
+    if (needed || bytes.size() != begin) protobuf::wrap(bytes, tag, begin);
   }
 }
 

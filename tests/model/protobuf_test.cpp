@@ -27,6 +27,13 @@ TEST(Protobuf, FieldsAreWrittenAsTheSpecificationSays) {
   EXPECT_EQ(decode_zigzag(UINT64_MAX - 1), INT64_MAX);
 }
 
+TEST(Protobuf, WrappingMakesAFieldOfTheLastBytesAlone) {
+  const std::string text(300, 'x');
+  std::string message = "\x08\x01" + text;
+  wrap(message, 2, 2);
+  EXPECT_EQ(message, "\x08\x01\x12\xac\x02" + text);
+}
+
 TEST(Protobuf, AVarintTakesAByteForEachSevenBits) {
   for (unsigned bits = 1; bits <= 64; ++bits) {
     const std::uint64_t value = UINT64_MAX >> (64 - bits);
