@@ -47,11 +47,11 @@ struct BlockPart {
   void clear(unsigned all_of) { flags &= ~all_of; }
 };
 
-/// Inserting and erasing invalidate pointers to parts.
+/// Inserting invalidates pointers to parts.
 class BlockParts : private AddressTable<BlockPart> {
  public:
-  using AddressTable::Entry, AddressTable::erase, AddressTable::find, AddressTable::for_each;
-  using AddressTable::prefetch, AddressTable::reserve, AddressTable::size;
+  using AddressTable::Entry, AddressTable::erase, AddressTable::find, AddressTable::for_each, AddressTable::locate;
+  using AddressTable::prefetch_bucket, AddressTable::prefetch_entry, AddressTable::reserve, AddressTable::size;
 
   /// `address` is the start of a part.
   BlockPart& at(Address address) { return find(address)->value; }

@@ -169,7 +169,6 @@ BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredPar
       if (segment.pool != 0) space.reported.private_bytes += Range{begin, segment.end}.size();
     }
   }
-  // They come in the order of their slots, which would crowd one end of a table that is still growing.
   const auto table_of = [&](const StoredParts& some) -> BlockParts& {
     if (some.space >= spaces_.size()) throw Error("a broken block");
     return spaces_[some.space].parts[some.of_framework ? AllocatorKind::framework : AllocatorKind::system];

@@ -206,7 +206,7 @@ bool Ledger::take_enter(const Event& event) {
 }
 
 /// Takes the allocations and frees that `events` starts with, and returns the position after them. They are nearly all
-/// events, so they have a loop of their own, which loads each address's slot ahead of time.
+/// events, so they have a loop of their own, which loads each address's entry ahead of time.
 [[gnu::noinline]] std::uint64_t Ledger::take_blocks(journal::Events events) {
   const journal::Stamp first = events[events.begin].stamp;
   const SpaceId space{first.space};
@@ -221,7 +221,9 @@ bool Ledger::take_enter(const Event& event) {
   for (; position < events.end; ++position) {
     const Event& event = events[position];
     prefetch_after(&event);
-    parts.prefetch(events[std::min(position + lookahead, events.end - 1)].address);
+    parts.prefetch_bucket(events[std::min(position + 2 * lookahead, events.end - 1)].address);
+    const Event& soon = events[std::min(position + lookahead, events.end - 1)];
+    if (soon.stamp.kind == free) parts.prefetch_entry(soon.address);
     if (event.stamp.space != space) break;
     if (event.stamp.kind == free) {
       blocks.free(allocator, event.address);

@@ -111,13 +111,14 @@ class SpaceBlocks {
 }
 
 [[gnu::always_inline]] inline void SpaceBlocks::free(AllocatorKind allocator, Address address) {
-  BlockParts::Entry* entry = parts(allocator).find(address);
+  const auto found = parts(allocator).locate(address);
+  BlockParts::Entry* const entry = found.entry;
   if (entry == nullptr || (entry->value.flags & ~BlockPart::declared) != 0) [[unlikely]] {
     copy().free_rare(allocator, address, entry);
     return;
   }
   owners_.end_use(space_, entry->value);
-  parts(allocator).erase(entry);
+  parts(allocator).erase(found);
 }
 
 }  // namespace layermem::ledger
