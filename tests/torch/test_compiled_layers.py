@@ -35,6 +35,7 @@ def check(model, forward, batch=BATCH):
     with layermem.profile() as profile:
         optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
         train(forward, optimizer, torch.ones(BATCH, 64), 1)
+        gc.collect()  # PyTorch 2.11's first compile leaves its frames, with their tensors, in a cycle
         optimizer.zero_grad()
         output = forward(torch.ones(batch, 64))
         assert held(Rank(profile), "live", "activation") == saved(batch)

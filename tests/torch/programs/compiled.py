@@ -6,6 +6,7 @@ import json
 import sys
 
 import torch
+import torch.utils.cpp_extension  # imported inside a compile, as 2.11 does, it leaves that one's tensors in a cycle
 from torch import nn
 from torch._dynamo.utils import counters
 from torch._inductor.graph import GraphLowering
