@@ -38,21 +38,37 @@ std::atomic<bool> chooses_results = false;
 /// PyTorch allocates to hand over results. So they are not asked for once an operator has run this often, and has never
 /// had a large block. If one comes after all, it may get no shape, and all operators are asked again.
 constexpr std::uint16_t most_quiet_runs = 2048, has_had_large_block = UINT16_MAX;
-std::array<std::atomic<std::uint16_t>, 4096> quiet_runs;
+struct QuietRuns {
+  std::atomic<const char*> name;
+  std::atomic<std::uint16_t> count;
+};
+std::array<QuietRuns, 4096> quiet_runs;
 
-std::atomic<std::uint16_t>& quiet_runs_of(const char* name) {
-  return quiet_runs[reinterpret_cast<std::uintptr_t>(name) * 0x9E3779B97F4A7C15 >> 52U];
+/// No two operators share a count, or the addresses of their names would decide which blocks get shapes.
+/// Null if there is no room: such an operator is always asked.
+std::atomic<std::uint16_t>* quiet_runs_of(const char* name) {
+  constexpr std::size_t most_probes = 16;
+  const std::size_t first = reinterpret_cast<std::uintptr_t>(name) * 0x9E3779B97F4A7C15 >> 52U;
+  for (std::size_t probe = 0; probe < most_probes; ++probe) {
+    QuietRuns& runs = quiet_runs[(first + probe) % quiet_runs.size()];
+    const char* owner = runs.name.load(std::memory_order_relaxed);
+    if (owner == nullptr && runs.name.compare_exchange_strong(owner, name)) return &runs.count;
+    if (owner == name) return &runs.count;
+  }
+  return nullptr;
 }
 
 bool may_have_large_block(const char* name) {
-  std::uint16_t runs = quiet_runs_of(name).load(std::memory_order_relaxed);
-  if (runs < most_quiet_runs) quiet_runs_of(name).compare_exchange_strong(runs, runs + 1);
+  std::atomic<std::uint16_t>* count = quiet_runs_of(name);
+  if (count == nullptr) return true;
+  std::uint16_t runs = count->load(std::memory_order_relaxed);
+  if (runs < most_quiet_runs) count->compare_exchange_strong(runs, runs + 1);
   return runs != most_quiet_runs;
 }
 
 void ask_all_for_results() {
-  for (auto& runs : quiet_runs) {
-    if (runs.load(std::memory_order_relaxed) != has_had_large_block) runs.store(0, std::memory_order_relaxed);
+  for (auto& [name, count] : quiet_runs) {
+    if (count.load(std::memory_order_relaxed) != has_had_large_block) count.store(0, std::memory_order_relaxed);
   }
 }
 
@@ -122,7 +138,8 @@ void shape_blocks(Operators& running, const at::RecordFunction& function) {
   if (std::none_of(running.large.begin(), running.large.begin() + std::min(running.large_count, running.large.size()),
                    is_its))
     return;
-  if (quiet_runs_of(function.name()).exchange(has_had_large_block) == most_quiet_runs) ask_all_for_results();
+  std::atomic<std::uint16_t>* runs = quiet_runs_of(function.name());
+  if (runs != nullptr && runs->exchange(has_had_large_block) == most_quiet_runs) ask_all_for_results();
   try {
     for (const c10::IValue& result : function.outputs()) {
       if (result.isTensor()) shape_block(running, *result.toTensor().unsafeGetTensorImpl());
