@@ -173,6 +173,7 @@ BlockTable::BlockTable(const StoredBlockTable& stored, std::span<const StoredPar
     if (some.space >= spaces_.size()) throw Error("a broken block");
     return spaces_[some.space].parts[some.of_framework ? AllocatorKind::framework : AllocatorKind::system];
   };
+  // Each growth of a table hashes all its entries again, so it is sized once.
   std::map<BlockParts*, std::size_t> counts;
   for (const StoredParts& some : parts) counts[&table_of(some)] += some.parts.size();
   for (const auto& [table, count] : counts) table->reserve(count);
